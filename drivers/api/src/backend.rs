@@ -1,0 +1,139 @@
+//! What a running driver does for the core.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::{Name, NodeId, RequestFacts, Resources, Result};
+
+/// One provider's backend.
+///
+/// The core owns attempts, their deadlines and back-off, and may drop any of these futures at any await.
+/// Every call to the outside goes through the provider's [`crate::Calls`].
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// Logs in and learns what only the backend knows. Called before the first launch, every few minutes,
+    /// and to find out whether an unreachable backend is back.
+    async fn survey(&self) -> Result<Survey>;
+
+    /// What can be said of a node before it exists. It is stored before [`Self::launch`] is called, so an
+    /// `external_id` given here lets any launcher clean up after a crash.
+    fn foresee(&self, order: &Order) -> Details;
+
+    /// Makes the node's resource and waits until a job can use it.
+    ///
+    /// Parts of it may exist already, after a lost reply or a launcher's crash: carry on from there. After an
+    /// error the core calls [`Self::delete`] before any further attempt.
+    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details>;
+
+    /// Deletes a resource, and returns once it uses no quota. It may be gone already, or never have existed.
+    async fn delete(&self, resource: &Resource) -> Result<()>;
+
+    /// Every resource that carries this provider's name and is not already on its way out.
+    async fn list(&self) -> Result<Vec<Resource>>;
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Survey {
+    /// The backend's own limits on all of the provider's pools together, less what others use.
+    pub limits: Resources,
+    /// By pool and label: the cost where the configuration cannot tell it, or why no launch can work.
+    pub labels: BTreeMap<(Name, Name), Result<Resources, String>>,
+}
+
+/// One node to launch. `pool` and `label` are in the offer that this backend came from.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub node: NodeId,
+    pub pool: Name,
+    pub label: Name,
+    pub request: Arc<RequestFacts>,
+}
+
+/// A node's resource in the backend.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resource {
+    pub node: NodeId,
+    /// It may have left the configuration.
+    pub pool: Name,
+    /// `None` if the launch never got as far as storing one.
+    pub external_id: Option<String>,
+}
+
+/// The driver's part of a node's record. `None` leaves a key as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Details {
+    pub external_id: Option<String>,
+    pub cloud: Option<String>,
+    pub host_id: Option<String>,
+    pub interface_ip: Option<String>,
+    pub connection_type: Option<String>,
+    pub connection_port: Option<Connection>,
+    pub python_path: Option<String>,
+    pub shell_type: Option<String>,
+}
+
+/// What Zuul finds under `connection_port`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Connection {
+    Port(u16),
+    /// The executor builds a kubeconfig from this.
+    Cluster {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
+        namespace: String,
+        host: String,
+        skiptls: bool,
+        token: Secret,
+        /// Base64 of the PEM.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ca_crt: Option<String>,
+        user: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pod: Option<String>,
+    },
+}
+
+/// Text that is stored as it is and never printed.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("redacted")
+    }
+}
+
+/// How a launch tells the core what it is waiting for.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(watch::Sender<String>);
+
+impl Progress {
+    /// Gives the reason in the backend's words. It is logged when it changes, and named if time runs out.
+    pub fn waiting(&self, reason: impl Into<String>) {
+        let reason = reason.into();
+        self.0.send_if_modified(|last| std::mem::replace(last, reason) != *last);
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<String> {
+        self.0.subscribe()
+    }
+}

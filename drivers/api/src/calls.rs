@@ -1,0 +1,249 @@
+//! The gate that all of a provider's calls pass: rate limit, calls in flight, deadlines and `Retry-After`.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use governor::clock::Clock;
+use governor::middleware::NoOpMiddleware;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::{Error, ErrorKind, Result};
+
+/// A backend that asks for more than this is asked again sooner, so that a typo cannot park a provider.
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
+/// How often one call is repeated for an overloaded backend, before the error goes to the caller.
+const REPEATS: u32 = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CallLimits {
+    /// The least time between calls (from `rate-limit`).
+    pub gap: Option<Duration>,
+    pub in_flight: usize,
+    pub deadline: Duration,
+}
+
+impl Default for CallLimits {
+    fn default() -> Self {
+        Self { gap: None, in_flight: 32, deadline: Duration::from_secs(30) }
+    }
+}
+
+/// Implemented by a client's errors, to tell the gate that the backend wants the call again later.
+pub trait Overload {
+    fn retry_after(&self) -> Option<Duration>;
+}
+
+/// One provider's gate. Clones share it.
+#[derive(Clone)]
+pub struct Calls(Arc<Gate>);
+
+struct Gate {
+    rate: Option<RateLimiter<NotKeyed, InMemoryState, TokioClock, NoOpMiddleware<std::time::Instant>>>,
+    /// Tokio's mutex is fair, so throttled calls go in the order that they came.
+    line: tokio::sync::Mutex<()>,
+    slots: Semaphore,
+    deadline: Duration,
+    paused_until: Mutex<Instant>,
+}
+
+/// Lets tests and simulations pause the rate limiter's time with the rest.
+struct TokioClock;
+
+impl Clock for TokioClock {
+    type Instant = std::time::Instant;
+    fn now(&self) -> Self::Instant {
+        Instant::now().into_std()
+    }
+}
+
+tokio::task_local! {
+    /// The throttled time of the work that the innermost [`Calls::within`] is timing.
+    static THROTTLED: Arc<Mutex<Stopwatch>>;
+}
+
+impl Calls {
+    pub fn new(limits: CallLimits) -> Self {
+        let quota = limits.gap.and_then(Quota::with_period);
+        Self(Arc::new(Gate {
+            rate: quota.map(|quota| RateLimiter::direct_with_clock(quota, TokioClock)),
+            line: tokio::sync::Mutex::default(),
+            slots: Semaphore::new(limits.in_flight),
+            deadline: limits.deadline,
+            paused_until: Mutex::new(Instant::now()),
+        }))
+    }
+
+    /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
+    ///
+    /// The outer error means that no answer came in time. The call may still have taken effect.
+    pub async fn run<T, E, F>(&self, mut call: impl FnMut() -> F) -> Result<Result<T, E>>
+    where
+        E: Overload,
+        F: Future<Output = Result<T, E>>,
+    {
+        let gate = &self.0;
+        let mut repeats = 0;
+        loop {
+            let throttled = Throttled::start();
+            let _slot = gate.slots.acquire().await;
+            gate.take_turn().await;
+            drop(throttled);
+            let answer = timeout(gate.deadline, call()).await.map_err(|_| {
+                Error::new(ErrorKind::Unreachable, format!("no answer within {} s", gate.deadline.as_secs()))
+            })?;
+            match answer.as_ref().err().and_then(Overload::retry_after) {
+                Some(pause) if repeats < REPEATS => {
+                    repeats += 1;
+                    let mut until = lock(&gate.paused_until);
+                    *until = (*until).max(Instant::now() + pause.min(LONGEST_PAUSE));
+                }
+                _ => return Ok(answer),
+            }
+        }
+    }
+
+    /// Gives `work` up to `limit`, not counting the time that its calls wait at a gate.
+    pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let stopwatch = Arc::<Mutex<Stopwatch>>::default();
+        let started = Instant::now();
+        let mut work = std::pin::pin!(THROTTLED.scope(stopwatch.clone(), work));
+        loop {
+            let spent = started.elapsed().saturating_sub(lock(&stopwatch).elapsed());
+            let left = limit.checked_sub(spent).filter(|left| !left.is_zero())?;
+            if let Ok(done) = timeout(left, &mut work).await {
+                return Some(done);
+            }
+        }
+    }
+}
+
+impl Gate {
+    async fn take_turn(&self) {
+        let _first_in_line = self.line.lock().await;
+        loop {
+            let until = *lock(&self.paused_until);
+            if until > Instant::now() {
+                sleep_until(until).await;
+            } else if let Some(Err(wait)) = self.rate.as_ref().map(|rate| rate.check()) {
+                sleep(wait.wait_time_from(TokioClock.now())).await;
+            } else {
+                return;
+            }
+        }
+    }
+}
+
+/// Runs while at least one call waits, so that calls made together are not counted twice.
+#[derive(Default)]
+struct Stopwatch {
+    waiting: u32,
+    since: Option<Instant>,
+    total: Duration,
+}
+
+impl Stopwatch {
+    fn elapsed(&self) -> Duration {
+        self.total + self.since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+}
+
+struct Throttled(Arc<Mutex<Stopwatch>>);
+
+impl Throttled {
+    fn start() -> Option<Self> {
+        let shared = THROTTLED.try_with(Arc::clone).ok()?;
+        let mut stopwatch = lock(&shared);
+        stopwatch.waiting += 1;
+        stopwatch.since.get_or_insert_with(Instant::now);
+        drop(stopwatch);
+        Some(Self(shared))
+    }
+}
+
+impl Drop for Throttled {
+    fn drop(&mut self) {
+        let mut stopwatch = lock(&self.0);
+        stopwatch.waiting -= 1;
+        if stopwatch.waiting == 0 {
+            stopwatch.total = stopwatch.elapsed();
+            stopwatch.since = None;
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::future::join_all;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    #[derive(Debug, PartialEq)]
+    struct Later(u64);
+
+    impl Overload for Later {
+        fn retry_after(&self) -> Option<Duration> {
+            Some(Duration::from_secs(self.0))
+        }
+    }
+
+    /// The second at which each of `count` simultaneous calls began.
+    async fn starts(calls: &Calls, count: usize, each_takes: Duration) -> Vec<u64> {
+        let zero = Instant::now();
+        let call = || async {
+            let began = zero.elapsed().as_secs();
+            sleep(each_takes).await;
+            Ok::<_, Later>(began)
+        };
+        let answers = join_all((0..count).map(|_| calls.run(call))).await;
+        answers.into_iter().map(|answer| answer.unwrap().unwrap()).collect()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_rate_limit_spaces_calls() {
+        let calls = Calls::new(CallLimits { gap: Some(2 * SECOND), ..CallLimits::default() });
+        assert_eq!(starts(&calls, 4, Duration::ZERO).await, [0, 2, 4, 6]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn calls_in_flight_are_bounded() {
+        let calls = Calls::new(CallLimits { in_flight: 2, ..CallLimits::default() });
+        assert_eq!(starts(&calls, 5, SECOND).await, [0, 0, 1, 1, 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_backend_is_unreachable() {
+        let answer = Calls::new(CallLimits::default()).run(std::future::pending::<Result<(), Later>>).await;
+        assert_eq!(answer, Err(Error::new(ErrorKind::Unreachable, "no answer within 30 s")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn retry_after_holds_back_every_call() {
+        let calls = Calls::new(CallLimits::default());
+        let mut answers = [Err(Later(7)), Ok("done")].into_iter();
+        let refused = calls.run(|| std::future::ready(answers.next().unwrap()));
+        let (answer, others) = futures::join!(refused, starts(&calls, 1, Duration::ZERO));
+        assert_eq!((answer, others), (Ok(Ok("done")), vec![7]));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn endless_overload_reaches_the_caller() {
+        let answer = Calls::new(CallLimits::default()).run(|| async { Err::<(), _>(Later(1)) }).await;
+        assert_eq!(answer, Ok(Err(Later(1))));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn throttled_time_counts_towards_no_deadline() {
+        let calls = Calls::new(CallLimits { gap: Some(60 * SECOND), ..CallLimits::default() });
+        assert_eq!(Calls::within(5 * SECOND, starts(&calls, 3, SECOND)).await, Some(vec![0, 60, 120]));
+        assert_eq!(Calls::within(5 * SECOND, starts(&calls, 1, 6 * SECOND)).await, None);
+    }
+}

@@ -1,0 +1,23 @@
+//! The contract between Slipway's core and its drivers.
+//!
+//! A driver knows one backend and nothing of ZooKeeper, queues or tenants. It comes in three stages:
+//!
+//! 1. A [`Driver`] reads a provider's part of the configuration, offline, into an [`Offer`].
+//! 2. The offer's [`Settings`] make a [`Backend`] when a launcher needs one.
+//! 3. The backend launches, deletes and lists. Its [`Error`]s say what the core should do next.
+
+mod backend;
+mod calls;
+mod error;
+mod ids;
+mod offer;
+mod resources;
+mod template;
+
+pub use backend::{Backend, Connection, Details, Order, Progress, Resource, Secret, Survey};
+pub use calls::{CallLimits, Calls, Overload};
+pub use error::{Error, ErrorKind, Result};
+pub use ids::{Name, NodeId, RequestId};
+pub use offer::{Driver, Label, Offer, Pool, Settings};
+pub use resources::{Amount, Resources, Shortfall};
+pub use template::{RequestFacts, Templates};

@@ -1,0 +1,69 @@
+//! What a driver makes of a provider's configuration.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_yaml::Section;
+
+use crate::{Backend, Calls, Name, Resources};
+
+/// One value of a provider's `driver` key.
+pub trait Driver: Sync {
+    fn name(&self) -> &'static str;
+
+    /// Reads a provider, offline. The core has taken `name`, `driver`, `priority`, `max-concurrency` and
+    /// `rate-limit`. Report faults through the section and carry on, so that one run finds them all: the
+    /// result is discarded if any was an error.
+    fn read(&self, name: &Name, provider: &Section) -> Offer;
+}
+
+/// A provider's pools, and how to reach its backend.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    pub pools: BTreeMap<Name, Pool>,
+    /// Attempts for one node in total (`launch-retries`).
+    pub attempts: u32,
+    /// For one attempt.
+    pub launch_timeout: Duration,
+    pub settings: Arc<dyn Settings>,
+}
+
+/// A provider's driver-specific configuration.
+pub trait Settings: Debug + Send + Sync {
+    /// Does no I/O and cannot fail: a backend connects on first use, and again after a fault. Whatever it
+    /// runs in the background must end when it is dropped.
+    fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    /// Lower is preferred. `None` takes the provider's.
+    pub priority: Option<i64>,
+    pub limits: Resources,
+    /// `node-attributes`, copied to each node.
+    pub attributes: Option<serde_json::Value>,
+    pub labels: BTreeMap<Name, Label>,
+}
+
+impl Pool {
+    /// Reads the keys that the pools of all drivers have, except `name`. `max-servers` overrides `limits`.
+    pub fn read(pool: &Section, mut limits: Resources) -> Self {
+        if let Some(servers) = pool.get::<i64>("max-servers") {
+            limits.set(Resources::INSTANCES, servers.into());
+        }
+        Self {
+            priority: pool.get("priority"),
+            limits,
+            attributes: pool.get::<serde_json::Map<_, _>>("node-attributes").map(Into::into),
+            labels: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    /// What one node costs, as far as the configuration tells. A [`crate::Survey`] may know better.
+    pub cost: Resources,
+}

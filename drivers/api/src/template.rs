@@ -1,0 +1,57 @@
+//! Values that are filled from the request, such as `dynamic-labels`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use slipway_pyformat::{Argument, Template};
+use slipway_yaml::Section;
+
+use crate::{Name, RequestId};
+
+/// The request that caused a launch, as templates see it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RequestFacts {
+    pub id: RequestId,
+    pub labels: Vec<Name>,
+    pub requestor: Option<Name>,
+    pub requestor_data: Value,
+    pub relative_priority: i64,
+    pub event_id: Option<String>,
+    pub created_time: Option<f64>,
+    pub tenant_name: Option<Name>,
+}
+
+/// A mapping of keys to Python format strings with one argument, `request`.
+#[derive(Clone, Debug, Default)]
+pub struct Templates(BTreeMap<String, Template>);
+
+impl Templates {
+    /// Leaves out, with a warning, what is no valid template: Nodepool launches without those too.
+    pub fn read(section: &Section, key: &str) -> Self {
+        let Some(templates) = section.section(key) else { return Self::default() };
+        let parse = |key: String| {
+            let parsed = match templates.get::<Value>(&key)? {
+                Value::String(text) => Template::parse(&text).map_err(|error| error.to_string()),
+                _ => Err("a template must be text; put it in quotes".to_owned()),
+            };
+            let template = parsed.map_err(|why| templates.warn(&key, format!("left out: {why}"))).ok()?;
+            Some((key, template))
+        };
+        Self(templates.keys().into_iter().filter_map(parse).collect())
+    }
+
+    /// A template that does not suit this request is logged and left out, and the launch goes on.
+    pub fn fill(&self, request: &RequestFacts) -> BTreeMap<String, String> {
+        if self.0.is_empty() {
+            return BTreeMap::new();
+        }
+        let attributes = json!(request);
+        let argument = Argument { name: "request", attributes: &attributes };
+        let fill = |(key, template): (&String, &Template)| {
+            let text = template.fill(&argument).map_err(|error| tracing::warn!("Leaving out {key}: {error}"));
+            Some((key.clone(), text.ok()?))
+        };
+        self.0.iter().filter_map(fill).collect()
+    }
+}

@@ -1,0 +1,1 @@
+//! Reads YAML as PyYAML does, and keeps each value's place.
