@@ -50,6 +50,14 @@ impl Content {
         }
     }
 
+    pub fn is_empty_collection(&self) -> bool {
+        match self {
+            Self::Scalar(..) => false,
+            Self::List(items) => items.is_empty(),
+            Self::Mapping(entries) => entries.is_empty(),
+        }
+    }
+
     /// JSON has no `.inf` or `.nan`, so those stay as written.
     pub fn to_json(&self) -> Value {
         match self {

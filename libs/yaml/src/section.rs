@@ -31,8 +31,11 @@ impl Section {
     }
 
     /// `None` if the key is absent or null, or, with an error, if it is no `T`.
+    ///
+    /// `{}` where a list belongs, or the reverse, counts as absent, since to Nodepool both are just empty.
     pub fn get<T: FromYaml>(&self, key: &str) -> Option<T> {
-        self.field(key)?.read()
+        let field = self.field(key)?;
+        if field.node.content.is_empty_collection() { T::from_yaml(&field) } else { field.read() }
     }
 
     /// As [`Self::get`], but `None` always comes with an error.
@@ -59,7 +62,7 @@ impl Section {
         let Some(field) = self.field(key) else { return Vec::new() };
         match field.items() {
             Some(items) => items.iter().filter_map(Field::read).collect(),
-            None => field.read().unwrap_or_default(),
+            None => self.get(key).unwrap_or_default(),
         }
     }
 

@@ -1,0 +1,91 @@
+//! From the files on disk to a [`Config`].
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use slipway_driver::Driver;
+use slipway_yaml::{Finding, MAX_BYTES, Section};
+
+use super::zookeeper::Access;
+use super::{Config, substitution};
+
+#[derive(Clone, Debug)]
+pub struct Files {
+    pub main: PathBuf,
+    pub secure: Option<PathBuf>,
+}
+
+/// What the files held at one moment. It has no `Debug`, since they may hold secrets.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Texts {
+    pub main: Text,
+    pub secure: Option<Text>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Text {
+    /// What findings call the file.
+    pub name: String,
+    pub contents: String,
+}
+
+impl Files {
+    pub fn read(&self) -> anyhow::Result<Texts> {
+        let read =
+            |path: &PathBuf| Text::read(path).with_context(|| format!("cannot read {}", path.display()));
+        Ok(Texts { main: read(&self.main)?, secure: self.secure.as_ref().map(read).transpose()? })
+    }
+}
+
+impl Texts {
+    /// Gives no configuration if any finding is an error. `environment` is in the process's own order.
+    pub fn parse(
+        &self,
+        drivers: &[&dyn Driver],
+        environment: &[(String, String)],
+    ) -> (Option<Config>, Vec<Finding>) {
+        let (access, secure_findings) = match &self.secure {
+            Some(secure) => secure.parse(environment, read_secure),
+            None => (Some(Access::default()), Vec::new()),
+        };
+        let secure_is_valid = access.is_some();
+        let (config, mut findings) =
+            self.main.parse(environment, |root| Config::read(root, access.unwrap_or_default(), drivers));
+        findings.extend(secure_findings);
+        (config.filter(|_| secure_is_valid), findings)
+    }
+}
+
+impl Text {
+    fn read(path: &Path) -> anyhow::Result<Self> {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+        let contents = String::from_utf8(bytes).context("it is not UTF-8")?;
+        Ok(Self { name: path.display().to_string(), contents })
+    }
+
+    fn parse<T>(
+        &self,
+        environment: &[(String, String)],
+        reader: impl FnOnce(&Section) -> T,
+    ) -> (Option<T>, Vec<Finding>) {
+        match substitution::substitute(self, environment) {
+            Ok(substituted) => {
+                let (value, findings) = slipway_yaml::read(&self.name, &substituted.text, reader);
+                (value, substituted.as_written(findings))
+            }
+            Err(too_large) => (None, vec![too_large]),
+        }
+    }
+}
+
+fn read_secure(root: &Section) -> Access {
+    root.ignore(&["diskimages"]);
+    if root.has("zookeeper-timeout") {
+        root.warn("zookeeper-timeout", "ignored; only the main file can set it");
+    }
+    Access::read(root, Access::default())
+}

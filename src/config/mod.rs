@@ -1,0 +1,100 @@
+//! `nodepool.yaml` and the secure file. Each driver reads its own part of a provider.
+
+mod files;
+mod provider;
+mod substitution;
+#[cfg(test)]
+mod tests;
+mod zookeeper;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use slipway_driver::{Amount, Driver, Name, Resources};
+use slipway_yaml::Section;
+
+pub use files::{Files, Text, Texts};
+pub use provider::Provider;
+pub use zookeeper::{Server, Tls, ZooKeeper};
+
+/// Nodepool's keys that have no use here, most of them the image builder's.
+const UNUSED_KEYS: &[&str] =
+    &["webapp", "diskimages", "elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub zookeeper: ZooKeeper,
+    pub labels: BTreeMap<Name, LabelPolicy>,
+    pub max_hold_age: Option<Duration>,
+    /// Each tenant's limits.
+    pub tenants: BTreeMap<Name, Resources>,
+    /// Only those whose driver we have.
+    pub providers: BTreeMap<Name, Provider>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LabelPolicy {
+    pub min_ready: u32,
+    pub max_ready_age: Option<Duration>,
+}
+
+impl Config {
+    fn read(root: &Section, secure: zookeeper::Access, drivers: &[&dyn Driver]) -> Self {
+        if root.is_blank() {
+            // This is also what a reload sees while an editor rewrites the file.
+            root.error("", "the file is empty");
+        }
+        root.ignore(UNUSED_KEYS);
+        let labels = root.named("labels").into_iter().map(|(name, label)| (name, LabelPolicy::read(&label)));
+        let labels = labels.collect();
+        let tenants = root.named_by("tenant-resource-limits", "tenant-name").into_iter();
+        let providers = root.named("providers").into_iter().filter_map(|(name, section)| {
+            let provider = Provider::read(&name, &section, drivers, &labels)?;
+            Some((name, provider))
+        });
+        Self {
+            zookeeper: ZooKeeper::read(root, secure),
+            max_hold_age: age_limit(root, "max-hold-age"),
+            tenants: tenants.map(|(name, tenant)| (name, tenant_limits(&tenant))).collect(),
+            providers: providers.collect(),
+            labels,
+        }
+    }
+}
+
+impl LabelPolicy {
+    fn read(label: &Section) -> Self {
+        Self {
+            // Older files use -1 for "none".
+            min_ready: label.get::<i64>("min-ready").map_or(0, saturate),
+            max_ready_age: age_limit(label, "max-ready-age"),
+        }
+    }
+}
+
+fn saturate(count: i64) -> u32 {
+    count.max(0).try_into().unwrap_or(u32::MAX)
+}
+
+/// Zero or less means no limit.
+fn age_limit(section: &Section, key: &str) -> Option<Duration> {
+    section.get::<f64>(key).filter(|seconds| *seconds > 0.0).and_then(|_| section.get(key))
+}
+
+/// A key that Nodepool does not know limits the resource of that very name, and beats the `max-` form.
+fn tenant_limits(tenant: &Section) -> Resources {
+    const RENAMED: [(&str, &str); 5] = [
+        ("max-servers", Resources::INSTANCES),
+        ("max-cores", Resources::CORES),
+        ("max-ram", Resources::RAM),
+        ("max-volumes", "volumes"),
+        ("max-volume-gb", "volume-gb"),
+    ];
+    let mut others = tenant.keys();
+    others.retain(|key| key != "tenant-name" && RENAMED.iter().all(|(known, _)| key != known));
+    let limit = |(key, resource)| {
+        let limit = tenant.get::<f64>(key).filter(|limit| *limit < f64::INFINITY)?;
+        Some((resource, Amount::from_f64(limit)))
+    };
+    RENAMED.into_iter().chain(others.iter().map(|key| (&**key, &**key))).filter_map(limit).collect()
+}

@@ -1,0 +1,97 @@
+//! The keys that a provider has whatever its driver.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use slipway_driver::{CallLimits, Driver, Name, Offer};
+use slipway_yaml::{FromYaml, Section};
+
+use super::{LabelPolicy, saturate};
+
+const DEFAULT_DRIVER: &str = "openstack";
+const DEFAULT_PRIORITY: i64 = 100;
+/// Calls a second. Anything slower is a mistake that would stall the provider.
+const LOWEST_RATE: f64 = 0.001;
+
+#[derive(Clone, Debug)]
+pub struct Provider {
+    pub driver: &'static str,
+    /// Lower is preferred.
+    pub priority: i64,
+    /// Requests at once. `None` is unlimited, and 0 takes none.
+    pub max_concurrency: Option<u32>,
+    pub call_limits: CallLimits,
+    pub offer: Offer,
+    /// The provider as written. One whose source is unchanged keeps its backend across a reload.
+    pub source: serde_json::Value,
+}
+
+impl Provider {
+    /// `None` if we lack the driver, which costs only this provider.
+    pub(super) fn read(
+        name: &Name,
+        section: &Section,
+        drivers: &[&dyn Driver],
+        labels: &BTreeMap<Name, LabelPolicy>,
+    ) -> Option<Self> {
+        let wanted = section.get("driver").unwrap_or_else(|| DEFAULT_DRIVER.to_owned());
+        let Some(driver) = drivers.iter().find(|driver| driver.name() == wanted) else {
+            let ours = drivers.iter().map(|driver| driver.name()).collect::<Vec<_>>().join(", ");
+            section.warn("driver", format!("{name} is left out: there is no driver {wanted}, only {ours}"));
+            section.ignore_rest();
+            return None;
+        };
+        if section.has("rate") {
+            section.note("rate", "has no effect, as in Nodepool 11; rate-limit sets the calls a second");
+        }
+        let offer = driver.read(name, section);
+        check_labels(section, &offer, labels);
+        Some(Self {
+            driver: driver.name(),
+            priority: section.get("priority").unwrap_or(DEFAULT_PRIORITY),
+            max_concurrency: section.get::<i64>("max-concurrency").filter(|most| *most >= 0).map(saturate),
+            call_limits: call_limits(section),
+            offer,
+            source: section.to_json(),
+        })
+    }
+}
+
+fn call_limits(provider: &Section) -> CallLimits {
+    let default = CallLimits::default();
+    let rate =
+        at_least(provider, "rate-limit", LOWEST_RATE, "0.001 calls a second; leave it out for no limit");
+    let in_flight = at_least(provider, "max-calls-in-flight", 1_u16, "1");
+    let deadline = at_least(provider, "call-timeout", Duration::from_secs(1), "1 second");
+    CallLimits {
+        gap: rate.map(|rate| Duration::from_secs_f64(rate.recip())),
+        in_flight: in_flight.map_or(default.in_flight, usize::from),
+        deadline: deadline.unwrap_or(default.deadline),
+    }
+}
+
+fn at_least<T: FromYaml + PartialOrd>(section: &Section, key: &str, least: T, in_words: &str) -> Option<T> {
+    let value: T = section.get(key)?;
+    if value < least {
+        section.error(key, format!("must be at least {in_words}"));
+        return None;
+    }
+    Some(value)
+}
+
+/// Every label that a pool offers has to be in the top-level `labels`.
+fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
+    for (pool_name, pool) in provider.named("pools") {
+        let offered = offer.pools.get(&pool_name).into_iter().flat_map(|pool| pool.labels.keys());
+        let undeclared: Vec<_> = offered.filter(|label| !declared.contains_key(*label)).collect();
+        if undeclared.is_empty() {
+            continue;
+        }
+        let entries: BTreeMap<_, _> = pool.named("labels").into_iter().collect();
+        for label in undeclared {
+            // Some drivers name their labels elsewhere in the pool.
+            let place = entries.get(label).unwrap_or(&pool);
+            place.error("name", format!("the label {label} is not in the top-level labels"));
+        }
+    }
+}

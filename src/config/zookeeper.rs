@@ -1,0 +1,125 @@
+//! How to reach ZooKeeper.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustls::pki_types::ServerName;
+use slipway_yaml::Section;
+
+/// ZooKeeper's usual port for TLS.
+const DEFAULT_PORT: u16 = 2281;
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A file may leave all of this out: only what connects needs servers and TLS.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ZooKeeper {
+    pub servers: Vec<Server>,
+    /// Starts with a slash, and does not end with one.
+    pub chroot: Option<String>,
+    pub tls: Option<Tls>,
+    /// Of the session.
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Server {
+    /// A DNS name or an address, without brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tls {
+    pub ca: PathBuf,
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub verify_hostname: bool,
+}
+
+/// The settings that the secure file can replace.
+#[derive(Default)]
+pub(super) struct Access {
+    servers: Vec<Server>,
+    chroot: Option<String>,
+    tls: Option<Tls>,
+}
+
+impl Default for ZooKeeper {
+    fn default() -> Self {
+        Self { servers: Vec::new(), chroot: None, tls: None, timeout: DEFAULT_TIMEOUT }
+    }
+}
+
+impl ZooKeeper {
+    pub(super) fn read(root: &Section, secure: Access) -> Self {
+        let Access { servers, chroot, tls } = Access::read(root, secure);
+        Self { servers, chroot, tls, timeout: root.get("zookeeper-timeout").unwrap_or(DEFAULT_TIMEOUT) }
+    }
+}
+
+impl Access {
+    /// Reads what `secure` does not set. The rest goes unchecked, as it may be a placeholder.
+    pub(super) fn read(root: &Section, mut secure: Self) -> Self {
+        let replaced = |key| {
+            if root.has(key) {
+                root.note(key, "replaced as a whole by the secure file");
+            }
+        };
+        if secure.servers.is_empty() {
+            let entries = root.sections("zookeeper-servers");
+            secure.servers = entries.iter().filter_map(Server::read).collect();
+            secure.chroot = chroot(&entries);
+        } else {
+            replaced("zookeeper-servers");
+        }
+        if secure.tls.is_none() {
+            secure.tls = root.section("zookeeper-tls").and_then(|tls| Tls::read(&tls));
+        } else {
+            replaced("zookeeper-tls");
+        }
+        secure
+    }
+}
+
+impl Server {
+    fn read(entry: &Section) -> Option<Self> {
+        let port = entry.get("port").unwrap_or(DEFAULT_PORT);
+        let written: String = entry.require("host")?;
+        let host = written.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(&written);
+        if ServerName::try_from(host).is_err() {
+            let hint = if host.contains(':') { "; a port goes under its own key, port" } else { "" };
+            entry.error("host", format!("{written:?} is neither a DNS name nor an address{hint}"));
+        }
+        Some(Self { host: host.to_owned(), port })
+    }
+}
+
+impl Tls {
+    fn read(tls: &Section) -> Option<Self> {
+        if tls.keys().is_empty() {
+            return None;
+        }
+        let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require(key));
+        let verify_hostname = tls.get("verify-hostname").unwrap_or(false);
+        Some(Self { ca: ca?, cert: cert?, key: key?, verify_hostname })
+    }
+}
+
+/// An ensemble has one chroot, whichever of its entries gives it.
+fn chroot(entries: &[Section]) -> Option<String> {
+    let mut chosen: Option<String> = None;
+    for entry in entries {
+        let Some(written) = entry.get::<String>("chroot").filter(|path| !path.is_empty()) else { continue };
+        let steps = || written.split('/').filter(|step| !step.is_empty());
+        if !written.starts_with('/') || steps().any(|step| matches!(step, "." | "..")) {
+            entry.error("chroot", "expected a path that starts with / and has no . or .. in it");
+            continue;
+        }
+        let path = format!("/{}", steps().collect::<Vec<_>>().join("/"));
+        let first = chosen.get_or_insert_with(|| path.clone());
+        if *first != path {
+            entry.error("chroot", format!("an earlier server has {first}, and all must have the same"));
+        }
+    }
+    chosen.filter(|path| path != "/")
+}
