@@ -43,6 +43,7 @@ impl Content {
         match self {
             Self::Scalar(Scalar::Null, _) => "nothing",
             Self::Scalar(Scalar::Bool(_), _) => "a boolean",
+            Self::Scalar(Scalar::Float(value), _) if value.is_nan() => ".nan",
             Self::Scalar(Scalar::Int(_) | Scalar::Float(_), _) => "a number",
             Self::Scalar(..) => "text",
             Self::List(_) => "a list",

@@ -89,7 +89,7 @@ fn shorten(key: &str) -> &str {
 fn stray(key: &str, value: &Node, known: &BTreeSet<String>, top_level: bool) -> String {
     let key = shorten(key).to_lowercase();
     let distances = known.iter().map(|known| (strsim::osa_distance(&key, known), known));
-    match distances.min().filter(|(distance, _)| *distance <= (key.len() / 3).clamp(1, 3)) {
+    match distances.min().filter(|(distance, _)| *distance <= (key.len() / 3).min(3)) {
         Some((_, nearest)) => format!("unknown key, ignored; did you mean {nearest}?"),
         None if top_level && value.only_anchors => {
             "not a setting; it only holds anchors, which work as usual".to_owned()
