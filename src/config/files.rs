@@ -75,7 +75,7 @@ impl Text {
         match substitution::substitute(self, environment) {
             Ok(substituted) => {
                 let (value, findings) = slipway_yaml::read(&self.name, &substituted.text, reader);
-                (value, substituted.as_written(findings))
+                (value, substituted.relocate(findings))
             }
             Err(too_large) => (None, vec![too_large]),
         }

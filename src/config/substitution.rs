@@ -71,7 +71,7 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
 
 impl Substituted {
     /// Moves findings to their places in the file as written, and adds the variables that are not set.
-    pub fn as_written(self, mut findings: Vec<Finding>) -> Vec<Finding> {
+    pub fn relocate(self, mut findings: Vec<Finding>) -> Vec<Finding> {
         for finding in &mut findings {
             let earlier = &self.edits[..self.edits.partition_point(|edit| edit.new_line <= finding.line)];
             let Some(edit) = earlier.last() else { continue };
