@@ -1,0 +1,216 @@
+//! Failed calls, and what each kind means for a launch.
+
+use std::fmt;
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::{HeaderMap, RETRY_AFTER};
+use jiff::Timestamp;
+use kube::client::AuthError;
+use kube::core::Status;
+use slipway_driver::{Error, ErrorKind, Overload};
+
+/// An API server that has just started refuses everyone until it has read its roles.
+pub(crate) const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
+/// The controllers that furnish a new namespace work through a queue, which a burst makes long.
+const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
+/// A proxy's error page can be of any length.
+const LONGEST_MESSAGE: usize = 1000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    /// The server answered with an error.
+    Refused { code: StatusCode, reason: String, message: String, retry_after: Option<Duration> },
+    /// There are no credentials, no connection or no answer that makes sense.
+    Unreachable(String),
+    /// The request cannot be put into a URL.
+    Unsendable(String),
+}
+
+impl Fault {
+    pub(super) fn refused(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
+        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
+        let (reason, message) = match status {
+            Some(status) => (status.reason, status.message),
+            None => (String::new(), format!("{code} {}", String::from_utf8_lossy(body))),
+        };
+        let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
+        let asked = headers.get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
+        let retry_after = match code {
+            StatusCode::TOO_MANY_REQUESTS => asked.or(Some(Duration::from_secs(1))),
+            StatusCode::SERVICE_UNAVAILABLE => asked,
+            _ => None,
+        };
+        Self::Refused { code, reason, message: message.chars().take(LONGEST_MESSAGE).collect(), retry_after }
+    }
+
+    pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Unreachable(root_cause(error))
+    }
+
+    pub fn is(&self, wanted: StatusCode) -> bool {
+        matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+
+    pub fn is_already_exists(&self) -> bool {
+        matches!(self, Self::Refused { reason, .. } if reason == "AlreadyExists")
+    }
+
+    /// Whether the server doesn't know who we are.
+    pub(super) fn is_about_login(&self) -> bool {
+        self.is(StatusCode::UNAUTHORIZED) || self.says(r#"User "system:anonymous""#)
+    }
+
+    /// Whether we are logged in but may not make this call.
+    pub fn is_denied(&self) -> bool {
+        (self.is(StatusCode::FORBIDDEN) || self.is(StatusCode::METHOD_NOT_ALLOWED))
+            && self.kind() == ErrorKind::Never
+    }
+
+    /// For how long a create that failed like this is worth repeating at once.
+    pub(super) fn passes_within(&self) -> Duration {
+        match self {
+            _ if self.is_unsettled_namespace() => NAMESPACE_SETTLES_WITHIN,
+            // Creates made together race to update the namespace's ResourceQuota.
+            Self::Refused { reason, .. } if reason == "Conflict" => NAMESPACE_SETTLES_WITHIN,
+            _ if self.is_denied() && self.says(" cannot create resource ") => ROLES_ARRIVE_WITHIN,
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn is_unsettled_namespace(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN)
+            && (self.says("error looking up service account") || self.says("status unknown for quota"))
+    }
+
+    fn says(&self, words: &str) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains(words))
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unreachable(_) => ErrorKind::Unreachable,
+            Self::Unsendable(_) => ErrorKind::Never,
+            Self::Refused { code, .. } => match code.as_u16() {
+                401 | 429 | 502..=504 => ErrorKind::Unreachable,
+                403 if self.is_about_login() => ErrorKind::Unreachable,
+                403 if self.says("exceeded quota") => ErrorKind::NoRoom,
+                403 if self.says("is being terminated") || self.is_unsettled_namespace() => {
+                    ErrorKind::TryAgain
+                }
+                400 | 403 | 405 | 413 | 415 | 422 => ErrorKind::Never,
+                _ => ErrorKind::TryAgain,
+            },
+        }
+    }
+
+    /// Names the step that failed, such as "creating Pod lint".
+    pub fn during(self, step: impl fmt::Display) -> Error {
+        Error::new(self.kind(), self.to_string()).during(step)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Refused { message, .. } | Self::Unreachable(message) | Self::Unsendable(message)) = self;
+        f.write_str(message)
+    }
+}
+
+impl Overload for Fault {
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+}
+
+impl From<kube::core::request::Error> for Fault {
+    fn from(error: kube::core::request::Error) -> Self {
+        Self::Unsendable(error.to_string())
+    }
+}
+
+/// The header gives seconds or a date.
+fn parse_retry_after(text: &str) -> Option<Duration> {
+    text.parse().map(Duration::from_secs).ok().or_else(|| {
+        let until = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
+        Some(Timestamp::now().duration_until(until).try_into().unwrap_or_default())
+    })
+}
+
+/// The layers of an HTTP client say nothing useful, and those of a login quote secrets.
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    match (error.downcast_ref::<AuthError>(), error.source()) {
+        (Some(AuthError::AuthExecRun { out, .. }), _) => {
+            let complaint = String::from_utf8_lossy(&out.stderr);
+            format!("the credential plugin failed ({}): {}", out.status, complaint.trim())
+        }
+        (Some(AuthError::AuthExecParse(_)), _) => "the credential plugin printed no ExecCredential".into(),
+        (Some(login), _) => login.to_string(),
+        (None, Some(source)) => root_cause(source),
+        (None, None) => error.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn refusal(code: u16, retry_after: Option<&str>, body: &str) -> Fault {
+        let headers = retry_after.map(|value| (RETRY_AFTER, value.parse().unwrap())).into_iter().collect();
+        Fault::refused(StatusCode::from_u16(code).unwrap(), &headers, body.as_bytes())
+    }
+
+    #[test]
+    fn refusals_tell_the_core_what_to_do() {
+        use ErrorKind::*;
+        for (code, message, kind, repeated) in [
+            (401, "Unauthorized", Unreachable, false),
+            (403, r#"User "system:anonymous" cannot create resource "pods""#, Unreachable, false),
+            (403, r#"User "launcher" cannot create resource "pods""#, Never, true),
+            (403, "exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1", NoRoom, false),
+            (403, "failed quota: small: must specify limits.cpu for: lint", Never, false),
+            (403, "status unknown for quota: small, resources: pods", TryAgain, true),
+            (403, "error looking up service account ci-1/default", TryAgain, true),
+            (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, false),
+            (403, r#"violates PodSecurity "baseline:latest": privileged"#, Never, false),
+            (422, r#"Pod "Lint" is invalid"#, Never, false),
+            (500, "failed calling webhook", TryAgain, false),
+            (503, "shutting down", Unreachable, false),
+        ] {
+            let fault = refusal(code, None, &json!({"message": message}).to_string());
+            assert_eq!((fault.kind(), !fault.passes_within().is_zero()), (kind, repeated), "{message}");
+            assert_eq!(fault.to_string(), message);
+        }
+    }
+
+    #[test]
+    fn only_an_overloaded_server_is_asked_again() {
+        for (code, header, seconds) in [
+            (429, Some("7"), Some(7)),
+            (429, None, Some(1)),
+            (429, Some("soon"), Some(1)),
+            (503, Some("3"), Some(3)),
+            (503, Some("Sun, 06 Nov 1994 08:49:37 GMT"), Some(0)),
+            (503, None, None),
+            (403, Some("3"), None),
+        ] {
+            assert_eq!(
+                refusal(code, header, "").retry_after(),
+                seconds.map(Duration::from_secs),
+                "{header:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_proxys_page_becomes_one_short_line() {
+        let text = refusal(502, None, &"<p>down</p>\n".repeat(1000)).to_string();
+        assert!(text.starts_with("502 Bad Gateway <p>down</p> <p>"), "{text}");
+        assert_eq!(text.len(), LONGEST_MESSAGE);
+    }
+}

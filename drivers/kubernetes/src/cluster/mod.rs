@@ -1,0 +1,220 @@
+//! One provider's client for its API server.
+//!
+//! kube builds the requests, but they are sent from here, because its `Api` hides the `Retry-After` header.
+
+mod fault;
+mod login;
+
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use http::StatusCode;
+use http_body_util::BodyExt;
+use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
+use kube::client::Body;
+use kube::core::{DynamicObject, ObjectList, Request, Resource};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use slipway_driver::{Calls, Progress};
+use tokio::io::AsyncBufReadExt;
+use tokio::sync::Mutex;
+use tokio_util::io::StreamReader;
+
+pub use self::fault::Fault;
+pub(crate) use self::fault::ROLES_ARRIVE_WITHIN;
+pub use self::login::Endpoint;
+use self::login::Login;
+use crate::backoff::Backoff;
+use crate::objects::Manifest;
+
+const PAGE_SIZE: u32 = 500;
+
+/// Any object, with the fields that our types don't know.
+pub type Object = DynamicObject;
+
+/// The objects of one kind in a namespace, or in the whole cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Collection {
+    pub kind: ApiResource,
+    pub namespace: Option<String>,
+}
+
+impl Collection {
+    pub fn all<K: Resource<DynamicType = ()>>() -> Self {
+        Self { kind: ApiResource::erase::<K>(&()), namespace: None }
+    }
+
+    pub fn within<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::all::<K>() }
+    }
+
+    fn request(&self) -> Request {
+        Request::new(Object::url_path(&self.kind, self.namespace.as_deref()))
+    }
+}
+
+pub struct Listing {
+    pub objects: Vec<Object>,
+    /// A watch from here misses nothing.
+    pub version: String,
+}
+
+pub struct Cluster {
+    context: Option<String>,
+    calls: Calls,
+    login: Mutex<Option<Arc<Login>>>,
+}
+
+impl Cluster {
+    /// Credentials are read on first use, and again after the server was unreachable or refused them.
+    pub fn new(context: Option<String>, calls: Calls) -> Self {
+        Self { context, calls, login: Mutex::default() }
+    }
+
+    pub async fn endpoint(&self) -> Result<Endpoint, Fault> {
+        Ok(self.login().await?.endpoint.clone())
+    }
+
+    /// Fails unless the server knows who we are. Whether we may read the collection doesn't matter.
+    pub async fn check_login(&self, collection: &Collection) -> Result<(), Fault> {
+        let request = collection.request().list_metadata(&ListParams::default().limit(1))?;
+        match self.fetch::<IgnoredAny>(request).await {
+            Err(fault) if !fault.is_denied() => Err(fault),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Object>, Fault> {
+        unless_missing(self.fetch(collection.request().get(name, &GetParams::default())?).await)
+    }
+
+    /// Reads every page. An empty selector selects everything.
+    pub async fn list(&self, collection: &Collection, selector: &str) -> Result<Listing, Fault> {
+        let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+        let mut objects = Vec::new();
+        loop {
+            let page: ObjectList<Object> = self.fetch(collection.request().list(&params)?).await?;
+            objects.extend(page.items);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(Listing { objects, version: page.metadata.resource_version.unwrap_or_default() });
+            }
+        }
+    }
+
+    pub async fn create(&self, manifest: &Manifest) -> Result<Object, Fault> {
+        let body = manifest.body.to_string().into_bytes();
+        self.fetch(manifest.collection.request().create(&PostParams::default(), body)?).await
+    }
+
+    /// Creates the object, or returns the one of that name that exists, whoever made it.
+    ///
+    /// Refusals that pass by themselves, such as those of a new namespace, are waited out.
+    pub async fn ensure(&self, manifest: &Manifest, progress: &Progress) -> Result<Object, Fault> {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.create(manifest).await {
+                Err(fault) if fault.is_already_exists() => {
+                    if let Some(existing) = self.get(&manifest.collection, &manifest.name).await? {
+                        return Ok(existing);
+                    }
+                }
+                Err(fault) if backoff.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
+                outcome => return outcome,
+            }
+            backoff.pause().await;
+        }
+    }
+
+    /// Starts the deletion, and tells whether there was anything to delete.
+    pub async fn delete(
+        &self,
+        collection: &Collection,
+        name: &str,
+        how: &DeleteParams,
+    ) -> Result<bool, Fault> {
+        Ok(unless_missing(self.fetch::<IgnoredAny>(collection.request().delete(name, how)?).await)?.is_some())
+    }
+
+    /// Only the start of a watch counts as a call, and has a deadline.
+    pub async fn watch(
+        &self,
+        collection: &Collection,
+        params: &WatchParams,
+        version: &str,
+    ) -> Result<BoxStream<'static, Result<WatchEvent<Object>, Fault>>, Fault> {
+        let body = self.call(collection.request().watch(params, version)?, async |body| Ok(body)).await?;
+        let lines = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)).lines();
+        let events = stream::try_unfold(lines, async |mut lines| {
+            let line = lines.next_line().await.map_err(|error| Fault::unreachable(&error))?;
+            line.map(|line| Ok((parse(line.as_bytes())?, lines))).transpose()
+        });
+        Ok(events.boxed())
+    }
+
+    async fn fetch<T: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<T, Fault> {
+        let read =
+            |body: Body| async { body.collect_bytes().await.map_err(|error| Fault::unreachable(&error)) };
+        parse(&self.call(request, read).await?)
+    }
+
+    /// Every request goes through here. `read` runs within the call's deadline.
+    async fn call<T, F>(&self, request: http::Request<Vec<u8>>, read: impl Fn(Body) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let exchange = || async {
+            let login = self.login().await?;
+            let outcome = async { read(send(&login, request.clone()).await?).await }.await;
+            match outcome {
+                Err(Fault::Unreachable(cause)) => {
+                    self.forget(&login).await;
+                    Err(Fault::Unreachable(format!("{}: {cause}", login.endpoint.url)))
+                }
+                Err(fault) if fault.is_about_login() => {
+                    self.forget(&login).await;
+                    Err(Fault::Unreachable(format!("{} refuses the login: {fault}", login.endpoint.url)))
+                }
+                outcome => outcome,
+            }
+        };
+        self.calls.run(exchange).await.unwrap_or_else(|late| Err(Fault::Unreachable(late.message)))
+    }
+
+    async fn login(&self) -> Result<Arc<Login>, Fault> {
+        let mut current = self.login.lock().await;
+        if let Some(login) = &*current {
+            return Ok(login.clone());
+        }
+        let context = self.context.clone();
+        let loading = tokio::task::spawn_blocking(move || Login::load(context.as_deref()));
+        let login = loading.await.map_err(|error| Fault::unreachable(&error))??;
+        Ok(current.insert(Arc::new(login)).clone())
+    }
+
+    /// Many calls fail together, and only the first may discard what is current.
+    async fn forget(&self, failed: &Arc<Login>) {
+        self.login.lock().await.take_if(|current| Arc::ptr_eq(current, failed));
+    }
+}
+
+async fn send(login: &Login, request: http::Request<Vec<u8>>) -> Result<Body, Fault> {
+    let response = login.client.send(request.map(Body::from)).await;
+    let (head, body) = response.map_err(|error| Fault::unreachable(&error))?.into_parts();
+    if head.status.is_success() {
+        return Ok(body);
+    }
+    Err(Fault::refused(head.status, &head.headers, &body.collect_bytes().await.unwrap_or_default()))
+}
+
+/// serde's own message could quote a token.
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
+    serde_json::from_slice(json).map_err(|_| Fault::Unreachable("the answer is no Kubernetes object".into()))
+}
+
+fn unless_missing<T>(outcome: Result<T, Fault>) -> Result<Option<T>, Fault> {
+    match outcome {
+        Err(fault) if fault.is(StatusCode::NOT_FOUND) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}

@@ -1,0 +1,182 @@
+//! A pool's labels.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+use slipway_driver::{Amount, Name, Resources, Templates};
+use slipway_yaml::Section;
+
+use super::sizes::{Flaw, Sizes, amounts, size};
+
+/// Keys that shape the pod and nothing else, and so do nothing beside `spec` or without a pod.
+const CONTAINER_KEYS: [&str; 11] = [
+    "image",
+    "image-pull",
+    "cpu-limit",
+    "memory-limit",
+    "storage-limit",
+    "env",
+    "node-selector",
+    "scheduler-name",
+    "privileged",
+    "volumes",
+    "volume-mounts",
+];
+
+#[derive(Clone, Debug)]
+pub struct Label {
+    pub cost: Resources,
+    pub python_path: String,
+    pub shell_type: Option<String>,
+    pub labels: Map<String, Value>,
+    pub dynamic_labels: Templates,
+    /// `None` gives the job the namespace itself.
+    pub pod: Option<PodTemplate>,
+    /// Why no launch can work.
+    pub flaw: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodTemplate {
+    pub annotations: Map<String, Value>,
+    pub spec: PodSpec,
+}
+
+#[derive(Clone, Debug)]
+pub enum PodSpec {
+    Custom(Map<String, Value>),
+    Simple(Box<Container>),
+}
+
+/// A pod of one container that only stays alive.
+#[derive(Clone, Debug)]
+pub struct Container {
+    pub name: Name,
+    pub image: Option<String>,
+    pub image_pull: String,
+    pub requests: Sizes,
+    pub limits: Sizes,
+    pub gpu: Option<(String, Amount)>,
+    pub env: Vec<Value>,
+    pub privileged: Option<bool>,
+    pub volume_mounts: Vec<Value>,
+    pub volumes: Vec<Value>,
+    pub node_selector: Map<String, Value>,
+    pub scheduler_name: Option<String>,
+}
+
+/// A pool's `default-label-*` keys.
+pub struct LabelDefaults {
+    requests: Sizes,
+    limits: Sizes,
+    extra_resources: BTreeMap<String, Amount>,
+    flaw: Flaw,
+}
+
+impl LabelDefaults {
+    pub fn read(pool: &Section) -> Self {
+        // Nodepool's manual and validator know the first spelling, and its daemon the second.
+        let (documented, working) = ("default-label-extra-resources", "default-label-extra_resources");
+        if pool.has(documented) {
+            pool.note(documented, "these count towards quota; Nodepool ignores this spelling of the key");
+        }
+        let mut flaw = Flaw::default();
+        Self {
+            requests: Sizes::read(pool, ("default-label-", ""), Sizes::default(), &mut flaw),
+            limits: Sizes::read(pool, ("default-label-", "-limit"), Sizes::default(), &mut flaw),
+            extra_resources: amounts(pool, documented).chain(amounts(pool, working)).collect(),
+            flaw,
+        }
+    }
+}
+
+impl Label {
+    pub fn read(name: &Name, label: &Section, defaults: &LabelDefaults, wants_pod: bool) -> Self {
+        let mut flaw = defaults.flaw.clone();
+        let requests = Sizes::read(label, ("", ""), defaults.requests, &mut flaw);
+        let gpus = size(label, "gpu", "GPUs", &mut flaw).filter(|gpus| *gpus != Amount::ZERO);
+        let gpu = label.get::<String>("gpu-resource").zip(gpus);
+
+        let mut cost = Resources::instance(requests.cpu, requests.memory);
+        cost.extend((requests.storage != Amount::ZERO).then_some(("ephemeral-storage", requests.storage)));
+        cost.extend(gpu.clone());
+        cost.extend(defaults.extra_resources.clone());
+        cost.extend(amounts(label, "extra-resources"));
+
+        let custom = label.get::<Map<String, Value>>("spec").filter(|spec| !spec.is_empty());
+        let annotations = texts(label, "annotations");
+        if custom.is_some() || !wants_pod {
+            label.ignore(&CONTAINER_KEYS);
+        }
+        let spec = wants_pod.then(|| match custom {
+            Some(spec) => {
+                for key in CONTAINER_KEYS.into_iter().filter(|key| label.has(key)) {
+                    label.warn(key, "has no effect beside spec");
+                }
+                PodSpec::Custom(spec)
+            }
+            None => {
+                let limits = Sizes::read(label, ("", "-limit"), defaults.limits.or(requests), &mut flaw);
+                let container = Container::read(name, label, requests, limits, gpu);
+                if container.image.is_none() {
+                    flaw.report(label, "image", "a pod label needs an image or a spec");
+                }
+                PodSpec::Simple(Box::new(container))
+            }
+        });
+        Self {
+            cost,
+            python_path: label.get("python-path").unwrap_or_else(|| "auto".to_owned()),
+            shell_type: label.get("shell-type"),
+            labels: texts(label, "labels"),
+            dynamic_labels: Templates::read(label, "dynamic-labels"),
+            pod: spec.map(|spec| PodTemplate { annotations, spec }),
+            flaw: flaw.0,
+        }
+    }
+
+    /// The seconds that a custom `spec` gives its containers to stop.
+    pub fn grace_period(&self) -> Option<u64> {
+        match &self.pod.as_ref()?.spec {
+            PodSpec::Custom(spec) => spec.get("terminationGracePeriodSeconds")?.as_u64(),
+            PodSpec::Simple(_) => None,
+        }
+    }
+}
+
+impl Container {
+    fn read(
+        name: &Name,
+        label: &Section,
+        requests: Sizes,
+        limits: Sizes,
+        gpu: Option<(String, Amount)>,
+    ) -> Self {
+        Self {
+            name: name.clone(),
+            image: label.get("image"),
+            image_pull: label.get("image-pull").unwrap_or_else(|| "IfNotPresent".to_owned()),
+            requests,
+            limits,
+            gpu,
+            env: label.get("env").unwrap_or_default(),
+            privileged: label.get("privileged"),
+            volume_mounts: label.get("volume-mounts").unwrap_or_default(),
+            volumes: label.get("volumes").unwrap_or_default(),
+            node_selector: texts(label, "node-selector"),
+            scheduler_name: label.get("scheduler-name"),
+        }
+    }
+}
+
+/// A mapping whose values have to be text. Others are not converted: YAML has already made `1.10` into 1.1.
+fn texts(label: &Section, key: &str) -> Map<String, Value> {
+    let map: Map<String, Value> = label.get(key).unwrap_or_default();
+    for (name, value) in map.iter().filter(|(_, value)| !value.is_string() && !value.is_null()) {
+        label.warn(
+            key,
+            format!("the cluster will refuse {name}: {value}, which is not text; put it in quotes"),
+        );
+    }
+    map
+}

@@ -1,0 +1,75 @@
+//! Amounts of CPU, memory and storage.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use slipway_driver::Amount;
+use slipway_yaml::Section;
+
+/// Zero means that nothing is requested, or that there is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sizes {
+    pub cpu: Amount,
+    /// MiB.
+    pub memory: Amount,
+    /// MB.
+    pub storage: Amount,
+}
+
+impl Sizes {
+    /// Reads `cpu`, `memory` and `storage` between a prefix and a suffix. An explicit null beats the default.
+    pub(super) fn read(
+        section: &Section,
+        (prefix, suffix): (&str, &str),
+        default: Self,
+        flaw: &mut Flaw,
+    ) -> Self {
+        let mut read = |name: &str, unit: &str, default: Amount| {
+            size(section, &format!("{prefix}{name}{suffix}"), unit, flaw).unwrap_or(default)
+        };
+        Self {
+            cpu: read("cpu", "cores", default.cpu),
+            memory: read("memory", "MiB", default.memory),
+            storage: read("storage", "MB", default.storage),
+        }
+    }
+
+    /// Takes from `other` what is zero here.
+    pub(super) fn or(self, other: Self) -> Self {
+        let pick = |own: Amount, other: Amount| if own == Amount::ZERO { other } else { own };
+        Self {
+            cpu: pick(self.cpu, other.cpu),
+            memory: pick(self.memory, other.memory),
+            storage: pick(self.storage, other.storage),
+        }
+    }
+}
+
+/// Why a label cannot launch. Nodepool loads such a file, so it must cost that label and no more.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Flaw(pub(super) Option<String>);
+
+impl Flaw {
+    pub(super) fn report(&mut self, section: &Section, key: &str, why: &str) {
+        section.warn(key, format!("{why}; requests that depend on it are declined"));
+        self.0.get_or_insert_with(|| format!("{key}: {why}"));
+    }
+}
+
+pub(super) fn size(section: &Section, key: &str, unit: &str, flaw: &mut Flaw) -> Option<Amount> {
+    let number = match section.get::<Value>(key) {
+        None => return section.has(key).then_some(Amount::ZERO),
+        Some(Value::String(text)) => text.parse().ok(),
+        Some(value) => value.as_f64(),
+    };
+    let number = number.filter(|number: &f64| number.is_finite() && *number >= 0.0);
+    if number.is_none() {
+        flaw.report(section, key, &format!("expected a plain number of {unit}"));
+    }
+    number.map(Amount::from_f64)
+}
+
+pub(super) fn amounts(section: &Section, key: &str) -> impl Iterator<Item = (String, Amount)> + use<> {
+    let numbers = section.get::<BTreeMap<String, f64>>(key).unwrap_or_default();
+    numbers.into_iter().map(|(resource, number)| (resource, Amount::from_f64(number)))
+}

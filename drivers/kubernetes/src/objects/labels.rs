@@ -1,0 +1,90 @@
+//! The labels that say whose an object is. They are Nodepool's, so either launcher can clean up after the other.
+
+use kube::ResourceExt;
+use serde_json::{Map, Value};
+use slipway_driver::{NodeId, Order};
+
+use crate::cluster::Object;
+use crate::config::Label;
+
+pub const NODE_ID: &str = "nodepool_node_id";
+pub const PROVIDER: &str = "nodepool_provider_name";
+pub const POOL: &str = "nodepool_pool_name";
+pub const NODE_LABEL: &str = "nodepool_node_label";
+
+const LONGEST_VALUE: usize = 63;
+
+pub fn ownership(provider: &str, order: &Order) -> Map<String, Value> {
+    [(NODE_ID, order.node.as_str()), (PROVIDER, provider), (POOL, &order.pool), (NODE_LABEL, &order.label)]
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.into()))
+        .collect()
+}
+
+/// `labels`, then `dynamic-labels`, then the ownership labels. The later wins.
+pub fn all(provider: &str, label: &Label, order: &Order) -> Map<String, Value> {
+    let mut labels = label.labels.clone();
+    let dynamic = label.dynamic_labels.fill(&order.request);
+    labels.extend(dynamic.into_iter().map(|(key, text)| (key, safe_value(&text).into())));
+    labels.extend(ownership(provider, order));
+    labels
+}
+
+/// Selects a provider's objects. Check what it finds with [`names_provider`], which is exact for any name.
+pub fn selector(provider: &str) -> String {
+    format!("{PROVIDER}={}", safe_value(provider))
+}
+
+pub fn value<'a>(object: &'a Object, key: &str) -> Option<&'a str> {
+    object.labels().get(key).map(String::as_str)
+}
+
+pub fn names_provider(object: &Object, provider: &str) -> bool {
+    value(object, PROVIDER) == Some(provider)
+}
+
+pub fn names_node(object: &Object, provider: &str, node: &NodeId) -> bool {
+    names_provider(object, provider) && value(object, NODE_ID) == Some(node.as_str())
+}
+
+/// The nearest valid label value to any text. A valid one stays as it is.
+pub fn safe_value(text: &str) -> String {
+    let ascii = deunicode::deunicode(text);
+    let words = ascii.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '-' | '_' | '.'));
+    let joined = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    let punctuation = |c: char| !c.is_ascii_alphanumeric();
+    let cut: String = joined.trim_start_matches(punctuation).chars().take(LONGEST_VALUE).collect();
+    cut.trim_end_matches(punctuation).to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn odd_text_stays_recognisable() {
+        assert_eq!(safe_value("Überprüfung / py3.12"), "Uberprufung-py3.12");
+        assert_eq!(safe_value("['big', 'small']"), "big-small");
+        assert_eq!(safe_value(" /_ "), "");
+        assert_eq!(safe_value(&format!("{}.tail", "a".repeat(62))), "a".repeat(62));
+        assert_eq!(selector("a,b!=c"), "nodepool_provider_name=a-b-c");
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_becomes_a_valid_value(text in "(?s).{0,100}") {
+            let value = safe_value(&text);
+            let ends = [value.chars().next(), value.chars().last()];
+            prop_assert!(value.len() <= 63);
+            prop_assert!(value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)));
+            prop_assert!(ends.into_iter().flatten().all(|c| c.is_ascii_alphanumeric()));
+        }
+
+        #[test]
+        fn a_valid_value_is_unchanged(value in "[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?") {
+            prop_assert_eq!(safe_value(&value), value);
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Learning of changes to a provider's objects, in the cheapest [`Way`] that our permissions allow.
+//!
+//! Nothing is cached. Whoever is about to create or delete an object first takes a [`Follower`] for its name.
+//! Feeds, which watch or list, pass each object that they see to its follower. A feed can lag, so anything
+//! surprising, such as a missing object or another one of the same name, is checked by reading it directly.
+
+mod feed;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use kube::ResourceExt;
+use slipway_driver::{ErrorKind, Progress};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::backoff::Backoff;
+use crate::cluster::{Cluster, Collection, Fault, Object, ROLES_ARRIVE_WITHIN};
+use crate::objects::labels;
+
+/// From best to worst. When one is denied, the next is tried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Way {
+    WatchCluster,
+    WatchNamespace,
+    ListCluster,
+    ListNamespace,
+    ReadEach,
+}
+
+impl Way {
+    fn next(self) -> Self {
+        match self {
+            Self::WatchCluster => Self::WatchNamespace,
+            Self::WatchNamespace => Self::ListCluster,
+            Self::ListCluster => Self::ListNamespace,
+            Self::ListNamespace | Self::ReadEach => Self::ReadEach,
+        }
+    }
+
+    fn describe(self) -> &'static str {
+        match self {
+            Self::WatchCluster => "watching the cluster",
+            Self::WatchNamespace => "watching each namespace",
+            Self::ListCluster => "polling the cluster",
+            Self::ListNamespace => "polling each namespace",
+            Self::ReadEach => "polling each of them",
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Sighting {
+    Present(Arc<Object>),
+    Deleted(Arc<Object>),
+    /// A listing lacks it, but may have been made before it was.
+    Unlisted,
+}
+
+/// A namespace and a name.
+type Key = (String, String);
+/// It runs for as long as someone holds it.
+type Feed = AbortOnDropHandle<()>;
+
+/// Follows one provider's objects of one kind.
+pub struct Watcher {
+    shared: Arc<Shared>,
+    standing: Mutex<Option<Arc<Feed>>>,
+}
+
+struct Shared {
+    cluster: Arc<Cluster>,
+    all: Collection,
+    provider: String,
+    way: watch::Sender<Way>,
+    state: Mutex<State>,
+}
+
+struct State {
+    followers: HashMap<Key, watch::Sender<Sighting>>,
+    /// The feeds of the current way, by namespace.
+    feeds: HashMap<Option<String>, Weak<Feed>>,
+    worst_logged: Way,
+}
+
+impl Watcher {
+    pub fn new(cluster: Arc<Cluster>, all: Collection, provider: &str) -> Self {
+        let state =
+            State { followers: HashMap::new(), feeds: HashMap::new(), worst_logged: Way::WatchCluster };
+        let way = watch::Sender::new(Way::WatchCluster);
+        let shared = Shared { cluster, all, provider: provider.to_owned(), way, state: Mutex::new(state) };
+        Self { shared: Arc::new(shared), standing: Mutex::default() }
+    }
+
+    /// Keeps a watch on the cluster open between launches. If it was denied before, it is tried again.
+    pub fn open(&self) {
+        let way = *self.shared.way.borrow();
+        self.shared.switch(way, Way::WatchCluster);
+        *lock(&self.standing) = self.shared.feed(Way::WatchCluster, "");
+    }
+
+    /// Call this before the create, read or delete whose consequences are to be followed.
+    pub fn follow(&self, namespace: &str, name: &str) -> Follower {
+        let key = (namespace.to_owned(), name.to_owned());
+        let mut state = lock(&self.shared.state);
+        let sender =
+            state.followers.entry(key.clone()).or_insert_with(|| watch::Sender::new(Sighting::Unlisted));
+        let sightings = sender.subscribe();
+        Follower { shared: self.shared.clone(), key, sightings, feed: None, polls: Backoff::default() }
+    }
+}
+
+impl Shared {
+    /// Joins or starts the feed that covers a namespace. A new feed begins with a listing, so none misses
+    /// what happened before it.
+    fn feed(self: &Arc<Self>, way: Way, namespace: &str) -> Option<Arc<Feed>> {
+        let scope = match way {
+            Way::WatchCluster | Way::ListCluster => None,
+            Way::WatchNamespace | Way::ListNamespace => Some(namespace.to_owned()),
+            Way::ReadEach => return None,
+        };
+        let mut state = lock(&self.state);
+        if *self.way.borrow() != way {
+            return None;
+        }
+        state.feeds.get(&scope).and_then(Weak::upgrade).or_else(|| {
+            let collection = Collection { kind: self.all.kind.clone(), namespace: scope.clone() };
+            let feed = Arc::new(Feed::new(tokio::spawn(feed::run(self.clone(), way, collection))));
+            state.feeds.retain(|_, feed| feed.strong_count() > 0);
+            state.feeds.insert(scope, Arc::downgrade(&feed));
+            Some(feed)
+        })
+    }
+
+    fn switch(&self, from: Way, to: Way) {
+        let mut state = lock(&self.state);
+        if from != to && *self.way.borrow() == from {
+            state.feeds.clear();
+            self.way.send_replace(to);
+        }
+    }
+
+    fn give_up(&self, way: Way, denial: &Fault) {
+        let next = way.next();
+        self.switch(way, next);
+        let mut state = lock(&self.state);
+        if next > state.worst_logged {
+            state.worst_logged = next;
+            let (provider, kinds) = (&self.provider, &self.all.kind.plural);
+            tracing::info!("Provider {provider} follows its {kinds} by {}: {denial}", next.describe());
+        }
+    }
+
+    fn tell(&self, object: Object, sighting: fn(Arc<Object>) -> Sighting) {
+        if let Some(follower) = lock(&self.state).followers.get(&key(&object)) {
+            follower.send_replace(sighting(Arc::new(object)));
+        }
+    }
+
+    fn tell_all(&self, namespace: Option<&str>, listed: Vec<Object>) {
+        let mut listed: HashMap<Key, Object> =
+            listed.into_iter().map(|object| (key(&object), object)).collect();
+        for (key, follower) in &lock(&self.state).followers {
+            if namespace.is_none_or(|namespace| namespace == key.0) {
+                let found = listed.remove(key).map(Arc::new);
+                follower.send_replace(found.map_or(Sighting::Unlisted, Sighting::Present));
+            }
+        }
+    }
+}
+
+/// An interest in the object of one name.
+pub struct Follower {
+    shared: Arc<Shared>,
+    key: Key,
+    sightings: watch::Receiver<Sighting>,
+    feed: Option<Arc<Feed>>,
+    polls: Backoff,
+}
+
+impl Follower {
+    /// Waits for another look at `known`, which may be unchanged. `None` means that it is gone.
+    ///
+    /// An outage of the API server only makes the wait longer.
+    pub async fn next(&mut self, known: &Object, progress: &Progress) -> Result<Option<Arc<Object>>, Fault> {
+        let same = |object: &Object| object.metadata.uid == known.metadata.uid;
+        match self.sighting(labels::names_provider(known, &self.shared.provider)).await {
+            Some(Sighting::Present(object)) if same(&object) => Ok(Some(object)),
+            Some(Sighting::Deleted(object)) if same(&object) => Ok(None),
+            _ => Ok(self.read(progress).await?.filter(same).map(Arc::new)),
+        }
+    }
+
+    /// `None` means that no feed covers the object, and that it is time to poll.
+    async fn sighting(&mut self, labelled: bool) -> Option<Sighting> {
+        let mut ways = self.shared.way.subscribe();
+        loop {
+            let way = if labelled { *ways.borrow_and_update() } else { Way::ReadEach };
+            self.feed = self.shared.feed(way, &self.key.0);
+            tokio::select! {
+                Ok(()) = self.sightings.changed(), if labelled => {
+                    return Some(self.sightings.borrow_and_update().clone());
+                }
+                () = self.polls.pause(), if self.feed.is_none() => return None,
+                _ = ways.changed() => {}
+            }
+        }
+    }
+
+    async fn read(&self, progress: &Progress) -> Result<Option<Object>, Fault> {
+        let (namespace, name) = &self.key;
+        let collection =
+            Collection { kind: self.shared.all.kind.clone(), namespace: Some(namespace.clone()) };
+        let (mut outage, mut denial) = (Backoff::default(), Backoff::default());
+        loop {
+            match self.shared.cluster.get(&collection, name).await {
+                Err(fault) if fault.is_denied() && denial.paused() < ROLES_ARRIVE_WITHIN => {
+                    denial.pause().await
+                }
+                Err(fault) if fault.kind() != ErrorKind::Never => {
+                    progress.waiting(fault.to_string());
+                    outage.pause().await;
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Drop for Follower {
+    fn drop(&mut self) {
+        let mut state = lock(&self.shared.state);
+        // Let go under the lock, so that of two followers dropped together one sees that it is the last.
+        self.sightings = watch::channel(Sighting::Unlisted).1;
+        if state.followers.get(&self.key).is_some_and(watch::Sender::is_closed) {
+            state.followers.remove(&self.key);
+        }
+    }
+}
+
+fn key(object: &Object) -> Key {
+    (object.namespace().unwrap_or_default(), object.name_any())
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
