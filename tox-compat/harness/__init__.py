@@ -1,0 +1,1 @@
+"""Real launchers, Zuul and servers, for the compatibility tests and the benchmark."""

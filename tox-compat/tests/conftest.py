@@ -1,0 +1,44 @@
+from contextlib import closing
+
+import pytest
+
+from harness.lab import Lab
+from harness.launchers import Program
+from harness.site import Site
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--launcher",
+        type=Program,
+        choices=list(Program),
+        default=Program.SLIPWAY,
+        help="the launcher under test; nodepool shows whether a test expects the right thing",
+    )
+
+
+@pytest.fixture
+def program(request):
+    return request.config.getoption("--launcher")
+
+
+@pytest.fixture(scope="session")
+def lab():
+    return Lab()
+
+
+@pytest.fixture
+def site(lab):
+    with closing(Site(lab)) as site:
+        yield site
+        # pytest shows this only if the test failed.
+        for launcher in site.launchers:
+            print(f"---- {launcher.log.name}\n{launcher.log.read_text()}")
+
+
+@pytest.fixture
+def site_with_zuul(lab, site):
+    if not lab.has_kubelet:
+        pytest.skip("a job needs a real kubelet, which needs root")
+    site.start_zuul()
+    return site

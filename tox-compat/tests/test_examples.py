@@ -1,0 +1,16 @@
+"""The files in config/ are valid for both launchers."""
+
+import subprocess
+
+import pytest
+
+from harness.lab import ROOT
+from harness.launchers import Program
+
+
+@pytest.mark.parametrize("validator", Program)
+@pytest.mark.parametrize("example", sorted(path.name for path in ROOT.glob("config/*.yaml")))
+def test_example_is_valid(lab, example, validator):
+    env = {f"NODEPOOL_{name}": value for name, value in lab.env.items() if name.startswith("ZK_")}
+    command = [validator.cli, "-c", ROOT / "config" / example, "config-validate"]
+    assert subprocess.run(command, env=env).returncode == 0
