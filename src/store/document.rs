@@ -1,0 +1,120 @@
+//! A record's JSON, kept as text so that what we don't understand is written back exactly as it came.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+
+/// Real records are below 10 KiB. The limit leaves room for many in one transaction.
+pub const LARGEST_RECORD: usize = 256 * 1024;
+
+/// Python writes these bare, which JSON forbids. While we hold a document they are strings with a mark.
+const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
+const MARK: &str = r"\u0000python:";
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Document(Arc<str>);
+
+impl Document {
+    /// Checks only the outline. [`Self::view`] finds the rest.
+    pub fn new(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() > LARGEST_RECORD {
+            return Err(format!("it is larger than {} KiB", LARGEST_RECORD / 1024));
+        }
+        let text = str::from_utf8(bytes).map_err(|error| error.to_string())?;
+        if !text.trim_start().starts_with('{') {
+            return Err("it is no JSON object".to_owned());
+        }
+        let plain = !NON_FINITE.iter().any(|word| text.contains(word));
+        Ok(Self(if plain { text.into() } else { quote_non_finite(text).into() }))
+    }
+
+    pub fn is(&self, bytes: &[u8]) -> bool {
+        self.0.as_bytes() == bytes
+    }
+
+    pub fn view<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
+        serde_json::from_str(&self.0).map_err(|error| error.to_string())
+    }
+
+    pub fn edit(&self) -> Draft {
+        Draft(self.view().unwrap_or_default())
+    }
+}
+
+/// A node's record can hold a token.
+impl fmt::Debug for Document {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes of JSON", self.0.len())
+    }
+}
+
+fn quote_non_finite(text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len());
+    let (mut rest, mut in_string, mut escaped) = (text, false, false);
+    while let Some(next) = rest.chars().next() {
+        if let Some(word) = NON_FINITE.iter().find(|word| !in_string && rest.starts_with(**word)) {
+            quoted.extend(["\"", MARK, word, "\""]);
+            rest = &rest[word.len()..];
+            continue;
+        }
+        in_string ^= next == '"' && !escaped;
+        escaped = next == '\\' && !escaped;
+        quoted.push(next);
+        rest = &rest[next.len_utf8()..];
+    }
+    quoted
+}
+
+/// A document that is being changed.
+#[derive(Clone, Default)]
+pub struct Draft(BTreeMap<String, Box<RawValue>>);
+
+impl Draft {
+    /// Null if the key is absent.
+    pub fn get(&self, key: &str) -> Value {
+        self.0.get(key).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Serialize) -> &mut Self {
+        // Only maps with other keys than strings fail to serialize, and we have none.
+        self.0.insert(key.to_owned(), to_raw_value(&value).unwrap_or_default());
+        self
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut text = serde_json::to_string(&self.0).unwrap_or_default();
+        if text.contains(MARK) {
+            for word in NON_FINITE {
+                text = text.replace(&format!("\"{MARK}{word}\""), word);
+            }
+        }
+        text.into_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_not_edited_comes_back_as_it_was() {
+        let odd = r#"{"x": [NaN, -Infinity, "NaN \" Infinity \\", Infinity], "n": 123456789012345678901234567890}"#;
+        let document = Document::new(format!(r#"{{"odd": {odd}, "state": "old"}}"#).as_bytes()).unwrap();
+        let written = document.edit().set("state", "new").to_bytes();
+        assert_eq!(String::from_utf8(written).unwrap(), format!(r#"{{"odd":{odd},"state":"new"}}"#));
+    }
+
+    #[test]
+    fn only_objects_of_a_sane_size_are_documents() {
+        assert_eq!(Document::new(b"[1]"), Err("it is no JSON object".to_owned()));
+        assert_eq!(Document::new(&vec![b'{'; LARGEST_RECORD + 1]), Err("it is larger than 256 KiB".to_owned()));
+    }
+}

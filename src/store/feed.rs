@@ -1,0 +1,391 @@
+//! Keeps the mirror in step with one session, and sends that session's transactions.
+//!
+//! A watch event only marks its key for reading. Reads and writes share one pipeline, whose replies are taken
+//! in the order that they were sent, which is the order in which ZooKeeper carried them out. So the mirror
+//! never goes back in time, and our own writes enter it without waiting for their events.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures::future::{BoxFuture, poll_fn, ready};
+use futures::stream::{self, BoxStream, FuturesOrdered};
+use futures::{FutureExt, StreamExt};
+use slipway_driver::Name;
+use tokio::time::{Instant, Sleep, sleep};
+
+use super::lock::Contender;
+use super::mirror::Mirror;
+use super::paths::{self, Key};
+use super::session::{Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
+use super::txn::Txn;
+use crate::time::Clock;
+
+const KEYS_PER_READ: usize = 200;
+/// Few enough that a large scan neither delays a transaction for long nor starves the session's pings.
+const SCAN_READS_IN_FLIGHT: usize = 2;
+/// The safety net: everything is read again this often, and less often where there is much to read.
+const POLL: Duration = Duration::from_secs(60);
+const POLL_PER_KEY: Duration = Duration::from_millis(10);
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    ReadOnly,
+    /// Makes missing directories too.
+    ReadWrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+#[derive(Debug)]
+pub enum News {
+    /// The mirror may have changed.
+    Changed,
+    /// The mirror shows the write or, after a refusal, what stood in its way.
+    Committed(Ticket, Result<Vec<Done>, Fault>),
+    Disconnected,
+    /// The store is of no further use.
+    Expired,
+}
+
+enum Reply {
+    Watching(Result<BoxStream<'static, Event>, Fault>),
+    Listed(Result<Vec<Found>, Fault>),
+    Read { keys: Vec<Key>, owed: bool, found: Result<Vec<Found>, Fault> },
+    Written { ticket: Ticket, txn: Txn, result: Result<Vec<Done>, Fault> },
+    /// The rest are barriers: they come up once all changes known at the time have been read.
+    Guard { key: Key, found: Found },
+    Refused { ticket: Ticket, guarded: bool, fault: Fault, again: bool },
+    Scanned,
+}
+
+pub struct Store {
+    session: Arc<dyn Session>,
+    access: Access,
+    clock: Clock,
+    mirror: Mirror,
+    events: BoxStream<'static, Event>,
+    pipeline: FuturesOrdered<BoxFuture<'static, (u64, Reply)>>,
+    /// Counts the times that the mirror was found incomplete, so that a scan from before cannot finish.
+    epoch: u64,
+    changed: BTreeSet<Key>,
+    scan: Option<Vec<Key>>,
+    scan_reads: usize,
+    next_scan: Pin<Box<Sleep>>,
+    tickets: u64,
+    /// By guard, how many transactions in flight will raise its version.
+    raises: BTreeMap<Name, i32>,
+    /// Guarded transactions that have failed, and whose cause is still being read.
+    broken_links: usize,
+    news: VecDeque<News>,
+}
+
+impl Store {
+    pub fn new(session: Arc<dyn Session>, id: uuid::Uuid, access: Access, clock: Clock) -> Self {
+        Self {
+            session,
+            access,
+            clock,
+            mirror: Mirror::new(Contender::new(id)),
+            events: stream::pending().boxed(),
+            pipeline: FuturesOrdered::new(),
+            epoch: 0,
+            changed: BTreeSet::new(),
+            scan: None,
+            scan_reads: 0,
+            next_scan: Box::pin(sleep(Duration::ZERO)),
+            tickets: 0,
+            raises: BTreeMap::new(),
+            broken_links: 0,
+            news: VecDeque::new(),
+        }
+    }
+
+    pub fn mirror(&self) -> &Mirror {
+        &self.mirror
+    }
+
+    /// False for a moment after a guarded transaction has failed, because any other would fail too.
+    pub fn guards_are_open(&self) -> bool {
+        self.broken_links == 0
+    }
+
+    /// Sends the transaction at once. Its outcome comes as [`News::Committed`].
+    pub fn commit(&mut self, mut txn: Txn) -> Ticket {
+        // Guarded transactions are sent without waiting for one another, each expecting the versions that
+        // those before it will leave. If one fails, a peer's write could make up the number, so they also
+        // pass a guard that only this session raises: after one failure, the rest fail too.
+        let chain: Name = self.mirror.contender().as_str().into();
+        txn.guards.extend((!txn.guards.is_empty()).then(|| chain.clone()));
+        for guard in &txn.guards {
+            let (path, bytes) = (Key::Guard(guard.clone()).path(), Vec::new());
+            let raises = self.raises.entry(guard.clone()).or_default();
+            let mode = if *guard == chain { Mode::Ephemeral } else { Mode::Persistent };
+            txn.ops.push(match self.mirror.guard(guard).unwrap_or(-1).wrapping_add(*raises) {
+                -1 => Op::Create { path, bytes, mode },
+                version => Op::Set { path, bytes, version },
+            });
+            *raises += 1;
+        }
+        self.tickets += 1;
+        let ticket = Ticket(self.tickets);
+        self.push(self.session.write(&txn.ops).map(move |result| Reply::Written { ticket, txn, result }));
+        ticket
+    }
+
+    /// Waits until something has happened, and gives all that has. Cancelling it loses nothing.
+    pub async fn news(&mut self) -> Vec<News> {
+        poll_fn(|cx| {
+            self.advance(cx);
+            if self.news.is_empty() { Poll::Pending } else { Poll::Ready(self.news.drain(..).collect()) }
+        })
+        .await
+    }
+
+    pub async fn close(self) {
+        let session = self.session.clone();
+        drop(self);
+        session.close().await;
+    }
+
+    fn advance(&mut self, cx: &mut Context) {
+        loop {
+            let reply = self.pipeline.poll_next_unpin(cx);
+            // Events come second, so that none from before the reply is still unseen when it is taken in.
+            while let Poll::Ready(Some(event)) = self.events.poll_next_unpin(cx) {
+                self.on_event(event);
+            }
+            let idle = !matches!(reply, Poll::Ready(Some(_)));
+            if let Poll::Ready(Some((epoch, reply))) = reply {
+                self.on_reply(epoch, reply);
+            }
+            let sent = self.pipeline.len();
+            if self.next_scan.poll_unpin(cx).is_ready() {
+                self.begin_scan();
+                continue;
+            }
+            if idle {
+                self.read_changed();
+                self.continue_scan();
+                if self.pipeline.len() == sent {
+                    return;
+                }
+            }
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
+        match event {
+            Event::Changed(path) => match Key::parse(&path) {
+                Some((key, _)) => self.mark_changed(key),
+                // One of our directories was made or deleted.
+                None if paths::MIRRORED.contains(&path.as_str()) => self.scan_in(Duration::ZERO),
+                None => {}
+            },
+            Event::Disconnected => {
+                self.lose_track(POLL);
+                self.news.push_back(News::Disconnected);
+            }
+            Event::Reconnected => self.lose_track(Duration::ZERO),
+            Event::Expired => {
+                self.lose_track(POLL);
+                self.news.push_back(News::Expired);
+            }
+        }
+    }
+
+    fn on_reply(&mut self, epoch: u64, reply: Reply) {
+        let now = (self.clock)();
+        let current = epoch == self.epoch;
+        match reply {
+            Reply::Watching(Ok(events)) if current => {
+                self.events = events;
+                self.list();
+            }
+            Reply::Listed(Ok(listings)) if current => self.plan_scan(&listings),
+            Reply::Watching(Err(fault)) | Reply::Listed(Err(fault)) if current => self.on_lost(&fault),
+            Reply::Watching(_) | Reply::Listed(_) => {}
+            Reply::Read { keys, owed, found } => self.on_read(&keys, owed, found, current),
+            Reply::Written { ticket, txn, result } => self.on_written(ticket, &txn, result, current),
+            Reply::Guard { key, found } => self.mirror.enter(&key, &found, None, now),
+            // Reading a guard sets a barrier of its own, and this has to come after that one.
+            Reply::Refused { ticket, guarded, fault, again: true } => {
+                self.barrier(Reply::Refused { ticket, guarded, fault, again: false });
+            }
+            Reply::Refused { ticket, guarded, fault, again: false } => {
+                self.broken_links -= usize::from(guarded);
+                self.news.push_back(News::Committed(ticket, Err(fault)));
+            }
+            Reply::Scanned if current && self.mirror.whole_since().is_none() => {
+                self.mirror.set_whole_since(Some(now));
+            }
+            Reply::Scanned => {}
+        }
+        if self.news.is_empty() {
+            self.news.push_back(News::Changed);
+        }
+    }
+
+    fn on_read(&mut self, keys: &[Key], owed: bool, found: Result<Vec<Found>, Fault>, current: bool) {
+        if owed {
+            keys.iter().for_each(|key| self.mirror.settle_read(key));
+        } else {
+            self.scan_reads -= 1;
+        }
+        let mut found = match found {
+            Ok(found) => found.into_iter(),
+            Err(fault) if current => return self.on_lost(&fault),
+            Err(_) => return,
+        };
+        let now = (self.clock)();
+        for key in keys {
+            let Some(data) = found.next() else { return };
+            let contenders = key.lock_dir().and_then(|_| found.next());
+            match (key, &data) {
+                // A guard's version vouches for having seen the nodes that were made with it. Those may
+                // still be unread, but their events have arrived.
+                (Key::Guard(name), Found::Data { version, .. }) if self.mirror.guard(name) != Some(*version) => {
+                    self.barrier(Reply::Guard { key: key.clone(), found: data });
+                }
+                _ => self.mirror.enter(key, &data, contenders.as_ref(), now),
+            }
+        }
+    }
+
+    fn on_written(&mut self, ticket: Ticket, txn: &Txn, result: Result<Vec<Done>, Fault>, current: bool) {
+        for guard in &txn.guards {
+            self.raises.entry(guard.clone()).and_modify(|raises| *raises -= 1);
+        }
+        match &result {
+            Ok(results) => self.mirror.apply(&txn.ops, results, (self.clock)()),
+            Err(fault @ Fault::Lost(_)) if current => self.on_lost(fault),
+            Err(Fault::Lost(_)) => {}
+            Err(fault @ Fault::Refused { .. }) => {
+                txn.ops.iter().filter_map(|op| Key::parse(op.path())).for_each(|(key, _)| self.mark_changed(key));
+                let guarded = !txn.guards.is_empty();
+                self.broken_links += usize::from(guarded);
+                return self.barrier(Reply::Refused { ticket, guarded, fault: fault.clone(), again: true });
+            }
+        }
+        self.news.push_back(News::Committed(ticket, result));
+    }
+
+    fn on_lost(&mut self, fault: &Fault) {
+        tracing::warn!("ZooKeeper: {fault}");
+        if self.session.has_ended() {
+            self.news.push_back(News::Expired);
+        }
+        self.lose_track(RETRY);
+    }
+
+    fn lose_track(&mut self, scan_in: Duration) {
+        self.epoch += 1;
+        self.scan = None;
+        self.mirror.set_whole_since(None);
+        self.scan_in(scan_in);
+    }
+
+    fn scan_in(&mut self, delay: Duration) {
+        self.next_scan.as_mut().reset(Instant::now() + delay);
+    }
+
+    fn mark_changed(&mut self, key: Key) {
+        if self.changed.insert(key.clone()) {
+            self.mirror.owe_read(key);
+        }
+    }
+
+    fn push(&mut self, reply: impl Future<Output = Reply> + Send + 'static) {
+        let epoch = self.epoch;
+        self.pipeline.push_back(reply.map(move |reply| (epoch, reply)).boxed());
+    }
+
+    fn barrier(&mut self, reply: Reply) {
+        self.read_changed();
+        self.push(ready(reply));
+    }
+
+    fn read(&mut self, keys: Vec<Key>, owed: bool) {
+        let parts = |key: &Key| [Some(Read::Data(key.path())), key.lock_dir().map(Read::Children)];
+        let found = self.session.read(keys.iter().flat_map(parts).flatten().collect());
+        self.push(found.map(move |found| Reply::Read { keys, owed, found }));
+    }
+
+    fn read_changed(&mut self) {
+        let keys = Vec::from_iter(std::mem::take(&mut self.changed));
+        keys.chunks(KEYS_PER_READ).for_each(|keys| self.read(keys.to_vec(), true));
+    }
+
+    /// Watches first, so that nothing can change unseen between the scan and the watch. The client's watches
+    /// are dead after a reconnect, and nothing that happened meanwhile is replayed.
+    fn begin_scan(&mut self) {
+        self.scan_in(POLL);
+        let (session, access, watching) = (self.session.clone(), self.access, self.mirror.whole_since().is_some());
+        if watching {
+            return self.list();
+        }
+        self.push(async move {
+            if access == Access::ReadWrite
+                && let Err(fault) = make_directories(&*session).await
+            {
+                return Reply::Watching(Err(fault));
+            }
+            Reply::Watching(session.watch(paths::WATCHED).await)
+        });
+    }
+
+    fn list(&mut self) {
+        let listings = self.session.read(paths::MIRRORED.map(|dir| Read::Children(dir.to_owned())).into());
+        self.push(listings.map(Reply::Listed));
+    }
+
+    fn plan_scan(&mut self, listings: &[Found]) {
+        let mut keys: BTreeSet<Key> = self.mirror.keys().collect();
+        for (dir, listing) in paths::MIRRORED.iter().zip(listings) {
+            match listing {
+                Found::Children(names) => {
+                    keys.extend(names.iter().filter_map(|name| Some(Key::parse(&format!("{dir}/{name}"))?.0)));
+                }
+                Found::Missing if self.access == Access::ReadOnly => {}
+                _ => return self.on_lost(&Fault::Lost(format!("cannot list {dir}"))),
+            }
+        }
+        self.scan_in(POLL.max(POLL_PER_KEY.saturating_mul(keys.len().try_into().unwrap_or(u32::MAX))));
+        // Taken from the end, so the guards come last.
+        self.scan = Some(keys.into_iter().rev().collect());
+    }
+
+    fn continue_scan(&mut self) {
+        while self.scan_reads < SCAN_READS_IN_FLIGHT
+            && let Some(keys) = &mut self.scan
+        {
+            if keys.is_empty() {
+                // Guards that the last reads find set barriers, and the scan ends behind those.
+                if self.scan_reads == 0 {
+                    self.scan = None;
+                    self.barrier(Reply::Scanned);
+                }
+                return;
+            }
+            let batch = keys.drain(keys.len().saturating_sub(KEYS_PER_READ)..).rev().collect();
+            self.scan_reads += 1;
+            self.read(batch, false);
+        }
+    }
+}
+
+async fn make_directories(session: &dyn Session) -> Result<(), Fault> {
+    let with_ancestors = |dir: &'static str| dir.match_indices('/').skip(1).map(|(end, _)| &dir[..end]).chain([dir]);
+    let dirs: BTreeSet<_> = paths::MIRRORED.into_iter().chain([paths::LAUNCHERS]).flat_map(with_ancestors).collect();
+    for made in Vec::from_iter(dirs.into_iter().map(|dir| session.write(&[Op::mkdir(dir)]))) {
+        match made.await {
+            Ok(_) | Err(Fault::Refused { refusal: Refusal::Exists, .. }) => {}
+            Err(fault) => return Err(fault),
+        }
+    }
+    Ok(())
+}

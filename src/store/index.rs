@@ -1,0 +1,201 @@
+//! Indexes and running totals over the mirror, so that no decision has to walk all requests or all nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use slipway_driver::{Name, NodeId, RequestId, Resources};
+
+use super::mirror::{Body, Slot};
+use super::paths::znode_name;
+use super::records::{Node, NodeState, PoolKey, Request, RequestState};
+use crate::time::Time;
+
+/// All that a decision about a request depends on. When one request of a class has to wait, so do the rest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    labels: Vec<Name>,
+    tenant: Option<Name>,
+    provider: Option<Name>,
+    declined_by: Vec<Name>,
+    reuse: bool,
+    min_ready: bool,
+}
+
+impl Class {
+    fn of(request: &Request) -> Self {
+        Self {
+            labels: request.labels.clone(),
+            tenant: request.tenant.clone(),
+            provider: request.provider.clone(),
+            declined_by: request.declined_by.clone(),
+            reuse: request.may_reuse(),
+            min_ready: request.is_min_ready(),
+        }
+    }
+}
+
+/// A request's place in the order of service.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    priority: [u8; 3],
+    relative_priority: i64,
+    pub id: RequestId,
+}
+
+impl Place {
+    pub fn of(id: &RequestId, request: &Request) -> Self {
+        let priority = id.as_str().as_bytes().first_chunk().copied().unwrap_or_default();
+        Self { priority, relative_priority: request.relative_priority, id: id.clone() }
+    }
+}
+
+/// What a limit applies to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Tenant(Name),
+    Pool(PoolKey),
+    Provider(Name),
+}
+
+impl Scope {
+    pub fn all(pool: &PoolKey, tenant: Option<&Name>) -> impl Iterator<Item = Self> + use<> {
+        let own = [Self::Pool(pool.clone()), Self::Provider(pool.provider.clone())];
+        own.into_iter().chain(tenant.cloned().map(Self::Tenant))
+    }
+
+    pub fn guard(&self) -> Name {
+        match self {
+            Self::Tenant(tenant) => znode_name(&["tenant", tenant]),
+            Self::Pool(key) => znode_name(&["pool", &key.provider, &key.pool]),
+            Self::Provider(provider) => znode_name(&["provider", provider]),
+        }
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant(tenant) => write!(f, "tenant {tenant}"),
+            Self::Pool(key) => write!(f, "pool {key}"),
+            Self::Provider(provider) => write!(f, "the backend of provider {provider}"),
+        }
+    }
+}
+
+/// What the nodes of a scope use, whatever their state and whoever launched them.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub recorded: Resources,
+    /// Counts by pool and label of the nodes without `resources`, which Nodepool writes late or never.
+    pub unpriced: BTreeMap<(PoolKey, Name), i64>,
+    nodes: i64,
+}
+
+#[derive(Debug, Default)]
+pub struct Index {
+    /// Requests in state `requested`.
+    pub queue: BTreeMap<Class, BTreeSet<Place>>,
+    /// Requests outside the queue that may need something done.
+    pub unsettled_requests: BTreeSet<RequestId>,
+    /// Lock directories that nobody uses, of requests that are gone.
+    pub idle_lock_dirs: BTreeSet<RequestId>,
+    /// Everyone's min-ready requests that have not failed, by label.
+    pub min_ready_requests: BTreeMap<Name, i64>,
+    /// Ready, unallocated and unlocked nodes by pool and label, the oldest first.
+    pub spares: BTreeMap<(PoolKey, Name), BTreeSet<(Time, NodeId)>>,
+    /// Ready and unallocated nodes of all providers, by label.
+    pub spare_counts: BTreeMap<Name, i64>,
+    /// Nodes that are neither spare nor in another's hands.
+    pub unsettled_nodes: BTreeSet<NodeId>,
+    pub allocations: BTreeMap<RequestId, BTreeSet<NodeId>>,
+    pub usage: BTreeMap<Scope, Tally>,
+    pub own_locks: i64,
+}
+
+impl Index {
+    /// Enters a slot with a `sign` of 1, and takes it out with -1.
+    pub(super) fn count_request(&mut self, id: &RequestId, slot: &Slot<Request>, sign: i64) {
+        let request = slot.record();
+        let state = request.map(|request| request.state);
+        self.own_locks += sign * i64::from(slot.lock.is_ours());
+        if slot.lock.is_ours() || slot.ours || (state == Some(RequestState::Pending) && slot.lock.is_free()) {
+            member(&mut self.unsettled_requests, id.clone(), sign);
+        }
+        if matches!(slot.body, Body::Absent) && slot.lock.has_directory() && slot.lock.is_free() {
+            member(&mut self.idle_lock_dirs, id.clone(), sign);
+        }
+        let Some(request) = request else { return };
+        if request.state == RequestState::Requested {
+            grouped(&mut self.queue, Class::of(request), Place::of(id, request), sign);
+        }
+        if request.is_min_ready() && request.state != RequestState::Failed {
+            request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
+        }
+    }
+
+    pub(super) fn count_node(&mut self, id: &NodeId, slot: &Slot<Node>, sign: i64) {
+        self.own_locks += sign * i64::from(slot.lock.is_ours());
+        let unsettled = match &slot.body {
+            _ if slot.lock.is_ours() => true,
+            Body::Record(node) if slot.lock.is_free() => !node.is_spare(),
+            Body::Record(node) => node.state == NodeState::Deleting,
+            Body::Empty => slot.lock.is_free(),
+            Body::Absent | Body::Malformed => false,
+        };
+        if unsettled {
+            member(&mut self.unsettled_nodes, id.clone(), sign);
+        }
+        let Some(node) = slot.record() else { return };
+        let pool = node.pool_key();
+        if let Some(request) = &node.allocated_to {
+            grouped(&mut self.allocations, request.clone(), id.clone(), sign);
+        }
+        for label in node.labels.iter().filter(|_| node.is_spare()) {
+            count(&mut self.spare_counts, label.clone(), sign);
+            if slot.lock.is_free() {
+                grouped(&mut self.spares, (pool.clone(), label.clone()), (node.state_time, id.clone()), sign);
+            }
+        }
+        for scope in Scope::all(&pool, node.charged_tenant()) {
+            let tally = self.usage.entry(scope.clone()).or_default();
+            tally.recorded.add_times(&node.resources, sign);
+            if node.resources.is_empty() {
+                count(&mut tally.unpriced, (pool.clone(), node.label()), sign);
+            }
+            tally.nodes += sign;
+            if tally.nodes == 0 {
+                self.usage.remove(&scope);
+            }
+        }
+    }
+}
+
+fn member<T: Ord>(set: &mut BTreeSet<T>, item: T, sign: i64) {
+    if sign > 0 {
+        set.insert(item);
+    } else {
+        set.remove(&item);
+    }
+}
+
+fn grouped<K: Ord, T: Ord>(groups: &mut BTreeMap<K, BTreeSet<T>>, key: K, item: T, sign: i64) {
+    update(groups, key, |group| {
+        member(group, item, sign);
+        !group.is_empty()
+    });
+}
+
+fn count<K: Ord>(counts: &mut BTreeMap<K, i64>, key: K, sign: i64) {
+    update(counts, key, |count| {
+        *count += sign;
+        *count != 0
+    });
+}
+
+/// Keeps the entry only if `change` says so, which keeps the indexes from growing with history.
+fn update<K: Ord, V: Default>(map: &mut BTreeMap<K, V>, key: K, change: impl FnOnce(&mut V) -> bool) {
+    let mut value = map.remove(&key).unwrap_or_default();
+    if change(&mut value) {
+        map.insert(key, value);
+    }
+}

@@ -1,0 +1,320 @@
+//! The in-memory copy of what ZooKeeper holds.
+
+use std::collections::BTreeMap;
+
+use slipway_driver::{Name, NodeId, RequestId};
+
+use super::document::Document;
+use super::index::Index;
+use super::lock::{Contender, Lock};
+use super::paths::{Key, Part};
+use super::records::{Node, Record, Registration, Request, Sighting};
+use super::session::{Done, Found, Op};
+use crate::time::Time;
+
+#[derive(Clone, Debug)]
+pub enum Body<T> {
+    /// Only the lock's directory is left.
+    Absent,
+    /// kazoo makes such a znode when it locks a node that is gone.
+    Empty,
+    /// It exists, and is never touched.
+    Malformed,
+    Record(T),
+}
+
+#[derive(Clone, Debug)]
+pub struct Slot<T> {
+    pub body: Body<T>,
+    pub version: i32,
+    pub lock: Lock,
+    /// It is an ephemeral of this session.
+    pub ours: bool,
+    /// When we first saw it, and when we last saw it change. Unlike times in records, these are by our clock.
+    pub seen: Time,
+    pub changed: Time,
+}
+
+impl<T> Slot<T> {
+    pub fn record(&self) -> Option<&T> {
+        match &self.body {
+            Body::Record(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        !matches!(self.body, Body::Absent)
+    }
+}
+
+/// One change to a slot.
+#[derive(Clone, Copy)]
+enum Change<'a> {
+    Data { bytes: &'a [u8], version: i32, ours: Option<bool> },
+    Denied,
+    Gone,
+    Contenders(Option<&'a [String]>),
+    Contender { name: &'a str, present: bool },
+}
+
+#[derive(Debug)]
+pub struct Mirror {
+    us: Contender,
+    requests: BTreeMap<RequestId, Slot<Request>>,
+    nodes: BTreeMap<NodeId, Slot<Node>>,
+    pools: BTreeMap<Name, Slot<Registration>>,
+    sightings: BTreeMap<Name, Slot<Sighting>>,
+    guards: BTreeMap<Name, i32>,
+    index: Index,
+    /// How many reads are owed for each key, since a watch said that it changed.
+    stale: BTreeMap<Key, u32>,
+    /// `None` while the copy is incomplete.
+    whole_since: Option<Time>,
+}
+
+impl Mirror {
+    pub fn new(us: Contender) -> Self {
+        Self {
+            us,
+            requests: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            pools: BTreeMap::new(),
+            sightings: BTreeMap::new(),
+            guards: BTreeMap::new(),
+            index: Index::default(),
+            stale: BTreeMap::new(),
+            whole_since: None,
+        }
+    }
+
+    pub fn requests(&self) -> &BTreeMap<RequestId, Slot<Request>> {
+        &self.requests
+    }
+
+    pub fn nodes(&self) -> &BTreeMap<NodeId, Slot<Node>> {
+        &self.nodes
+    }
+
+    /// By znode name.
+    pub fn pools(&self) -> &BTreeMap<Name, Slot<Registration>> {
+        &self.pools
+    }
+
+    /// By znode name.
+    pub fn sightings(&self) -> &BTreeMap<Name, Slot<Sighting>> {
+        &self.sightings
+    }
+
+    pub fn request(&self, id: &RequestId) -> Option<&Request> {
+        self.requests.get(id)?.record()
+    }
+
+    pub fn node(&self, id: &NodeId) -> Option<&Node> {
+        self.nodes.get(id)?.record()
+    }
+
+    pub fn index(&self) -> &Index {
+        &self.index
+    }
+
+    pub fn contender(&self) -> &Contender {
+        &self.us
+    }
+
+    pub fn whole_since(&self) -> Option<Time> {
+        self.whole_since
+    }
+
+    /// Records are read one by one, so a node can be seen before the request that it names. The request's
+    /// event has arrived by then, though, so this is never true of a request that exists.
+    pub fn is_gone(&self, id: &RequestId) -> bool {
+        !self.requests.get(id).is_some_and(Slot::exists) && !self.is_stale(&id.into())
+    }
+
+    pub fn is_stale(&self, key: &Key) -> bool {
+        self.stale.contains_key(key)
+    }
+
+    /// No change that we know of is still to be read.
+    pub fn is_current(&self) -> bool {
+        self.stale.is_empty()
+    }
+
+    pub fn guard(&self, name: &str) -> Option<i32> {
+        self.guards.get(name).copied()
+    }
+
+    pub(super) fn version_and_lock(&self, key: &Key) -> (Option<i32>, Lock) {
+        fn of<T>(slot: Option<&Slot<T>>) -> (Option<i32>, Lock) {
+            slot.map(|slot| (slot.exists().then_some(slot.version), slot.lock.clone())).unwrap_or_default()
+        }
+        match key {
+            Key::Request(id) => of(self.requests.get(id)),
+            Key::Node(id) => of(self.nodes.get(id)),
+            Key::Pool(name) => of(self.pools.get(name)),
+            Key::Sighting(name) => of(self.sightings.get(name)),
+            Key::Guard(name) => (self.guard(name), Lock::default()),
+        }
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = Key> {
+        (self.requests.keys().map(Key::from))
+            .chain(self.nodes.keys().map(Key::from))
+            .chain(self.pools.keys().cloned().map(Key::Pool))
+            .chain(self.sightings.keys().cloned().map(Key::Sighting))
+            .chain(self.guards.keys().cloned().map(Key::Guard))
+    }
+
+    pub fn set_whole_since(&mut self, time: Option<Time>) {
+        self.whole_since = time;
+    }
+
+    pub(super) fn owe_read(&mut self, key: Key) {
+        *self.stale.entry(key).or_default() += 1;
+    }
+
+    pub(super) fn settle_read(&mut self, key: &Key) {
+        if let Some(owed) = self.stale.get_mut(key) {
+            *owed -= 1;
+            if *owed == 0 {
+                self.stale.remove(key);
+            }
+        }
+    }
+
+    /// Enters what a read found: the record, and the children of the lock's directory.
+    pub fn enter(&mut self, key: &Key, data: &Found, contenders: Option<&Found>, now: Time) {
+        let data = match data {
+            Found::Data { bytes, version, ours } => Change::Data { bytes, version: *version, ours: Some(*ours) },
+            Found::Missing => Change::Gone,
+            Found::Denied | Found::Children(_) => Change::Denied,
+        };
+        let unknown = ["unknown".to_owned()];
+        let contenders = Change::Contenders(match contenders {
+            None | Some(Found::Missing) => None,
+            Some(Found::Children(names)) => Some(names),
+            Some(_) => Some(&unknown),
+        });
+        self.change(key, &[data, contenders], now);
+    }
+
+    /// Enters a transaction of ours that has succeeded.
+    pub fn apply(&mut self, ops: &[Op], results: &[Done], now: Time) {
+        let changes: Vec<_> = ops.iter().zip(results).filter_map(|(op, done)| effect(op, done)).collect();
+        for group in changes.chunk_by(|one, other| one.0 == other.0) {
+            self.change(&group[0].0, &Vec::from_iter(group.iter().map(|(_, change)| *change)), now);
+        }
+    }
+
+    fn change(&mut self, key: &Key, changes: &[Change], now: Time) {
+        let edit = Edit { key, changes, us: &self.us, now };
+        let index = &mut self.index;
+        match key {
+            Key::Request(id) => edit.on(&mut self.requests, id, |slot, sign| index.count_request(id, slot, sign)),
+            Key::Node(id) => edit.on(&mut self.nodes, id, |slot, sign| index.count_node(id, slot, sign)),
+            Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
+            Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
+            Key::Guard(name) => {
+                match changes.first() {
+                    Some(Change::Data { version, .. }) => self.guards.insert(name.clone(), *version),
+                    _ => self.guards.remove(name),
+                };
+            }
+        }
+    }
+}
+
+fn effect<'a>(op: &'a Op, done: &'a Done) -> Option<(Key, Change<'a>)> {
+    let (key, part) = Key::parse(if let Done::Created(path) = done { path } else { op.path() })?;
+    let change = match (op, part) {
+        (Op::Check { .. }, _) | (Op::Set { .. }, Part::LockDir | Part::Contender(_)) => return None,
+        (Op::Create { bytes, mode, .. }, Part::Record) => {
+            Change::Data { bytes, version: 0, ours: Some(mode.is_ephemeral()) }
+        }
+        (Op::Set { bytes, version, .. }, Part::Record) => {
+            Change::Data { bytes, version: version.wrapping_add(1), ours: None }
+        }
+        (Op::Delete { .. }, Part::Record) => Change::Gone,
+        (Op::Create { .. }, Part::LockDir) => Change::Contenders(Some(&[])),
+        (Op::Delete { .. }, Part::LockDir) => Change::Contenders(None),
+        (op, Part::Contender(name)) => Change::Contender { name, present: matches!(op, Op::Create { .. }) },
+    };
+    Some((key, change))
+}
+
+struct Edit<'a> {
+    key: &'a Key,
+    changes: &'a [Change<'a>],
+    us: &'a Contender,
+    now: Time,
+}
+
+impl Edit<'_> {
+    fn on<K, T>(&self, table: &mut BTreeMap<K, Slot<T>>, name: &K, mut count: impl FnMut(&Slot<T>, i64))
+    where
+        K: Ord + Clone + ToString,
+        T: Record,
+    {
+        if table.get(name).is_some_and(|slot| self.changes.iter().all(|change| slot.shows(change))) {
+            return;
+        }
+        let (seen, changed) = (self.now, self.now);
+        let blank = || Slot { body: Body::Absent, version: 0, lock: Lock::default(), ours: false, seen, changed };
+        let mut slot = table.remove(name).inspect(|slot| count(slot, -1)).unwrap_or_else(blank);
+        for change in self.changes {
+            if !slot.shows(change) {
+                self.make(change, &mut slot, &name.to_string());
+            }
+        }
+        if slot.exists() || slot.lock.has_directory() {
+            count(&slot, 1);
+            table.insert(name.clone(), slot);
+        }
+    }
+
+    fn make<T: Record>(&self, change: &Change, slot: &mut Slot<T>, name: &str) {
+        let was_malformed = matches!(slot.body, Body::Malformed);
+        let malformed = |why: &str| {
+            if !was_malformed {
+                tracing::warn!("Ignoring the malformed record {}: {why}", self.key.path());
+            }
+            Body::Malformed
+        };
+        match *change {
+            Change::Data { bytes, version, ours } => {
+                slot.body = match Document::new(bytes).and_then(|document| T::parse(name, document)) {
+                    Ok(record) => Body::Record(record),
+                    Err(_) if bytes.is_empty() && matches!(self.key, Key::Node(_)) => Body::Empty,
+                    Err(why) => malformed(&why),
+                };
+                (slot.version, slot.ours, slot.changed) = (version, ours.unwrap_or(slot.ours), self.now);
+            }
+            Change::Denied => slot.body = malformed("we may not read it"),
+            Change::Gone => (slot.body, slot.ours) = (Body::Absent, false),
+            Change::Contenders(names) => slot.lock = Lock::new(names.map(<[_]>::to_vec), self.us),
+            Change::Contender { name, present } => {
+                let mut names = slot.lock.contenders().to_vec();
+                names.retain(|other| other != name);
+                names.extend(present.then(|| name.to_owned()));
+                slot.lock = Lock::new(Some(names), self.us);
+            }
+        }
+    }
+}
+
+impl<T: Record> Slot<T> {
+    /// Most reads only confirm our own writes, and this spares parsing them again.
+    fn shows(&self, change: &Change) -> bool {
+        match *change {
+            Change::Data { bytes, version, .. } => {
+                version == self.version && self.record().and_then(T::document).is_some_and(|own| own.is(bytes))
+            }
+            Change::Contenders(names) => {
+                names.is_some() == self.lock.has_directory() && names.unwrap_or_default() == self.lock.contenders()
+            }
+            Change::Gone => !self.exists(),
+            Change::Denied | Change::Contender { .. } => false,
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! ZooKeeper: its records and locks, our copy of them, and the transactions that change them.
+
+mod document;
+mod feed;
+mod index;
+mod lock;
+mod mirror;
+pub mod paths;
+pub mod records;
+mod session;
+mod tls;
+mod txn;
+mod zookeeper;
+
+pub use document::{Document, Draft};
+pub use feed::{Access, News, Store, Ticket};
+pub use index::{Class, Place, Scope, Tally};
+pub use lock::{Contender, Lock};
+pub use mirror::{Body, Mirror, Slot};
+pub use paths::Key;
+pub use session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
+pub use txn::{Then, Txn};
+pub use zookeeper::{ZooKeeper, check_settings};

@@ -1,0 +1,128 @@
+//! Where things are in ZooKeeper.
+
+use std::fmt::Write;
+
+use slipway_driver::{Name, NodeId, RequestId};
+
+pub const REQUESTS: &str = "/nodepool/requests";
+pub const REQUEST_LOCKS: &str = "/nodepool/requests-lock";
+pub const NODES: &str = "/nodepool/nodes";
+pub const POOLS: &str = "/nodepool/components/pool";
+pub const LAUNCHERS: &str = "/nodepool/components/launcher";
+pub const SIGHTINGS: &str = "/slipway/v1/sightings";
+pub const GUARDS: &str = "/slipway/v1/guards";
+
+pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
+/// The directories whose children the mirror holds.
+pub const MIRRORED: [&str; 6] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, SIGHTINGS, GUARDS];
+
+/// One thing that the mirror holds: a record together with its lock, if it can have one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Key {
+    Request(RequestId),
+    Node(NodeId),
+    Pool(Name),
+    Sighting(Name),
+    Guard(Name),
+}
+
+/// Which of a key's znodes a path is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    Record,
+    LockDir,
+    Contender(&'a str),
+}
+
+impl Key {
+    pub fn path(&self) -> String {
+        match self {
+            Self::Request(id) => format!("{REQUESTS}/{id}"),
+            Self::Node(id) => format!("{NODES}/{id}"),
+            Self::Pool(name) => format!("{POOLS}/{name}"),
+            Self::Sighting(name) => format!("{SIGHTINGS}/{name}"),
+            Self::Guard(name) => format!("{GUARDS}/{name}"),
+        }
+    }
+
+    pub fn lock_dir(&self) -> Option<String> {
+        match self {
+            Self::Request(id) => Some(format!("{REQUEST_LOCKS}/{id}")),
+            Self::Node(id) => Some(format!("{NODES}/{id}/lock")),
+            _ => None,
+        }
+    }
+
+    pub fn parse(path: &str) -> Option<(Self, Part<'_>)> {
+        let below = |dir: &'static str| Some((dir, path.strip_prefix(dir)?.strip_prefix('/')?));
+        let (dir, rest) = MIRRORED.into_iter().find_map(below)?;
+        let mut steps = rest.split('/');
+        let name = steps.next().filter(|name| !name.is_empty())?;
+        Some(match (dir, steps.next(), steps.next(), steps.next()) {
+            (REQUESTS, None, ..) => (Self::Request(name.into()), Part::Record),
+            (REQUEST_LOCKS, None, ..) => (Self::Request(name.into()), Part::LockDir),
+            (REQUEST_LOCKS, Some(child), None, _) => (Self::Request(name.into()), Part::Contender(child)),
+            (NODES, None, ..) => (Self::Node(name.into()), Part::Record),
+            (NODES, Some("lock"), None, _) => (Self::Node(name.into()), Part::LockDir),
+            (NODES, Some("lock"), Some(child), None) => (Self::Node(name.into()), Part::Contender(child)),
+            (POOLS, None, ..) => (Self::Pool(name.into()), Part::Record),
+            (SIGHTINGS, None, ..) => (Self::Sighting(name.into()), Part::Record),
+            (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),
+            _ => return None,
+        })
+    }
+}
+
+impl From<&RequestId> for Key {
+    fn from(id: &RequestId) -> Self {
+        Self::Request(id.clone())
+    }
+}
+
+impl From<&NodeId> for Key {
+    fn from(id: &NodeId) -> Self {
+        Self::Node(id.clone())
+    }
+}
+
+/// Joins any texts into one znode name, such that different texts give different names.
+pub fn znode_name(parts: &[&str]) -> Name {
+    let mut name = String::new();
+    for (index, part) in parts.iter().enumerate() {
+        name.extend((index > 0).then_some(':'));
+        for byte in part.bytes() {
+            if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+                name.push(byte.into());
+            } else {
+                let _ = write!(name, "%{byte:02X}");
+            }
+        }
+    }
+    name.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_lead_to_their_keys() {
+        let (request, node) = (Key::Request("200-1".into()), Key::Node("7".into()));
+        for (path, expected) in [
+            ("/nodepool/requests/200-1", Some((request.clone(), Part::Record))),
+            ("/nodepool/requests-lock/200-1", Some((request.clone(), Part::LockDir))),
+            ("/nodepool/requests-lock/200-1/c", Some((request, Part::Contender("c")))),
+            ("/nodepool/nodes/7/lock/c", Some((node, Part::Contender("c")))),
+            ("/nodepool/nodes/7/other", None),
+            ("/nodepool/nodes/", None),
+            ("/nodepool/images/jammy", None),
+        ] {
+            assert_eq!(Key::parse(path), expected, "{path}");
+        }
+    }
+
+    #[test]
+    fn any_text_makes_a_distinct_znode_name() {
+        assert_eq!(&*znode_name(&["a/b", "c:ü"]), "a%2Fb:c%3A%C3%BC");
+    }
+}

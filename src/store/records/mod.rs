@@ -1,0 +1,33 @@
+//! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
+
+mod node;
+mod pool;
+mod report;
+mod request;
+
+pub use node::{NewNode, Node, NodeDraft, NodeState};
+pub use pool::{Component, PoolKey, Registration, Sighting};
+pub use report::{Declined, NodeReport, Report, TenantUse};
+pub use request::{MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};
+use serde::{Deserialize, Deserializer};
+
+use super::Document;
+
+pub trait Record: Sized {
+    /// `name` is the znode's. The error says what is wrong with the record.
+    fn parse(name: &str, document: Document) -> Result<Self, String>;
+
+    /// The whole JSON, of those records that are edited and not written afresh.
+    fn document(&self) -> Option<&Document> {
+        None
+    }
+}
+
+/// For keys where null means the same as absence.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}

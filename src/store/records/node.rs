@@ -1,0 +1,203 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
+use slipway_driver::{Amount, Connection, Details, Name, RequestId, Resources};
+
+use super::{PoolKey, Record, Request, null_as_default};
+use crate::store::{Document, Draft};
+use crate::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeState {
+    Init,
+    Building,
+    Testing,
+    Ready,
+    InUse,
+    Used,
+    Hold,
+    Failed,
+    Aborted,
+    Deleting,
+    Deleted,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Node {
+    pub state: NodeState,
+    pub state_time: Time,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub provider: Name,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub pool: Name,
+    /// The first one sets the cost.
+    #[serde(rename = "type", default, deserialize_with = "one_or_many")]
+    pub labels: Vec<Name>,
+    pub allocated_to: Option<RequestId>,
+    /// The id of the pool that made it.
+    pub launcher: Option<Name>,
+    #[serde(rename = "tenant_name")]
+    pub tenant: Option<Name>,
+    #[serde(default, deserialize_with = "amounts")]
+    pub resources: Resources,
+    #[serde(default, deserialize_with = "text")]
+    pub external_id: Option<String>,
+    #[serde(default, deserialize_with = "positive_seconds")]
+    pub hold_expiration: Option<Duration>,
+    #[serde(skip)]
+    pub document: Document,
+}
+
+impl Record for Node {
+    fn parse(_name: &str, document: Document) -> Result<Self, String> {
+        let mut node = Self { document: document.clone(), ..document.view()? };
+        node.allocated_to.take_if(|request| request.as_str().is_empty());
+        Ok(node)
+    }
+
+    fn document(&self) -> Option<&Document> {
+        Some(&self.document)
+    }
+}
+
+impl Node {
+    pub fn pool_key(&self) -> PoolKey {
+        PoolKey { provider: self.provider.clone(), pool: self.pool.clone() }
+    }
+
+    pub fn label(&self) -> Name {
+        self.labels.first().cloned().unwrap_or_default()
+    }
+
+    /// Ready, and promised to nobody.
+    pub fn is_spare(&self) -> bool {
+        self.state == NodeState::Ready && self.allocated_to.is_none()
+    }
+
+    /// Nodepool leaves the last tenant's name on a node that it takes back.
+    pub fn charged_tenant(&self) -> Option<&Name> {
+        self.tenant.as_ref().filter(|_| !self.is_spare())
+    }
+
+    pub fn edit(&self) -> NodeDraft {
+        NodeDraft(self.document.edit())
+    }
+}
+
+fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Name>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(Vec::new()),
+        Value::String(one) => Ok(vec![one.into()]),
+        many => serde_json::from_value(many).map_err(serde::de::Error::custom),
+    }
+}
+
+fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::Error> {
+    let entries: BTreeMap<Name, Value> = null_as_default(deserializer)?;
+    Ok(entries.into_iter().filter_map(|(name, value)| Some((name, Amount::from_f64(value.as_f64()?)))).collect())
+}
+
+/// Some of Nodepool's drivers store an object.
+fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Value::deserialize(deserializer)?.as_str().map(str::to_owned))
+}
+
+/// Zuul passes on what the admin typed, so it may be text, or no integer at all.
+fn positive_seconds<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    let seconds = match Value::deserialize(deserializer)? {
+        Value::String(text) => text.trim().parse().ok(),
+        other => other.as_f64().map(|seconds| seconds as u64),
+    };
+    Ok(seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs))
+}
+
+/// What is known of a node before its launch.
+pub struct NewNode<'a> {
+    pub pool: &'a PoolKey,
+    pub pool_id: &'a str,
+    pub label: &'a str,
+    pub cost: &'a Resources,
+    pub attributes: Option<&'a Value>,
+}
+
+/// A node on its way into ZooKeeper.
+pub struct NodeDraft(pub Draft);
+
+impl NodeDraft {
+    /// Has every key, because Zuul writes back only those that it found.
+    pub fn new(node: &NewNode, now: Time) -> Self {
+        const NULL_AT_FIRST: &str = "allocated_to az cloud comment connection_type driver_data external_id \
+            hold_expiration hold_job host_id hostname image_id interface_ip private_ipv4 public_ipv4 public_ipv6 \
+            python_path region requestor shell_type slot tenant_name user_data username";
+        let mut draft = Draft::default();
+        for key in NULL_AT_FIRST.split_whitespace() {
+            draft.set(key, ());
+        }
+        draft.set("provider", &node.pool.provider).set("pool", &node.pool.pool).set("launcher", node.pool_id);
+        draft.set("type", [node.label]).set("resources", node.cost).set("attributes", node.attributes);
+        draft.set("connection_port", 22).set("ssh_port", 22).set("host_keys", [(); 0]);
+        draft.set("node_properties", json!({})).set("created_time", now);
+        Self(draft).state(NodeState::Init, now)
+    }
+
+    pub fn state(mut self, state: NodeState, now: Time) -> Self {
+        self.0.set("state", state).set("state_time", now);
+        self
+    }
+
+    pub fn allocate(mut self, id: &RequestId, request: &Request) -> Self {
+        self.0.set("allocated_to", id).set("tenant_name", &request.tenant).set("requestor", &request.requestor);
+        self
+    }
+
+    pub fn deallocate(mut self) -> Self {
+        self.0.set("allocated_to", ()).set("tenant_name", ()).set("requestor", ());
+        self
+    }
+
+    pub fn details(mut self, details: &Details) -> Self {
+        for (key, value) in json!(details).as_object().into_iter().flatten() {
+            if !value.is_null() {
+                self.0.set(key, value);
+            }
+        }
+        // Zuul wipes a credential from `connection_port` after use, but would leave it in this legacy copy.
+        match &details.connection_port {
+            Some(Connection::Port(port)) => self.0.set("ssh_port", port),
+            Some(Connection::Cluster { .. }) => self.0.set("ssh_port", ()),
+            None => &mut self.0,
+        };
+        self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn node(more: &str) -> Node {
+        let text = format!(r#"{{"state": "hold", "state_time": 5, {more}}}"#);
+        Node::parse("1", Document::new(text.as_bytes()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn older_and_looser_forms_are_read() {
+        assert_eq!(node(r#""type": "lint""#).labels, [Name::from("lint")]);
+        assert_eq!(node(r#""type": null, "provider": null"#).labels, []);
+        assert_eq!(node(r#""external_id": {"instance": "i-1"}"#).external_id, None);
+        assert_eq!(node(r#""resources": {"ram": 2, "cores": NaN}"#).resources, Resources::from_iter([("ram", 2)]));
+    }
+
+    #[test]
+    fn a_hold_expires_only_after_a_positive_whole_number() {
+        for (written, seconds) in
+            [("60", Some(60)), (r#""60""#, Some(60)), ("0", None), ("-1", None), (r#""1h""#, None), ("null", None)]
+        {
+            let expiry = node(&format!(r#""hold_expiration": {written}"#)).hold_expiration;
+            assert_eq!(expiry, seconds.map(Duration::from_secs), "{written}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The certificates for ZooKeeper, and finding out why a handshake fails.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use zookeeper_client::TlsOptions;
+
+use crate::config;
+
+/// The files' contents, read afresh for each session so that rotated certificates are picked up.
+pub struct Credentials {
+    ca: String,
+    cert: String,
+    key: String,
+    verify_hostname: bool,
+    probe: Arc<ClientConfig>,
+}
+
+impl Credentials {
+    pub fn load(tls: &config::Tls) -> anyhow::Result<Self> {
+        let place = |key: &str, path: &Path| format!("zookeeper-tls.{key} ({})", path.display());
+        let read = |key, path| std::fs::read_to_string(path).with_context(|| place(key, path));
+        let (ca, cert, key) = (read("ca", &tls.ca)?, read("cert", &tls.cert)?, read("key", &tls.key)?);
+
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(&ca).with_context(|| place("ca", &tls.ca))?);
+        let roots = Arc::new(roots);
+        let full = WebPkiServerVerifier::builder(roots.clone()).build().with_context(|| place("ca", &tls.ca))?;
+        let verifier = if tls.verify_hostname { full as _ } else { Arc::new(AnyName { full, roots }) as _ };
+        let chain = certificates(&cert).with_context(|| place("cert", &tls.cert))?;
+        let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
+            .ok()
+            .with_context(|| format!("{}: no unencrypted PEM private key in it", place("key", &tls.key)))?;
+        let probe = ClientConfig::builder()
+            .dangerous()
+            .with_custom_certificate_verifier(verifier)
+            .with_client_auth_cert(chain, private)
+            .with_context(|| format!("{} is no X.509 v3 certificate for the key", place("cert", &tls.cert)))?;
+        Ok(Self { ca, cert, key, verify_hostname: tls.verify_hostname, probe: Arc::new(probe) })
+    }
+
+    pub fn options(&self) -> anyhow::Result<TlsOptions> {
+        let options = TlsOptions::new().with_pem_ca(&self.ca)?.with_pem_identity(&self.cert, &self.key)?;
+        // SAFETY: no memory is at stake. The chain is still checked; only the name is not, because most
+        // sites' ZooKeeper certificates name no host.
+        #[expect(unsafe_code)]
+        Ok(if self.verify_hostname { options } else { unsafe { options.with_no_hostname_verification() } })
+    }
+
+    /// Says why no session could be made with this server.
+    pub async fn diagnose(&self, server: &config::Server, patience: Duration) -> String {
+        match tokio::time::timeout(patience, self.greet(server)).await {
+            Ok(Ok(())) => "TLS works, but the server gave no session; the ensemble may lack a quorum".to_owned(),
+            Ok(Err(error)) => format!("{error:#}"),
+            Err(_) => format!("no answer within {patience:?}"),
+        }
+    }
+
+    async fn greet(&self, server: &config::Server) -> anyhow::Result<()> {
+        let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
+        let name = ServerName::try_from(server.host.clone())?;
+        let handshake = tokio_rustls::TlsConnector::from(self.probe.clone()).connect(name, socket);
+        let mut stream = handshake.await.map_err(explain)?;
+        // With TLS 1.3 the verdict on our certificate only comes with the first read.
+        stream.write_all(b"srvr").await.map_err(explain)?;
+        stream.read_u8().await.map_err(explain)?;
+        Ok(())
+    }
+}
+
+fn explain(error: std::io::Error) -> anyhow::Error {
+    use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
+    use rustls::Error::{AlertReceived, InvalidCertificate};
+
+    let meaning = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
+            "the server's certificate does not name this host, and zookeeper-tls.verify-hostname is on"
+        }
+        Some(InvalidCertificate(_)) => "the server's certificate fails the check against zookeeper-tls.ca",
+        Some(AlertReceived(_)) => "the server refused the handshake; it may not trust zookeeper-tls.cert",
+        _ => "the server ended the TLS handshake; it may not speak TLS here, or not trust zookeeper-tls.cert",
+    };
+    anyhow::Error::new(error).context(meaning)
+}
+
+fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let Ok(found) = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() else {
+        bail!("it is not valid PEM");
+    };
+    ensure!(!found.is_empty(), "no PEM certificate in it");
+    Ok(found)
+}
+
+/// Checks all but the name, as the session's own verifier does.
+#[derive(Debug)]
+struct AnyName {
+    full: Arc<WebPkiServerVerifier>,
+    roots: Arc<RootCertStore>,
+}
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let algorithms = rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.all;
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.full.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.full.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.full.supported_verify_schemes()
+    }
+}

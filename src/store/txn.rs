@@ -1,0 +1,77 @@
+//! Building a transaction. Every change checks the version that the mirror shows, and the record's lock.
+
+use slipway_driver::Name;
+
+use super::mirror::Mirror;
+use super::paths::Key;
+use super::session::{Mode, Op};
+
+/// What becomes of a record's lock, which must be ours or free beforehand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Then {
+    Hold,
+    Unlock,
+}
+
+#[derive(Default)]
+pub struct Txn {
+    pub(super) ops: Vec<Op>,
+    pub(super) guards: Vec<Name>,
+}
+
+impl Txn {
+    pub fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    /// Makes a record whose name is `prefix` and a sequence number.
+    pub fn append(&mut self, prefix: String, bytes: Vec<u8>, mode: Mode) {
+        self.ops.push(Op::Create { path: prefix, bytes, mode });
+    }
+
+    /// Replaces a record, or creates it if the mirror has none.
+    pub fn put(&mut self, mirror: &Mirror, key: &Key, bytes: Vec<u8>) {
+        self.ops.push(match mirror.version_and_lock(key).0 {
+            Some(version) => Op::Set { path: key.path(), bytes, version },
+            None => Op::Create { path: key.path(), bytes, mode: Mode::Persistent },
+        });
+    }
+
+    /// Replaces a record under its lock. With no `bytes`, it only has to be unchanged.
+    pub fn update(&mut self, mirror: &Mirror, key: impl Into<Key>, bytes: Option<Vec<u8>>, then: Then) {
+        let key = key.into();
+        let (version, lock) = mirror.version_and_lock(&key);
+        // A record that has gone must not come back, so this is never a create.
+        self.ops.extend(match (bytes, version) {
+            (Some(bytes), version) => Some(Op::Set { path: key.path(), bytes, version: version.unwrap_or(0) }),
+            (None, Some(_)) => Some(Op::Check { path: key.path(), version }),
+            (None, None) => None,
+        });
+        if let Some(dir) = key.lock_dir() {
+            self.ops.extend(lock.pass(&dir, mirror.contender(), then == Then::Hold));
+        }
+    }
+
+    /// Removes a record and its lock, which must be ours or free.
+    pub fn remove(&mut self, mirror: &Mirror, key: impl Into<Key>) {
+        let key = key.into();
+        let (version, lock) = mirror.version_and_lock(&key);
+        self.ops.extend(key.lock_dir().into_iter().flat_map(|dir| lock.remove(&dir)));
+        self.ops.extend(version.map(|_| Op::Delete { path: key.path(), version }));
+    }
+
+    /// Deletes a request of our own, which needs no lock and may be in any state.
+    pub fn withdraw(&mut self, key: impl Into<Key>) {
+        self.ops.push(Op::delete(key.into().path()));
+    }
+
+    /// Fails, with the leader's authority, if there is no such record.
+    pub fn require(&mut self, key: impl Into<Key>) {
+        self.ops.push(Op::Check { path: key.into().path(), version: None });
+    }
+
+    /// Fails if another launcher has passed the same guard, in a transaction that the mirror does not show yet.
+    pub fn guard(&mut self, name: Name) {
+        self.guards.push(name);
+    }
+}
