@@ -1,1 +1,13 @@
+//! A launcher for Zuul's Nodepool protocol. `doc/architecture.md` shows how the parts fit together.
+
+pub mod cli;
 pub mod config;
+pub mod launcher;
+pub mod observe;
+pub mod plan;
+pub mod store;
+pub mod time;
+
+use slipway_driver::Driver;
+
+pub const DRIVERS: &[&dyn Driver] = &[&slipway_kubernetes::Kubernetes];

@@ -106,7 +106,8 @@ mod tests {
 
     #[test]
     fn what_is_not_edited_comes_back_as_it_was() {
-        let odd = r#"{"x": [NaN, -Infinity, "NaN \" Infinity \\", Infinity], "n": 123456789012345678901234567890}"#;
+        let odd =
+            r#"{"x": [NaN, -Infinity, "NaN \" Infinity \\", Infinity], "n": 123456789012345678901234567890}"#;
         let document = Document::new(format!(r#"{{"odd": {odd}, "state": "old"}}"#).as_bytes()).unwrap();
         let written = document.edit().set("state", "new").to_bytes();
         assert_eq!(String::from_utf8(written).unwrap(), format!(r#"{{"odd":{odd},"state":"new"}}"#));
@@ -115,6 +116,9 @@ mod tests {
     #[test]
     fn only_objects_of_a_sane_size_are_documents() {
         assert_eq!(Document::new(b"[1]"), Err("it is no JSON object".to_owned()));
-        assert_eq!(Document::new(&vec![b'{'; LARGEST_RECORD + 1]), Err("it is larger than 256 KiB".to_owned()));
+        assert_eq!(
+            Document::new(&vec![b'{'; LARGEST_RECORD + 1]),
+            Err("it is larger than 256 KiB".to_owned())
+        );
     }
 }

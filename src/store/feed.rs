@@ -55,11 +55,27 @@ pub enum News {
 enum Reply {
     Watching(Result<BoxStream<'static, Event>, Fault>),
     Listed(Result<Vec<Found>, Fault>),
-    Read { keys: Vec<Key>, owed: bool, found: Result<Vec<Found>, Fault> },
-    Written { ticket: Ticket, txn: Txn, result: Result<Vec<Done>, Fault> },
+    Read {
+        keys: Vec<Key>,
+        owed: bool,
+        found: Result<Vec<Found>, Fault>,
+    },
+    Written {
+        ticket: Ticket,
+        txn: Txn,
+        result: Result<Vec<Done>, Fault>,
+    },
     /// The rest are barriers: they come up once all changes known at the time have been read.
-    Guard { key: Key, found: Found },
-    Refused { ticket: Ticket, guarded: bool, fault: Fault, again: bool },
+    Guard {
+        key: Key,
+        found: Found,
+    },
+    Refused {
+        ticket: Ticket,
+        guarded: bool,
+        fault: Fault,
+        again: bool,
+    },
     Scanned,
 }
 
@@ -248,7 +264,9 @@ impl Store {
             match (key, &data) {
                 // A guard's version vouches for having seen the nodes that were made with it. Those may
                 // still be unread, but their events have arrived.
-                (Key::Guard(name), Found::Data { version, .. }) if self.mirror.guard(name) != Some(*version) => {
+                (Key::Guard(name), Found::Data { version, .. })
+                    if self.mirror.guard(name) != Some(*version) =>
+                {
                     self.barrier(Reply::Guard { key: key.clone(), found: data });
                 }
                 _ => self.mirror.enter(key, &data, contenders.as_ref(), now),
@@ -265,7 +283,10 @@ impl Store {
             Err(fault @ Fault::Lost(_)) if current => self.on_lost(fault),
             Err(Fault::Lost(_)) => {}
             Err(fault @ Fault::Refused { .. }) => {
-                txn.ops.iter().filter_map(|op| Key::parse(op.path())).for_each(|(key, _)| self.mark_changed(key));
+                txn.ops
+                    .iter()
+                    .filter_map(|op| Key::parse(op.path()))
+                    .for_each(|(key, _)| self.mark_changed(key));
                 let guarded = !txn.guards.is_empty();
                 self.broken_links += usize::from(guarded);
                 return self.barrier(Reply::Refused { ticket, guarded, fault: fault.clone(), again: true });
@@ -324,7 +345,8 @@ impl Store {
     /// are dead after a reconnect, and nothing that happened meanwhile is replayed.
     fn begin_scan(&mut self) {
         self.scan_in(POLL);
-        let (session, access, watching) = (self.session.clone(), self.access, self.mirror.whole_since().is_some());
+        let (session, access, watching) =
+            (self.session.clone(), self.access, self.mirror.whole_since().is_some());
         if watching {
             return self.list();
         }
@@ -348,7 +370,9 @@ impl Store {
         for (dir, listing) in paths::MIRRORED.iter().zip(listings) {
             match listing {
                 Found::Children(names) => {
-                    keys.extend(names.iter().filter_map(|name| Some(Key::parse(&format!("{dir}/{name}"))?.0)));
+                    keys.extend(
+                        names.iter().filter_map(|name| Some(Key::parse(&format!("{dir}/{name}"))?.0)),
+                    );
                 }
                 Found::Missing if self.access == Access::ReadOnly => {}
                 _ => return self.on_lost(&Fault::Lost(format!("cannot list {dir}"))),
@@ -378,9 +402,11 @@ impl Store {
     }
 }
 
-async fn make_directories(session: &dyn Session) -> Result<(), Fault> {
-    let with_ancestors = |dir: &'static str| dir.match_indices('/').skip(1).map(|(end, _)| &dir[..end]).chain([dir]);
-    let dirs: BTreeSet<_> = paths::MIRRORED.into_iter().chain([paths::LAUNCHERS]).flat_map(with_ancestors).collect();
+pub async fn make_directories(session: &dyn Session) -> Result<(), Fault> {
+    let with_ancestors =
+        |dir: &'static str| dir.match_indices('/').skip(1).map(|(end, _)| &dir[..end]).chain([dir]);
+    let dirs: BTreeSet<_> =
+        paths::MIRRORED.into_iter().chain([paths::LAUNCHERS]).flat_map(with_ancestors).collect();
     for made in Vec::from_iter(dirs.into_iter().map(|dir| session.write(&[Op::mkdir(dir)]))) {
         match made.await {
             Ok(_) | Err(Fault::Refused { refusal: Refusal::Exists, .. }) => {}

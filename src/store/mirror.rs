@@ -186,7 +186,9 @@ impl Mirror {
     /// Enters what a read found: the record, and the children of the lock's directory.
     pub fn enter(&mut self, key: &Key, data: &Found, contenders: Option<&Found>, now: Time) {
         let data = match data {
-            Found::Data { bytes, version, ours } => Change::Data { bytes, version: *version, ours: Some(*ours) },
+            Found::Data { bytes, version, ours } => {
+                Change::Data { bytes, version: *version, ours: Some(*ours) }
+            }
             Found::Missing => Change::Gone,
             Found::Denied | Found::Children(_) => Change::Denied,
         };
@@ -211,7 +213,9 @@ impl Mirror {
         let edit = Edit { key, changes, us: &self.us, now };
         let index = &mut self.index;
         match key {
-            Key::Request(id) => edit.on(&mut self.requests, id, |slot, sign| index.count_request(id, slot, sign)),
+            Key::Request(id) => {
+                edit.on(&mut self.requests, id, |slot, sign| index.count_request(id, slot, sign))
+            }
             Key::Node(id) => edit.on(&mut self.nodes, id, |slot, sign| index.count_node(id, slot, sign)),
             Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
             Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
@@ -260,7 +264,8 @@ impl Edit<'_> {
             return;
         }
         let (seen, changed) = (self.now, self.now);
-        let blank = || Slot { body: Body::Absent, version: 0, lock: Lock::default(), ours: false, seen, changed };
+        let blank =
+            || Slot { body: Body::Absent, version: 0, lock: Lock::default(), ours: false, seen, changed };
         let mut slot = table.remove(name).inspect(|slot| count(slot, -1)).unwrap_or_else(blank);
         for change in self.changes {
             if !slot.shows(change) {
@@ -308,10 +313,12 @@ impl<T: Record> Slot<T> {
     fn shows(&self, change: &Change) -> bool {
         match *change {
             Change::Data { bytes, version, .. } => {
-                version == self.version && self.record().and_then(T::document).is_some_and(|own| own.is(bytes))
+                version == self.version
+                    && self.record().and_then(T::document).is_some_and(|own| own.is(bytes))
             }
             Change::Contenders(names) => {
-                names.is_some() == self.lock.has_directory() && names.unwrap_or_default() == self.lock.contenders()
+                names.is_some() == self.lock.has_directory()
+                    && names.unwrap_or_default() == self.lock.contenders()
             }
             Change::Gone => !self.exists(),
             Change::Denied | Change::Contender { .. } => false,

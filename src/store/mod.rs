@@ -13,7 +13,7 @@ mod txn;
 mod zookeeper;
 
 pub use document::{Document, Draft};
-pub use feed::{Access, News, Store, Ticket};
+pub use feed::{Access, News, Store, Ticket, make_directories};
 pub use index::{Class, Place, Scope, Tally};
 pub use lock::{Contender, Lock};
 pub use mirror::{Body, Mirror, Slot};

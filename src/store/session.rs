@@ -24,7 +24,10 @@ pub trait Session: Send + Sync {
 
     /// Reports changes at and below the roots. After [`Event::Reconnected`] it reports only the session's
     /// state, so watch again.
-    fn watch(&self, roots: &'static [&'static str]) -> BoxFuture<'static, Result<BoxStream<'static, Event>, Fault>>;
+    fn watch(
+        &self,
+        roots: &'static [&'static str],
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Event>, Fault>>;
 
     fn has_ended(&self) -> bool;
 
@@ -50,7 +53,11 @@ pub enum Read {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
     /// `ours` means that the znode is an ephemeral of this session.
-    Data { bytes: Vec<u8>, version: i32, ours: bool },
+    Data {
+        bytes: Vec<u8>,
+        version: i32,
+        ours: bool,
+    },
     Children(Vec<String>),
     Missing,
     Denied,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
@@ -35,17 +36,23 @@ impl Credentials {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates(&ca).with_context(|| place("ca", &tls.ca))?);
         let roots = Arc::new(roots);
-        let full = WebPkiServerVerifier::builder(roots.clone()).build().with_context(|| place("ca", &tls.ca))?;
+        let crypto = Arc::new(default_provider());
+        let full = WebPkiServerVerifier::builder_with_provider(roots.clone(), crypto.clone())
+            .build()
+            .with_context(|| place("ca", &tls.ca))?;
         let verifier = if tls.verify_hostname { full as _ } else { Arc::new(AnyName { full, roots }) as _ };
         let chain = certificates(&cert).with_context(|| place("cert", &tls.cert))?;
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .ok()
             .with_context(|| format!("{}: no unencrypted PEM private key in it", place("key", &tls.key)))?;
-        let probe = ClientConfig::builder()
+        let probe = ClientConfig::builder_with_provider(crypto)
+            .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(verifier)
             .with_client_auth_cert(chain, private)
-            .with_context(|| format!("{} is no X.509 v3 certificate for the key", place("cert", &tls.cert)))?;
+            .with_context(|| {
+                format!("{} is no X.509 v3 certificate for the key", place("cert", &tls.cert))
+            })?;
         Ok(Self { ca, cert, key, verify_hostname: tls.verify_hostname, probe: Arc::new(probe) })
     }
 
@@ -60,7 +67,9 @@ impl Credentials {
     /// Says why no session could be made with this server.
     pub async fn diagnose(&self, server: &config::Server, patience: Duration) -> String {
         match tokio::time::timeout(patience, self.greet(server)).await {
-            Ok(Ok(())) => "TLS works, but the server gave no session; the ensemble may lack a quorum".to_owned(),
+            Ok(Ok(())) => {
+                "TLS works, but the server gave no session; the ensemble may lack a quorum".to_owned()
+            }
             Ok(Err(error)) => format!("{error:#}"),
             Err(_) => format!("no answer within {patience:?}"),
         }
@@ -117,7 +126,7 @@ impl ServerCertVerifier for AnyName {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let algorithms = rustls::crypto::aws_lc_rs::default_provider().signature_verification_algorithms.all;
+        let algorithms = default_provider().signature_verification_algorithms.all;
         let parsed = ParsedCertificate::try_from(certificate)?;
         verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
         Ok(ServerCertVerified::assertion())

@@ -43,7 +43,9 @@ impl Txn {
         let (version, lock) = mirror.version_and_lock(&key);
         // A record that has gone must not come back, so this is never a create.
         self.ops.extend(match (bytes, version) {
-            (Some(bytes), version) => Some(Op::Set { path: key.path(), bytes, version: version.unwrap_or(0) }),
+            (Some(bytes), version) => {
+                Some(Op::Set { path: key.path(), bytes, version: version.unwrap_or(0) })
+            }
             (None, Some(_)) => Some(Op::Check { path: key.path(), version }),
             (None, None) => None,
         });

@@ -118,12 +118,16 @@ impl Session for Client {
         })
     }
 
-    fn watch(&self, roots: &'static [&'static str]) -> BoxFuture<'static, Result<BoxStream<'static, Event>, Fault>> {
+    fn watch(
+        &self,
+        roots: &'static [&'static str],
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Event>, Fault>> {
         let client = self.0.clone();
         Box::pin(async move {
             let mut streams = Vec::new();
             for root in roots {
-                let watcher = client.watch(root, zk::AddWatchMode::PersistentRecursive).await.map_err(lost)?;
+                let watcher =
+                    client.watch(root, zk::AddWatchMode::PersistentRecursive).await.map_err(lost)?;
                 // Each watcher reports the session's state. The first has missed none of it.
                 let first = streams.is_empty();
                 let wanted = move |event: &Event| ready(first || matches!(event, Event::Changed(_)));
@@ -163,8 +167,12 @@ fn send_now<T: Send + 'static>(call: impl Future<Output = T> + Send + 'static) -
 fn add(writer: &mut zk::MultiWriter, op: &Op) -> Result<usize, zk::Error> {
     let payload = match op {
         Op::Check { path, version } => writer.add_check_version(path, version.unwrap_or(-1)).map(|()| 0),
-        Op::Create { path, bytes, mode } => writer.add_create(path, bytes, &options(*mode)).map(|()| bytes.len()),
-        Op::Set { path, bytes, version } => writer.add_set_data(path, bytes, Some(*version)).map(|()| bytes.len()),
+        Op::Create { path, bytes, mode } => {
+            writer.add_create(path, bytes, &options(*mode)).map(|()| bytes.len())
+        }
+        Op::Set { path, bytes, version } => {
+            writer.add_set_data(path, bytes, Some(*version)).map(|()| bytes.len())
+        }
         Op::Delete { path, version } => writer.add_delete(path, *version).map(|()| 0),
     };
     Ok(payload? + op.path().len() + OP_OVERHEAD)

@@ -16,7 +16,7 @@ use crate::{Name, NodeId, RequestFacts, Resources, Result};
 /// Every call to the outside goes through the provider's [`crate::Calls`].
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// Logs in and learns what only the backend knows. Called before the first launch, every few minutes,
+    /// Logs in and learns what only the backend knows. Called before the first launch, once a minute,
     /// and to find out whether an unreachable backend is back.
     async fn survey(&self) -> Result<Survey>;
 
@@ -41,8 +41,9 @@ pub trait Backend: Send + Sync {
 pub struct Survey {
     /// The backend's own limits on all of the provider's pools together, less what others use.
     pub limits: Resources,
-    /// By pool and label: the cost where the configuration cannot tell it, or why no launch can work.
-    pub labels: BTreeMap<(Name, Name), Result<Resources, String>>,
+    /// By pool and label: the cost where the configuration cannot tell it, or why no launch can work. Requests
+    /// wait a while for a label to recover, unless its error is [`crate::ErrorKind::Never`].
+    pub labels: BTreeMap<(Name, Name), Result<Resources>>,
 }
 
 /// One node to launch. `pool` and `label` are in the offer that this backend came from.

@@ -13,9 +13,8 @@ use crate::{Backend, Calls, Name, Resources};
 pub trait Driver: Sync {
     fn name(&self) -> &'static str;
 
-    /// Reads a provider, offline. The core has taken `name`, `driver`, `priority`, `max-concurrency` and
-    /// `rate-limit`. Report faults through the section and carry on, so that one run finds them all: the
-    /// result is discarded if any was an error.
+    /// Reads a provider, offline. The core has taken the keys that all providers have. Report faults through
+    /// the section and carry on, so that one run finds them all: the result is discarded if any was an error.
     fn read(&self, name: &Name, provider: &Section) -> Offer;
 }
 

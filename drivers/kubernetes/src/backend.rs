@@ -93,9 +93,9 @@ impl Backend for Namespaces {
         for (pool_name, pool) in &self.provider.pools {
             for (name, label) in &pool.labels {
                 has_pods |= label.pod.is_some();
-                survey
-                    .labels
-                    .extend(label.flaw.clone().map(|flaw| ((pool_name.clone(), name.clone()), Err(flaw))));
+                survey.labels.extend(label.flaw.clone().map(|flaw| {
+                    ((pool_name.clone(), name.clone()), Err(Error::new(ErrorKind::Never, flaw)))
+                }));
             }
         }
         self.tokens.open();

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -23,6 +24,12 @@ pub enum NodeState {
     Aborted,
     Deleting,
     Deleted,
+}
+
+impl fmt::Display for NodeState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -97,7 +104,10 @@ fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Name>, 
 
 fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::Error> {
     let entries: BTreeMap<Name, Value> = null_as_default(deserializer)?;
-    Ok(entries.into_iter().filter_map(|(name, value)| Some((name, Amount::from_f64(value.as_f64()?)))).collect())
+    Ok(entries
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, Amount::from_f64(value.as_f64()?))))
+        .collect())
 }
 
 /// Some of Nodepool's drivers store an object.
@@ -149,7 +159,10 @@ impl NodeDraft {
     }
 
     pub fn allocate(mut self, id: &RequestId, request: &Request) -> Self {
-        self.0.set("allocated_to", id).set("tenant_name", &request.tenant).set("requestor", &request.requestor);
+        self.0
+            .set("allocated_to", id)
+            .set("tenant_name", &request.tenant)
+            .set("requestor", &request.requestor);
         self
     }
 
@@ -188,14 +201,22 @@ mod tests {
         assert_eq!(node(r#""type": "lint""#).labels, [Name::from("lint")]);
         assert_eq!(node(r#""type": null, "provider": null"#).labels, []);
         assert_eq!(node(r#""external_id": {"instance": "i-1"}"#).external_id, None);
-        assert_eq!(node(r#""resources": {"ram": 2, "cores": NaN}"#).resources, Resources::from_iter([("ram", 2)]));
+        assert_eq!(
+            node(r#""resources": {"ram": 2, "cores": NaN}"#).resources,
+            Resources::from_iter([("ram", 2)])
+        );
     }
 
     #[test]
     fn a_hold_expires_only_after_a_positive_whole_number() {
-        for (written, seconds) in
-            [("60", Some(60)), (r#""60""#, Some(60)), ("0", None), ("-1", None), (r#""1h""#, None), ("null", None)]
-        {
+        for (written, seconds) in [
+            ("60", Some(60)),
+            (r#""60""#, Some(60)),
+            ("0", None),
+            ("-1", None),
+            (r#""1h""#, None),
+            ("null", None),
+        ] {
             let expiry = node(&format!(r#""hold_expiration": {written}"#)).hold_expiration;
             assert_eq!(expiry, seconds.map(Duration::from_secs), "{written}");
         }

@@ -1,3 +1,5 @@
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_driver::{Name, NodeId, RequestFacts, RequestId};
@@ -15,6 +17,12 @@ pub enum RequestState {
     Pending,
     Fulfilled,
     Failed,
+}
+
+impl fmt::Display for RequestState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -43,7 +51,8 @@ pub struct Request {
 
 impl Record for Request {
     fn parse(name: &str, document: Document) -> Result<Self, String> {
-        if !matches!(name.split_once('-'), Some((priority, rest)) if priority.len() == 3 && !rest.contains('-')) {
+        if !matches!(name.split_once('-'), Some((priority, rest)) if priority.len() == 3 && !rest.contains('-'))
+        {
             return Err("its name is not a priority of three characters, a hyphen and a number".to_owned());
         }
         Ok(Self { document: document.clone(), ..document.view()? })
@@ -109,7 +118,9 @@ impl RequestDraft {
                 draft.set(key, ());
             }
         }
-        for (key, default) in [("declined_by", json!([])), ("reuse", json!(true)), ("relative_priority", json!(0))] {
+        for (key, default) in
+            [("declined_by", json!([])), ("reuse", json!(true)), ("relative_priority", json!(0))]
+        {
             if draft.get(key).is_null() {
                 draft.set(key, default);
             }

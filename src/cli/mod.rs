@@ -1,0 +1,157 @@
+//! The command line.
+
+mod daemon;
+mod kubeconfig;
+mod request;
+mod validate;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use clap::{Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::Level;
+
+use crate::config::Files;
+use crate::launcher::Loader;
+use crate::observe::tables::{self, Table};
+use crate::observe::{log, printable};
+use crate::store::{Access, Connector, News, Store, ZooKeeper};
+use crate::time::Time;
+
+/// A launcher for Zuul's Nodepool protocol
+#[derive(Parser)]
+#[command(name = "slipway", version, args_override_self = true)]
+struct Cli {
+    /// The configuration
+    #[arg(short, value_name = "FILE", default_value = "/etc/nodepool/nodepool.yaml", global = true)]
+    config: PathBuf,
+    /// The secure file, which overrides the ZooKeeper settings
+    #[arg(short, value_name = "FILE", global = true)]
+    secure: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon
+    Launcher(daemon::Args),
+    /// Act as the scheduler: get nodes, run a command with them, and give them back
+    Request(request::Args),
+    /// List the nodes
+    List {
+        /// Show all columns
+        #[arg(long)]
+        detail: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the requests
+    RequestList(Format),
+    /// Check the configuration, offline
+    ConfigValidate,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+struct Format {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    fn print(self, table: &Table) -> anyhow::Result<ExitCode> {
+        print(if self.json { table.json().to_string() } else { table.text() })?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+pub fn main() -> ExitCode {
+    // Dependencies may bring a second provider, and rustls then panics rather than choose.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let cli = Cli::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    runtime
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let result = runtime.block_on(run(cli));
+            // A name lookup or a credential plugin that hangs must not hold up the exit.
+            runtime.shutdown_background();
+            result
+        })
+        .unwrap_or_else(|error: anyhow::Error| {
+            eprintln!("slipway: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        })
+}
+
+async fn run(Cli { config, secure, command }: Cli) -> anyhow::Result<ExitCode> {
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let files = Files { main: config, secure };
+    let loader = Loader { files, drivers: crate::DRIVERS, environment: environment.collect() };
+    if !matches!(command, Command::Launcher(_)) {
+        log::start(Level::WARN, std::io::stderr);
+    }
+    match command {
+        Command::Launcher(args) => daemon::run(&args, loader).await,
+        Command::Request(args) => request::run(args, &loader).await,
+        Command::List { detail, format } => format
+            .print(&snapshot(&loader, |store| tables::nodes(store.mirror(), detail, Time::now())).await?),
+        Command::RequestList(format) => {
+            format.print(&snapshot(&loader, |store| tables::requests(store.mirror())).await?)
+        }
+        Command::ConfigValidate => validate::run(&loader),
+    }
+}
+
+/// Connects, with one try, and reads everything.
+async fn open(loader: &Loader, access: Access) -> anyhow::Result<Store> {
+    let (config, _) = loader.load(&loader.files.read()?)?;
+    let session = ZooKeeper.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
+    let mut store = Store::new(session, uuid::Uuid::new_v4(), access, Arc::new(Time::now));
+    while store.mirror().whole_since().is_none() {
+        next_news(&mut store).await?;
+    }
+    Ok(store)
+}
+
+async fn snapshot<T>(loader: &Loader, look: impl FnOnce(&Store) -> T) -> anyhow::Result<T> {
+    let store = open(loader, Access::ReadOnly).await?;
+    let seen = look(&store);
+    store.close().await;
+    Ok(seen)
+}
+
+async fn next_news(store: &mut Store) -> anyhow::Result<Vec<News>> {
+    let news = store.news().await;
+    if news.iter().any(|news| matches!(news, News::Expired)) {
+        bail!("the ZooKeeper session has expired");
+    }
+    Ok(news)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn print(text: impl std::fmt::Display) -> std::io::Result<()> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+/// Takes over the signals at once. The future gives the first that arrives.
+fn first_of(kinds: &[SignalKind]) -> std::io::Result<impl Future<Output = SignalKind> + Unpin + use<>> {
+    let mut arrivals = Vec::new();
+    for &kind in kinds {
+        let mut signal = signal(kind)?;
+        arrivals.push(Box::pin(async move {
+            signal.recv().await;
+            kind
+        }));
+    }
+    Ok(futures::FutureExt::map(futures::future::select_all(arrivals), |(kind, ..)| kind))
+}

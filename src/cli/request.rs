@@ -1,0 +1,223 @@
+//! `slipway request`: plays Zuul's scheduler and executor for one request.
+//!
+//! The request and the node locks are ephemeral, so even after a SIGKILL the launcher takes everything back.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+use slipway_driver::{Connection, Name, NodeId, RequestId};
+use tokio::signal::unix::SignalKind;
+use tokio::time::timeout;
+
+use super::{Format, first_of, kubeconfig, next_news, open, print};
+use crate::launcher::Loader;
+use crate::observe::printable;
+use crate::store::records::{NodeDraft, NodeReport, NodeState, Report, Request, RequestDraft, RequestState};
+use crate::store::{Access, Done, Fault, Key, Mode, News, Store, Then, Txn, paths};
+use crate::time::Time;
+
+const REQUESTOR: &str = "slipway-request";
+/// Zuul's normal priority.
+const PRIORITY: &str = "200";
+/// For the command to end by itself after a signal, and again for giving the nodes back.
+const GRACE: Duration = Duration::from_secs(3);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One for each node
+    #[arg(required = true, value_name = "LABEL")]
+    labels: Vec<Name>,
+    /// The tenant whose quota the nodes count towards
+    #[arg(long)]
+    tenant: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    /// Runs with KUBECONFIG, SLIPWAY_NAMESPACE and SLIPWAY_POD set for the first node
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
+    let store = open(loader, Access::ReadWrite).await?;
+    let signal = first_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
+    let mut client = Client { store, started: Instant::now(), nodes: Vec::new(), child: None };
+    let status = tokio::select! {
+        status = client.request(&args) => status,
+        signal = signal => Ok(by_signal(signal.as_raw_value())),
+    };
+    client.leave().await;
+    status
+}
+
+/// As a shell reports it.
+fn by_signal(signal: i32) -> ExitCode {
+    ExitCode::from((128 + signal) as u8)
+}
+
+struct Client {
+    store: Store,
+    started: Instant,
+    /// Those that we have locked.
+    nodes: Vec<NodeId>,
+    child: Option<tokio::process::Child>,
+}
+
+impl Client {
+    fn say(&self, progress: &str) {
+        eprintln!("{:7.3} s  {}", self.started.elapsed().as_secs_f64(), printable(progress));
+    }
+
+    async fn request(&mut self, args: &Args) -> anyhow::Result<ExitCode> {
+        let id = self.submit(args).await?;
+        let request = self.await_outcome(&id).await?;
+        let report = request.report().or_else(|| self.report_for_nodepool(&request));
+        let json = json!(report);
+        print(if args.format.json { json.to_string() } else { format!("{json:#}") })?;
+        if request.state == RequestState::Failed {
+            let Some(Report::Declined { declined }) = report else {
+                bail!("every pool declined request {id}")
+            };
+            let reasons = declined.iter().map(|it| format!("\n  {}: {}", it.pool, it.reason));
+            bail!("every pool declined request {id}:{}", String::from_iter(reasons));
+        }
+        let connections = self.take_nodes(&id, &request).await?;
+        match args.command.split_first() {
+            Some((program, arguments)) => self.run_command(program, arguments, &connections).await,
+            None => Ok(ExitCode::SUCCESS),
+        }
+    }
+
+    async fn commit(&mut self, txn: Txn) -> anyhow::Result<Result<Vec<Done>, Fault>> {
+        let sent = self.store.commit(txn);
+        loop {
+            for news in next_news(&mut self.store).await? {
+                if let News::Committed(ticket, result) = news
+                    && ticket == sent
+                {
+                    return Ok(result);
+                }
+            }
+        }
+    }
+
+    async fn submit(&mut self, args: &Args) -> anyhow::Result<RequestId> {
+        let now = Time::now();
+        let RequestDraft(mut draft) = RequestDraft::new(&args.labels, REQUESTOR, now);
+        let like_zuuls =
+            json!({"tenant_name": args.tenant, "pipeline_name": "manual", "job_name": REQUESTOR});
+        draft.set("tenant_name", &args.tenant).set("requestor_data", like_zuuls).set("created_time", now);
+        let mut txn = Txn::default();
+        txn.append(format!("{}/{PRIORITY}-", paths::REQUESTS), draft.to_bytes(), Mode::EphemeralSequential);
+        let done = self.commit(txn).await?.context("cannot submit the request")?;
+        match done.first() {
+            Some(Done::Created(path)) if let Some((Key::Request(id), _)) = Key::parse(path) => Ok(id),
+            _ => bail!("ZooKeeper did not name the new request"),
+        }
+    }
+
+    async fn await_outcome(&mut self, id: &RequestId) -> anyhow::Result<Request> {
+        let mut shown = String::new();
+        loop {
+            let mirror = self.store.mirror();
+            let request = mirror.request(id).with_context(|| format!("someone deleted request {id}"))?;
+            let progress = self.progress(id, request);
+            if progress != shown {
+                self.say(&progress);
+                shown = progress;
+            }
+            if !request.is_open() && !request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {
+                return Ok(request.clone());
+            }
+            next_news(&mut self.store).await?;
+        }
+    }
+
+    fn progress(&self, id: &RequestId, request: &Request) -> String {
+        let mirror = self.store.mirror();
+        let mut progress = format!("request {id} is {}", request.state);
+        if mirror.pools().is_empty() {
+            progress += "; no launcher has registered a pool";
+        }
+        for id in mirror.index().allocations.get(id).into_iter().flatten() {
+            progress.extend(
+                mirror.node(id).map(|it| format!("; node {id} in {} is {}", it.pool_key(), it.state)),
+            );
+        }
+        progress
+    }
+
+    /// A Nodepool launcher writes none.
+    fn report_for_nodepool(&self, request: &Request) -> Option<Report> {
+        let node = |(id, label)| Some(NodeReport::new(id, label, &self.store.mirror().node(id)?.edit()));
+        let nodes = request.nodes.iter().zip(&request.labels).map(node).collect::<Option<_>>()?;
+        (request.state == RequestState::Fulfilled).then_some(Report::Fulfilled { nodes, tenant: None })
+    }
+
+    async fn take_nodes(&mut self, id: &RequestId, request: &Request) -> anyhow::Result<Vec<Connection>> {
+        let mut connections = Vec::new();
+        for node_id in &request.nodes {
+            let node =
+                self.store.mirror().node(node_id).with_context(|| format!("node {node_id} has gone"))?;
+            ensure!(node.allocated_to.as_ref() == Some(id), "node {node_id} is allocated to another request");
+            connections.extend(serde_json::from_value(node.document.edit().get("connection_port")).ok());
+        }
+        let mut txn = self.set_state(&request.nodes, NodeState::InUse, Then::Hold);
+        txn.withdraw(id);
+        self.commit(txn).await?.context("cannot lock the nodes")?;
+        self.nodes.clone_from(&request.nodes);
+        Ok(connections)
+    }
+
+    fn set_state(&self, nodes: &[NodeId], state: NodeState, then: Then) -> Txn {
+        let (mut txn, mirror) = (Txn::default(), self.store.mirror());
+        for (id, node) in nodes.iter().filter_map(|id| Some((id, mirror.node(id)?))) {
+            let NodeDraft(draft) = node.edit().state(state, Time::now());
+            txn.update(mirror, id, Some(draft.to_bytes()), then);
+        }
+        txn
+    }
+
+    async fn run_command(
+        &mut self,
+        program: &OsString,
+        arguments: &[OsString],
+        connections: &[Connection],
+    ) -> anyhow::Result<ExitCode> {
+        let mut command = tokio::process::Command::new(program);
+        command.args(arguments).kill_on_drop(true);
+        let kubeconfig = kubeconfig::write(connections).context("cannot write a kubeconfig")?;
+        command.envs(kubeconfig.as_ref().map(|file| ("KUBECONFIG", file.path())));
+        if let Some(Connection::Cluster { namespace, pod, .. }) = connections.first() {
+            command.env("SLIPWAY_NAMESPACE", namespace).envs(pod.as_ref().map(|pod| ("SLIPWAY_POD", pod)));
+        }
+        let child =
+            self.child.insert(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
+        loop {
+            tokio::select! {
+                status = child.wait() => {
+                    let status = status?;
+                    return Ok(status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), by_signal));
+                }
+                news = next_news(&mut self.store) => drop(news.context("the nodes are lost")?),
+            }
+        }
+    }
+
+    async fn leave(mut self) {
+        // Ctrl-C has reached the command too.
+        if let Some(mut child) = self.child.take() {
+            let _ = timeout(GRACE, child.wait()).await;
+        }
+        if !self.nodes.is_empty() {
+            let txn = self.set_state(&self.nodes, NodeState::Used, Then::Unlock);
+            // If this fails, the end of the session unlocks them, to the same effect.
+            let _ = timeout(GRACE, self.commit(txn)).await;
+            self.say("gave the nodes back");
+        }
+        let _ = timeout(GRACE, self.store.close()).await;
+    }
+}

@@ -1,0 +1,195 @@
+//! Turns a step into its transaction.
+
+use serde::Serialize;
+use slipway_driver::{NodeId, RequestId};
+
+use super::providers::Providers;
+use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
+use crate::store::records::{
+    MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, PoolKey, Report, RequestDraft,
+    RequestState, TenantUse,
+};
+use crate::store::{Key, Mode, Then, Txn, paths};
+
+/// Behind all of Zuul's priorities.
+const MIN_READY_PRIORITY: &str = "900";
+
+/// The step must come from a plan for this same world. `None` then cannot happen.
+pub fn transaction(step: &Step, world: World, providers: &Providers) -> Option<Txn> {
+    let mut writer = Writer { txn: Txn::default(), world, providers };
+    // Nodes come first, so that whoever sees the request's change has heard of theirs.
+    for (id, step) in step.node_steps() {
+        writer.node(id, step)?;
+    }
+    writer.step(step)?;
+    Some(writer.txn)
+}
+
+struct Writer<'a> {
+    txn: Txn,
+    world: World<'a>,
+    providers: &'a Providers,
+}
+
+impl Writer<'_> {
+    fn step(&mut self, step: &Step) -> Option<()> {
+        let World { mirror, now, own, .. } = self.world;
+        let edit = |id, state| Some(mirror.request(id)?.edit(state, now));
+        match step {
+            Step::Register { znode: Some(znode), pool } => {
+                self.txn.put(mirror, &Key::Pool(znode.clone()), json(pool))
+            }
+            Step::Register { znode: None, pool } => {
+                self.txn.append(
+                    Key::Pool(own.hostname.clone()).path(),
+                    json(pool),
+                    Mode::EphemeralSequential,
+                );
+            }
+            Step::Unregister { znode } => self.txn.remove(mirror, Key::Pool(znode.clone())),
+            Step::Remember(sighting) => {
+                self.txn.put(mirror, &Key::Sighting(sighting.pool.znode_name()), json(sighting))
+            }
+            Step::Forget { znode } => self.txn.remove(mirror, Key::Sighting(znode.clone())),
+            Step::Accept { request, pool, picks, booking } => self.accept(request, pool, picks, booking)?,
+            Step::Adopt { request, nodes } => {
+                nodes.iter().for_each(|node| self.txn.update(mirror, node, None, Then::Hold));
+                self.request(request, edit(request, RequestState::Pending)?, Then::Hold);
+            }
+            Step::Fulfil { request, nodes, tenant, booking } => {
+                self.fulfil(request, nodes, tenant, booking)?
+            }
+            Step::Decline { request, declined_by, report, fail, .. } => {
+                let state = if *fail { RequestState::Failed } else { RequestState::Requested };
+                self.request(request, edit(request, state)?.declined_by(declined_by, report), Then::Unlock);
+            }
+            Step::HandBack { request, .. } => {
+                self.request(request, edit(request, RequestState::Requested)?, Then::Unlock);
+            }
+            Step::LetGo { request, .. } => self.txn.update(mirror, request, None, Then::Unlock),
+            Step::TopUp { labels } => {
+                for label in labels {
+                    let RequestDraft(mut draft) =
+                        RequestDraft::new(std::slice::from_ref(label), MIN_READY_REQUESTOR, now);
+                    let prefix = format!("{}/{MIN_READY_PRIORITY}-", paths::REQUESTS);
+                    self.txn.append(prefix, draft.set("reuse", false).to_bytes(), Mode::EphemeralSequential);
+                }
+                self.txn.guard(Step::TOP_UP_GUARD.into());
+            }
+            Step::Collect { request, .. } => self.txn.withdraw(request),
+            Step::RemoveLockDirs(requests) => {
+                requests.iter().for_each(|request| self.txn.remove(mirror, request))
+            }
+            Step::Node(..) => {}
+        }
+        Some(())
+    }
+
+    fn accept(&mut self, id: &RequestId, key: &PoolKey, picks: &[Pick], booking: &Booking) -> Option<()> {
+        let World { mirror, now, own, config } = self.world;
+        let request = mirror.request(id)?;
+        let attributes = config.providers.get(&key.provider)?.offer.pools.get(&key.pool)?.attributes.as_ref();
+        // The request comes first here, so that whoever sees the nodes has heard that it is pending.
+        self.request(id, request.edit(RequestState::Pending, now), Then::Hold);
+        for pick in picks {
+            match pick {
+                Pick::Ready(node) | Pick::Building(node) => {
+                    self.write_node(node, mirror.node(node)?.edit().allocate(id, request), Then::Hold);
+                }
+                Pick::Launch { label, cost } => {
+                    let new =
+                        NewNode { pool: key, pool_id: &own.pools.get(key)?.id, label, cost, attributes };
+                    let NodeDraft(draft) = NodeDraft::new(&new, now).allocate(id, request);
+                    self.txn.append(
+                        format!("{}/", paths::NODES),
+                        draft.to_bytes(),
+                        Mode::PersistentSequential,
+                    );
+                }
+            }
+        }
+        self.book(booking);
+        Some(())
+    }
+
+    fn fulfil(
+        &mut self,
+        id: &RequestId,
+        nodes: &[NodeId],
+        tenant: &Option<TenantUse>,
+        booking: &Booking,
+    ) -> Option<()> {
+        let request = self.world.mirror.request(id)?;
+        let mut reports = Vec::new();
+        for (node, label) in nodes.iter().zip(&request.labels) {
+            let draft = self.finished(node)?.allocate(id, request);
+            reports.push(NodeReport::new(node, label, &draft));
+            self.write_node(node, draft, Then::Unlock);
+        }
+        let report = Report::Fulfilled { nodes: reports, tenant: tenant.clone() };
+        let draft = request.edit(RequestState::Fulfilled, self.world.now).answered_by(nodes, &report);
+        self.request(id, draft, Then::Unlock);
+        self.book(booking);
+        Some(())
+    }
+
+    fn node(&mut self, id: &NodeId, step: &NodeStep) -> Option<()> {
+        let World { mirror, now, .. } = self.world;
+        let hold_if = |hold| if hold { Then::Hold } else { Then::Unlock };
+        match (step, mirror.node(id)) {
+            (NodeStep::Remove, _) => self.txn.remove(mirror, id),
+            (NodeStep::Unlock, _) => self.txn.update(mirror, id, None, Then::Unlock),
+            (_, None) => return None,
+            (NodeStep::Start, Some(node)) => {
+                let foreseen =
+                    self.providers.backend(&node.provider)?.foresee(&super::tasks::order(mirror, id)?);
+                self.write_node(
+                    id,
+                    node.edit().details(&foreseen).state(NodeState::Building, now),
+                    Then::Hold,
+                );
+            }
+            (NodeStep::Finish, Some(node)) => {
+                self.write_node(id, self.finished(id)?, hold_if(node.allocated_to.is_some()));
+            }
+            (NodeStep::Release, Some(node)) => {
+                self.write_node(id, node.edit().deallocate(), hold_if(node.state == NodeState::Building));
+            }
+            // Its `state_time` goes on showing how long it has been stuck.
+            (NodeStep::Delete(_), Some(node)) if node.state == NodeState::Deleting => {
+                self.txn.update(mirror, id, None, Then::Hold);
+            }
+            (NodeStep::Delete(_), Some(node)) => {
+                self.write_node(id, node.edit().state(NodeState::Deleting, now), Then::Hold);
+            }
+        }
+        Some(())
+    }
+
+    /// The node's record, with the outcome of its launch if that has not been stored yet.
+    fn finished(&self, id: &NodeId) -> Option<NodeDraft> {
+        let node = self.world.mirror.node(id)?;
+        Some(match self.world.own.work.get(id) {
+            Some(Work::Launched(details)) if node.state == NodeState::Building => {
+                node.edit().details(details).state(NodeState::Ready, self.world.now)
+            }
+            _ => node.edit(),
+        })
+    }
+
+    fn request(&mut self, id: &RequestId, RequestDraft(draft): RequestDraft, then: Then) {
+        self.txn.update(self.world.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    fn write_node(&mut self, id: &NodeId, NodeDraft(draft): NodeDraft, then: Then) {
+        self.txn.update(self.world.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    fn book(&mut self, booking: &Booking) {
+        booking.guarded.iter().for_each(|scope| self.txn.guard(scope.guard()));
+    }
+}
+
+pub fn json(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).unwrap_or_default()
+}

@@ -1,0 +1,98 @@
+//! What the log says about steps and waits.
+
+use std::collections::BTreeMap;
+use std::mem::discriminant;
+use std::time::Duration;
+
+use slipway_driver::RequestId;
+use tracing::{Span, info, info_span, warn};
+
+use crate::plan::{NodeStep, Pick, Step, Waiting};
+use crate::store::Mirror;
+use crate::time::Time;
+
+/// Most waits are over in milliseconds, and are worth no line.
+const WORTH_TELLING: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Journal {
+    /// Each with the time to log it, until that is done.
+    waits: BTreeMap<RequestId, (Waiting, Option<Time>)>,
+}
+
+impl Journal {
+    /// Logs each wait once for each kind of reason. Returns when the next one is due.
+    pub fn waiting(&mut self, waiting: Option<Vec<Waiting>>, mirror: &Mirror, now: Time) -> Option<Time> {
+        if let Some(waiting) = waiting {
+            let mut before = std::mem::take(&mut self.waits);
+            for wait in waiting {
+                let known = before.remove(&wait.request).filter(|(known, _)| is_same_kind(known, &wait));
+                let due = known.map_or(Some(now + WORTH_TELLING), |(_, due)| due);
+                self.waits.insert(wait.request.clone(), (wait, due));
+            }
+        }
+        for (id, (wait, due)) in &mut self.waits {
+            if due.take_if(|due| *due <= now).is_some() {
+                about(id, mirror).in_scope(|| info!("The request waits. {wait}"));
+            }
+        }
+        self.waits.values().filter_map(|(_, due)| *due).min()
+    }
+}
+
+fn is_same_kind(one: &Waiting, other: &Waiting) -> bool {
+    let kinds = |waiting: &Waiting| {
+        BTreeMap::from_iter(waiting.reasons.iter().map(|(pool, wait)| (pool.clone(), discriminant(wait))))
+    };
+    one.reasons == other.reasons || kinds(one) == kinds(other)
+}
+
+fn about(id: &RequestId, mirror: &Mirror) -> Span {
+    let event = mirror.request(id).and_then(|request| request.event_id.as_deref());
+    info_span!("request", event, request = id.as_str())
+}
+
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+pub fn committed(step: &Step, mirror: &Mirror) {
+    let _request = step.request().map(|id| about(id, mirror).entered());
+    match step {
+        Step::Register { znode: None, pool } => info!("Registered pool {} as {}", pool.key(), pool.id),
+        Step::Register { pool, .. } => {
+            tracing::debug!("Updated pool {}; paused: {}", pool.key(), pool.paused)
+        }
+        Step::Unregister { znode } => info!("Removed the pool registration {znode}"),
+        Step::Accept { pool, picks, .. } => {
+            let pick = |pick: &Pick| match pick {
+                Pick::Launch { label, .. } => format!("a new {label}"),
+                Pick::Ready(node) | Pick::Building(node) => format!("node {node}"),
+            };
+            info!("Accepted by {pool}, with {}", list(picks.iter().map(pick)));
+        }
+        Step::Adopt { nodes, .. } => info!("Adopted the request, with nodes {}", list(nodes)),
+        Step::Fulfil { nodes, .. } => info!("Fulfilled with nodes {}", list(nodes)),
+        Step::Decline { refusals, fail, .. } => {
+            refusals.iter().for_each(|(pool, refusal)| info!("Declined by {pool}: {refusal}"));
+            if *fail {
+                warn!("The request has failed, as every pool has declined it");
+            }
+        }
+        Step::HandBack { why, .. } => info!("Put the request back in the queue: {why}"),
+        Step::LetGo { .. } => info!("The request was withdrawn"),
+        Step::TopUp { labels } => info!("Asked for min-ready nodes: {}", list(labels)),
+        _ => {}
+    }
+    for (id, step) in step.node_steps() {
+        let node = id.as_str();
+        match step {
+            NodeStep::Start => tracing::debug!(node, "Building"),
+            NodeStep::Finish => info!(node, "Ready"),
+            NodeStep::Release => info!(node, "Free for any request"),
+            NodeStep::Delete(cause) => info!(node, "Deleting, as {cause}"),
+            NodeStep::Remove => info!(node, "Deleted"),
+            NodeStep::Unlock => {}
+        }
+    }
+}

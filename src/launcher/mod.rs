@@ -1,0 +1,254 @@
+//! The daemon's core task: it feeds the planner, and carries out what the planner returns.
+//!
+//! All state belongs to this one task. Calls to backends run in tasks of their own and report back as events.
+
+mod commit;
+mod journal;
+mod link;
+mod providers;
+mod reload;
+mod sweep;
+mod tasks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_driver::{Details, Name, NodeId, Resource, Result, Survey};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{sleep, timeout};
+
+pub use self::reload::{Loader, follow};
+use self::{journal::Journal, link::Link, providers::Providers, sweep::Sweep, tasks::Tasks};
+use crate::config::Config;
+use crate::plan::{self, Own, Pick, Step, World};
+use crate::store::records::RequestState;
+use crate::store::{Connector, Done, Fault, Key, News, Refusal, Ticket};
+use crate::time::{Backoff, Clock, Time};
+
+/// For handing requests back on the way out, and again for closing the session.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// A conflict is normal, and the next pass settles it. The pause only matters if it keeps coming back.
+const AFTER_REFUSAL: Backoff =
+    Backoff { first: Duration::from_micros(100), longest: Duration::from_secs(30) };
+const REFUSALS_TO_REPORT: u32 = 12;
+const AFTER_MIN_READY_FAILURE: Backoff = Backoff::seconds(5, 300);
+/// Timers follow the monotonic clock and the plan follows the wall clock, which can be set.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+/// What the launcher is given of the outside world.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub connector: Arc<dyn Connector>,
+    pub clock: Clock,
+    pub unique: Arc<dyn Fn() -> uuid::Uuid + Send + Sync>,
+    pub hostname: Name,
+}
+
+/// What a background task has found out. A `serial` tells a task from the one that replaced it.
+enum Event {
+    Surveyed { provider: Name, serial: u64, result: Result<Survey> },
+    Listed { provider: Name, resources: Vec<Resource> },
+    Launched { node: NodeId, serial: u64, result: Result<Box<Details>> },
+    Deleted { node: NodeId, serial: u64, result: Result<()> },
+}
+
+pub struct Launcher {
+    surroundings: Surroundings,
+    config: Arc<Config>,
+    own: Own,
+    link: Link,
+    providers: Providers,
+    tasks: Tasks,
+    sweep: Sweep,
+    journal: Journal,
+    events: mpsc::UnboundedReceiver<Event>,
+}
+
+impl Launcher {
+    pub fn new(config: Arc<Config>, surroundings: Surroundings) -> Self {
+        let (sender, events) = mpsc::unbounded_channel();
+        let mut launcher = Self {
+            own: Own { hostname: surroundings.hostname.clone(), ..Own::default() },
+            link: Link::connect(&config.zookeeper, &surroundings),
+            providers: Providers::new(sender.clone()),
+            tasks: Tasks::new(sender),
+            sweep: Sweep::default(),
+            journal: Journal::default(),
+            config: config.clone(),
+            surroundings,
+            events,
+        };
+        launcher.configure(config);
+        launcher
+    }
+
+    /// Runs until `stop` is ready, then hands its work back.
+    pub async fn run(mut self, mut reloads: watch::Receiver<Arc<Config>>, stop: impl Future<Output = ()>) {
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            let wake_at = self.pass();
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                Ok(()) = reloads.changed() => self.configure(reloads.borrow_and_update().clone()),
+                () = self.take_in(wake_at) => {}
+            }
+        }
+        self.own.draining = true;
+        let _ = timeout(FAREWELL, self.drain()).await;
+        let _ = timeout(FAREWELL, self.link.close()).await;
+    }
+
+    async fn drain(&mut self) {
+        loop {
+            let wake_at = self.pass();
+            if self.own.in_flight.is_empty() {
+                return;
+            }
+            self.take_in(wake_at).await;
+        }
+    }
+
+    fn now(&self) -> Time {
+        (self.surroundings.clock)()
+    }
+
+    fn configure(&mut self, config: Arc<Config>) {
+        let (old, new) = (&self.config.zookeeper, &config.zookeeper);
+        let moved = (&old.servers, &old.chroot) != (&new.servers, &new.chroot);
+        let reconnect = moved || (old != new && self.link.store().is_none());
+        self.own.configure(&config, || (self.surroundings.unique)().simple().to_string());
+        self.providers.configure(&config, &mut self.own);
+        self.config = config;
+        if reconnect {
+            self.start_over();
+        }
+    }
+
+    /// Drops every claim. The next session adopts what no other launcher has taken meanwhile.
+    fn start_over(&mut self) {
+        self.link = Link::connect(&self.config.zookeeper, &self.surroundings);
+        self.tasks.stop_all();
+        self.sweep.forget_session();
+        self.own.work.clear();
+        self.own.in_flight.clear();
+        self.own.refusals.clear();
+    }
+
+    /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
+    async fn take_in(&mut self, wake_at: Option<Time>) {
+        let pause = wake_at.map_or(LONGEST_SLEEP, |time| time.since(self.now()).min(LONGEST_SLEEP));
+        tokio::select! {
+            biased;
+            news = self.link.news() => news.into_iter().for_each(|news| self.on_news(news)),
+            Some(event) = self.events.recv() => self.on_event(event),
+            () = sleep(pause) => {}
+        }
+        while let Ok(event) = self.events.try_recv() {
+            self.on_event(event);
+        }
+    }
+
+    /// Plans, and sets every step and task going. Returns when to plan again at the latest.
+    fn pass(&mut self) -> Option<Time> {
+        let now = self.now();
+        // From a disconnection on, our locks may be another's. So nothing is decided until all is read again.
+        let store = self.link.store().filter(|store| store.mirror().whole_since().is_some())?;
+        self.own.guards_are_open = store.guards_are_open();
+        self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
+        let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
+        let plan = plan::plan(world);
+        let transactions = plan.steps.into_iter().filter_map(|step| {
+            let txn = commit::transaction(&step, world, &self.providers)?;
+            Some((step, txn))
+        });
+        for (step, txn) in Vec::from_iter(transactions) {
+            if let Step::Accept { pool, picks, .. } = &step
+                && picks.iter().any(|pick| matches!(pick, Pick::Launch { .. }))
+            {
+                providers::spend_allowance(&mut self.own, pool, now);
+            }
+            self.own.in_flight.insert(store.commit(txn), step);
+        }
+        for task in plan.tasks {
+            self.tasks.start(task, store.mirror(), &self.providers, &mut self.own);
+        }
+        self.sweep.question_suspects(store);
+        self.providers.drop_retired(&self.config, store.mirror(), &mut self.own);
+        let log_at = self.journal.waiting(plan.waiting, store.mirror(), now);
+        plan.wake_at.into_iter().chain(log_at).min()
+    }
+
+    fn on_news(&mut self, news: News) {
+        match news {
+            News::Changed => {}
+            News::Committed(ticket, result) => self.on_committed(ticket, &result),
+            News::Disconnected => tracing::warn!("Lost the connection to ZooKeeper"),
+            // Both a failed call and the watch may bring this news.
+            News::Expired if self.link.store().is_none() => {}
+            News::Expired => {
+                tracing::warn!("The ZooKeeper session has expired; dropping our claims and starting another");
+                self.start_over();
+            }
+        }
+    }
+
+    fn on_committed(&mut self, ticket: Ticket, result: &Result<Vec<Done>, Fault>) {
+        let now = self.now();
+        let Some(store) = self.link.store() else { return };
+        let Some(step) = self.own.in_flight.remove(&ticket) else {
+            return self.sweep.on_answer(ticket, result, &self.providers);
+        };
+        match result {
+            Ok(_) => {
+                journal::committed(&step, store.mirror());
+                step.keys().iter().for_each(|key| _ = self.own.refusals.remove(key));
+                if let Step::Collect { labels, state, .. } = step {
+                    self.on_collected(labels, state, now);
+                }
+            }
+            // The mirror is read afresh, and shows whether it took effect.
+            Err(Fault::Lost(_)) => {}
+            Err(Fault::Refused { path, refusal: Refusal::Changed })
+                if matches!(Key::parse(path), Some((Key::Guard(_), _))) => {}
+            Err(fault) => {
+                tracing::debug!("ZooKeeper refused a step: {fault}");
+                for key in step.keys() {
+                    let failures = self.own.refusals.entry(key.clone()).or_default();
+                    *failures = failures.and_another(AFTER_REFUSAL, now);
+                    if failures.count == REFUSALS_TO_REPORT {
+                        tracing::warn!("ZooKeeper keeps refusing our change to {}: {fault}", key.path());
+                    }
+                }
+            }
+        }
+    }
+
+    fn on_collected(&mut self, labels: Vec<Name>, state: RequestState, now: Time) {
+        for label in labels {
+            let failures = self.own.min_ready_failures.remove(&label).unwrap_or_default();
+            if state == RequestState::Failed {
+                // Requests that were made together fail together, and count as one failure.
+                let again = failures.retry_at <= now;
+                let failures =
+                    if again { failures.and_another(AFTER_MIN_READY_FAILURE, now) } else { failures };
+                self.own.min_ready_failures.insert(label, failures);
+            }
+        }
+    }
+
+    fn on_event(&mut self, event: Event) {
+        let now = self.now();
+        let (own, providers) = (&mut self.own, &mut self.providers);
+        match event {
+            Event::Surveyed { provider, serial, result } => {
+                providers.on_survey(&provider, serial, result, own, now)
+            }
+            Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
+            Event::Launched { node, serial, result } => {
+                self.tasks.on_launched(node, serial, result, providers, own, now);
+            }
+            Event::Deleted { node, serial, result } => self.tasks.on_deleted(node, serial, result, own, now),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The running backends, and what their answers say about their health and their room.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_driver::{Backend, Calls, Error, ErrorKind, Name, Result, Survey};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::tasks::{bounded, spawn};
+use super::{Event, sweep};
+use crate::config::{Config, Provider};
+use crate::plan::{Failures, Full, Health, Own};
+use crate::store::Mirror;
+use crate::store::records::PoolKey;
+use crate::time::{Backoff, Time};
+
+const SURVEY_EVERY: Duration = Duration::from_secs(60);
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(120);
+const WHILE_DOWN: Backoff = Backoff::seconds(1, 15);
+const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
+/// A pool that has earned this allowance no longer counts as full.
+const ROOMY: u32 = 8;
+
+pub struct Providers {
+    running: BTreeMap<Name, Running>,
+    events: UnboundedSender<Event>,
+    serials: u64,
+}
+
+struct Running {
+    config: Provider,
+    backend: Arc<dyn Backend>,
+    survey: Option<(u64, AbortOnDropHandle<()>)>,
+    /// `None` once the provider has left the configuration.
+    sweep: Option<AbortOnDropHandle<()>>,
+    /// Kept until a launch works or a second survey does, so that a backend which answers surveys and drops
+    /// launches is one long outage and not many short ones.
+    outage: Option<(Time, Failures)>,
+}
+
+impl Providers {
+    pub(super) fn new(events: UnboundedSender<Event>) -> Self {
+        Self { running: BTreeMap::new(), events, serials: 0 }
+    }
+
+    pub fn backend(&self, name: &str) -> Option<&Arc<dyn Backend>> {
+        Some(&self.running.get(name)?.backend)
+    }
+
+    pub fn config(&self, name: &str) -> Option<&Provider> {
+        Some(&self.running.get(name)?.config)
+    }
+
+    /// A changed provider gets a new backend. Work under way ends on the old one.
+    pub fn configure(&mut self, config: &Config, own: &mut Own) {
+        for (_, running) in self.running.iter_mut().filter(|(name, _)| !config.providers.contains_key(*name))
+        {
+            (running.survey, running.sweep) = (None, None);
+        }
+        for (name, provider) in &config.providers {
+            if self
+                .running
+                .get(name)
+                .is_some_and(|it| it.sweep.is_some() && it.config.source == provider.source)
+            {
+                continue;
+            }
+            let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+            let sweep =
+                Some(spawn(sweep::list_now_and_then(name.clone(), backend.clone(), self.events.clone())));
+            let running = Running { config: provider.clone(), backend, survey: None, sweep, outage: None };
+            self.running.insert(name.clone(), running);
+            own.providers.insert(name.clone(), Health::Starting);
+            self.survey_in(name, Duration::ZERO);
+        }
+    }
+
+    /// A provider that has left the configuration stays until the nodes that we hold of it are dealt with.
+    pub fn drop_retired(&mut self, config: &Config, mirror: &Mirror, own: &mut Own) {
+        let in_hand = |name: &Name| {
+            let mut slots = mirror.index().unsettled_nodes.iter().filter_map(|id| mirror.nodes().get(id));
+            slots.any(|slot| slot.lock.is_ours() && slot.record().is_some_and(|node| node.provider == *name))
+        };
+        self.running.retain(|name, _| {
+            config.providers.contains_key(name) || !own.in_flight.is_empty() || in_hand(name)
+        });
+        own.providers.retain(|name, _| self.running.contains_key(name));
+    }
+
+    fn survey_in(&mut self, name: &Name, delay: Duration) {
+        let Some(running) = self.running.get_mut(name) else { return };
+        self.serials += 1;
+        let (provider, serial, backend, events) =
+            (name.clone(), self.serials, running.backend.clone(), self.events.clone());
+        let task = spawn(async move {
+            sleep(delay).await;
+            let result = bounded(SURVEY_TIMEOUT, backend.survey(), String::new).await;
+            let _ = events.send(Event::Surveyed { provider, serial, result });
+        });
+        running.survey = Some((serial, task));
+    }
+
+    pub fn on_survey(&mut self, name: &Name, serial: u64, result: Result<Survey>, own: &mut Own, now: Time) {
+        let current = |running: &&mut Running| running.survey.as_ref().is_some_and(|(own, _)| *own == serial);
+        let Some(running) = self.running.get_mut(name).filter(current) else { return };
+        let survey = match result {
+            Ok(survey) => survey,
+            Err(error) => return self.on_outage(name, &error, own, now),
+        };
+        let known = match own.providers.remove(name) {
+            Some(Health::Up(known)) => {
+                running.outage = None;
+                known
+            }
+            _ => {
+                tracing::info!("Provider {name} is up");
+                Survey::default()
+            }
+        };
+        for (key @ (pool, label), state) in &survey.labels {
+            if let Err(error) = state
+                && known.labels.get(key) != Some(state)
+            {
+                tracing::warn!("Label {label} of {name}/{pool} cannot be launched: {error}");
+            }
+        }
+        own.providers.insert(name.clone(), Health::Up(survey));
+        self.survey_in(name, SURVEY_EVERY);
+    }
+
+    fn on_outage(&mut self, name: &Name, error: &Error, own: &mut Own, now: Time) {
+        let Some(running) = self.running.get_mut(name) else { return };
+        let (since, failures) = running.outage.unwrap_or((now, Failures::default()));
+        let failures = failures.and_another(WHILE_DOWN, now);
+        running.outage = Some((since, failures));
+        let health = Health::Down { since, message: error.to_string() };
+        if own.providers.insert(name.clone(), health.clone()) != Some(health) {
+            tracing::error!("Provider {name} is paused until its backend answers: {error}");
+        }
+        self.survey_in(name, failures.retry_at.since(now));
+    }
+
+    pub fn on_launch(&mut self, pool: &PoolKey, error: Option<&Error>, own: &mut Own, now: Time) {
+        let is_up = matches!(own.providers.get(&pool.provider), Some(Health::Up(_)));
+        match (error, own.pools.get_mut(pool)) {
+            (Some(error), _) if error.kind == ErrorKind::Unreachable && is_up => {
+                self.on_outage(&pool.provider, error, own, now);
+            }
+            (Some(error), Some(own)) if error.kind == ErrorKind::NoRoom => {
+                let failures = own.full.take().map(|full| full.failures).unwrap_or_default();
+                let failures = failures.and_another(WHILE_FULL, now);
+                own.full = Some(Full { message: error.to_string(), allowance: 0, failures });
+            }
+            (Some(_), _) => {}
+            (None, _) => {
+                if let Some(running) = self.running.get_mut(&pool.provider).filter(|_| is_up) {
+                    running.outage = None;
+                }
+                // More than the one that it spent, so that the rate doubles while launches work.
+                grant_allowance(own, |other| other == pool, 2);
+            }
+        }
+    }
+}
+
+pub fn grant_allowance(own: &mut Own, to: impl Fn(&PoolKey) -> bool, requests: u32) {
+    for (_, pool) in own.pools.iter_mut().filter(|(key, _)| to(key)) {
+        pool.full.take_if(|full| {
+            full.allowance += requests;
+            full.allowance >= ROOMY
+        });
+    }
+}
+
+pub fn spend_allowance(own: &mut Own, pool: &PoolKey, now: Time) {
+    if let Some(full) = own.pools.get_mut(pool).and_then(|pool| pool.full.as_mut()) {
+        full.allowance = full.allowance.saturating_sub(1);
+        full.failures.retry_at = now + WHILE_FULL.after(full.failures.count);
+    }
+}

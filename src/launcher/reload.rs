@@ -1,0 +1,88 @@
+//! Loading the configuration, and again whenever its files change.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use slipway_driver::Driver;
+use slipway_yaml::{Finding, Severity};
+use tokio::sync::{Notify, watch};
+use tokio::time::{sleep, timeout};
+
+use crate::config::{Config, Files, Texts};
+use crate::store::check_settings;
+
+const POLL: Duration = Duration::from_secs(1);
+/// A file that is rewritten in place can be seen half written, and half a file may well be valid.
+const SETTLE: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Loader {
+    pub files: Files,
+    pub drivers: &'static [&'static dyn Driver],
+    pub environment: Vec<(String, String)>,
+}
+
+impl Loader {
+    /// The error lists all that is wrong, a line each. Beside a configuration come its warnings and notes.
+    pub fn load(&self, texts: &Texts) -> anyhow::Result<(Config, Vec<Finding>)> {
+        let (config, findings) = texts.parse(self.drivers, &self.environment);
+        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+        let config =
+            config.ok_or_else(|| anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n")))?;
+        check_settings(&config.zookeeper).context(texts.main.name.clone())?;
+        Ok((config, findings))
+    }
+
+    /// As [`Self::load`], and logs the findings.
+    pub fn load_aloud(&self, texts: &Texts) -> anyhow::Result<Arc<Config>> {
+        let (config, findings) = self.load(texts)?;
+        for finding in findings {
+            match finding.severity {
+                Severity::Note => tracing::info!("{finding}"),
+                _ => tracing::warn!("{finding}"),
+            }
+        }
+        Ok(Arc::new(config))
+    }
+
+    async fn read(&self) -> Result<Texts, String> {
+        let files = self.files.clone();
+        blocking(move || files.read()).await
+    }
+}
+
+/// Compares the files' contents, not their times, so a swapped symlink and a restored backup both count.
+/// `now` asks for a reload whether or not they have changed.
+pub async fn follow(loader: Loader, loaded: Texts, now: Arc<Notify>, configs: watch::Sender<Arc<Config>>) {
+    let mut last = Ok(loaded);
+    loop {
+        let asked = timeout(POLL, now.notified()).await.is_ok();
+        let seen = loader.read().await;
+        if !asked {
+            if seen == last {
+                continue;
+            }
+            sleep(SETTLE).await;
+            if loader.read().await != seen {
+                continue;
+            }
+        }
+        last = seen.clone();
+        let loader = loader.clone();
+        match blocking(move || loader.load_aloud(&seen.map_err(anyhow::Error::msg)?)).await {
+            Ok(config) => {
+                tracing::info!("Reloaded the configuration");
+                configs.send_replace(config);
+            }
+            Err(error) => tracing::error!("The old configuration stays in force: {error}"),
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, String> {
+    let result = tokio::task::spawn_blocking(work).await.map_err(|panic| panic.to_string())?;
+    result.map_err(|error| format!("{error:#}"))
+}

@@ -1,0 +1,95 @@
+//! Finds and deletes resources that carry a provider's name and have no node record.
+//!
+//! A record is made before its resource and removed after it, so such a resource is a leak at first sight.
+//! The mirror may lag, though, so ZooKeeper's leader is asked before anything is deleted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_driver::{Backend, ErrorKind, Name, NodeId, Resource};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info_span};
+
+use super::Event;
+use super::providers::Providers;
+use super::tasks::{bounded, delete, spawn};
+use crate::store::{Done, Fault, Refusal, Store, Ticket, Txn};
+
+const EVERY: Duration = Duration::from_secs(60);
+const LIST_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Sweep {
+    /// By provider, not yet compared with the mirror.
+    listings: BTreeMap<Name, Vec<Resource>>,
+    suspects: BTreeMap<Ticket, (Name, Resource)>,
+    deletions: BTreeMap<(NodeId, Option<String>), AbortOnDropHandle<()>>,
+}
+
+pub(super) async fn list_now_and_then(
+    provider: Name,
+    backend: Arc<dyn Backend>,
+    events: UnboundedSender<Event>,
+) {
+    let mut reported = None;
+    loop {
+        match bounded(LIST_TIMEOUT, backend.list(), String::new).await {
+            Ok(resources) => {
+                reported = None;
+                let _ = events.send(Event::Listed { provider: provider.clone(), resources });
+            }
+            // The survey reports an outage.
+            Err(error) if error.kind == ErrorKind::Unreachable || reported.as_ref() == Some(&error) => {}
+            Err(error) => {
+                tracing::warn!("Cannot look for leaks in provider {provider}: {error}");
+                reported = Some(error);
+            }
+        }
+        sleep(EVERY).await;
+    }
+}
+
+impl Sweep {
+    pub fn on_listing(&mut self, provider: Name, resources: Vec<Resource>) {
+        self.deletions.retain(|_, task| !task.is_finished());
+        self.listings.insert(provider, resources);
+    }
+
+    pub fn forget_session(&mut self) {
+        self.suspects.clear();
+    }
+
+    pub fn question_suspects(&mut self, store: &mut Store) {
+        for (provider, resources) in std::mem::take(&mut self.listings) {
+            for resource in resources {
+                // The id comes from a label in the backend, and is about to become a path.
+                let id = resource.node.as_str();
+                let is_id = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit());
+                if is_id && !store.mirror().nodes().contains_key(&resource.node) {
+                    let mut txn = Txn::default();
+                    txn.require(&resource.node);
+                    self.suspects.insert(store.commit(txn), (provider.clone(), resource));
+                }
+            }
+        }
+    }
+
+    pub fn on_answer(&mut self, ticket: Ticket, answer: &Result<Vec<Done>, Fault>, providers: &Providers) {
+        let Some((provider, resource)) = self.suspects.remove(&ticket) else { return };
+        let Err(Fault::Refused { refusal: Refusal::Missing, .. }) = answer else { return };
+        let Some(backend) = providers.backend(&provider).cloned() else { return };
+        let span = info_span!("sweep", node = resource.node.as_str());
+        let key = (resource.node.clone(), resource.external_id.clone());
+        let deletion = async move {
+            let name = resource.external_id.as_deref().unwrap_or("a resource");
+            match delete(&*backend, &resource).await {
+                Ok(()) => tracing::info!("Deleted {name}, a leak of provider {provider}"),
+                Err(error) => tracing::warn!("Cannot delete {name}, a leak of provider {provider}: {error}"),
+            }
+        };
+        self.deletions.entry(key).or_insert_with(|| spawn(deletion.instrument(span)));
+    }
+}

@@ -1,0 +1,217 @@
+//! Launches and deletions. Each runs by itself, so a slow one delays no other.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use slipway_driver::{Backend, Calls, Details, Error, ErrorKind, NodeId, Order, Progress, Resource, Result};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info_span};
+
+use super::Event;
+use super::providers::{Providers, grant_allowance};
+use crate::plan::{Failures, Own, Task, Work};
+use crate::store::Mirror;
+use crate::store::records::{Node, PoolKey};
+use crate::time::{Backoff, Time};
+
+const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
+const BETWEEN_ATTEMPTS: Backoff =
+    Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
+const BETWEEN_DELETIONS: Backoff = Backoff::seconds(1, 120);
+
+pub struct Tasks {
+    running: BTreeMap<NodeId, Running>,
+    events: UnboundedSender<Event>,
+    serials: u64,
+}
+
+struct Running {
+    serial: u64,
+    pool: PoolKey,
+    /// For a deletion: the node had got its room in the backend.
+    frees_room: bool,
+    _handle: AbortOnDropHandle<()>,
+}
+
+impl Tasks {
+    pub(super) fn new(events: UnboundedSender<Event>) -> Self {
+        Self { running: BTreeMap::new(), events, serials: 0 }
+    }
+
+    pub fn stop_all(&mut self) {
+        self.running.clear();
+    }
+
+    pub fn start(&mut self, task: Task, mirror: &Mirror, providers: &Providers, own: &mut Own) -> Option<()> {
+        let (Task::Launch(id) | Task::Delete(id) | Task::Forget(id)) = &task;
+        self.running.remove(id);
+        let before = own.work.remove(id);
+        let node = mirror.node(id)?;
+        let (backend, resource) = (providers.backend(&node.provider)?.clone(), resource(id, node));
+        self.serials += 1;
+        let (serial, events) = (self.serials, self.events.clone());
+        let (work, handle) = match (&task, &before) {
+            (Task::Forget(_), _) => return None,
+            (Task::Launch(_), before) => {
+                let earlier = if let Some(Work::LaunchFailed { failures, .. }) = before {
+                    *failures
+                } else {
+                    Failures::default()
+                };
+                let (order, limit) =
+                    (order(mirror, id)?, providers.config(&node.provider)?.offer.launch_timeout);
+                let event = order.request.event_id.as_deref();
+                let span =
+                    info_span!("launch", event, request = order.request.id.as_str(), node = id.as_str());
+                let attempt = async move {
+                    let leftovers = (earlier.count > 0).then_some(&resource);
+                    let result = launch(&*backend, &order, leftovers, limit).await.map(Box::new);
+                    let _ = events.send(Event::Launched { node: order.node, serial, result });
+                };
+                (Work::Launching { earlier }, spawn(attempt.instrument(span)))
+            }
+            (Task::Delete(_), before) => {
+                let earlier = if let Some(Work::DeleteFailed { failures }) = before {
+                    *failures
+                } else {
+                    Failures::default()
+                };
+                let deletion = async move {
+                    let result = delete(&*backend, &resource).await;
+                    let _ = events.send(Event::Deleted { node: resource.node, serial, result });
+                };
+                (
+                    Work::Deleting { earlier },
+                    spawn(deletion.instrument(info_span!("delete", node = id.as_str()))),
+                )
+            }
+        };
+        let frees_room = !matches!(before, Some(Work::LaunchFailed { .. }));
+        self.running
+            .insert(id.clone(), Running { serial, pool: node.pool_key(), frees_room, _handle: handle });
+        own.work.insert(id.clone(), work);
+        Some(())
+    }
+
+    /// `None` if the task has been replaced or stopped since it sent its result.
+    fn end(&mut self, node: &NodeId, serial: u64, own: &Own) -> Option<(Running, Failures)> {
+        self.running.get(node).filter(|running| running.serial == serial)?;
+        let (Work::Launching { earlier } | Work::Deleting { earlier }) = own.work.get(node)? else {
+            return None;
+        };
+        Some((self.running.remove(node)?, *earlier))
+    }
+
+    pub fn on_launched(
+        &mut self,
+        node: NodeId,
+        serial: u64,
+        result: Result<Box<Details>>,
+        providers: &mut Providers,
+        own: &mut Own,
+        now: Time,
+    ) {
+        let Some((Running { pool, .. }, earlier)) = self.end(&node, serial, own) else { return };
+        providers.on_launch(&pool, result.as_ref().err(), own, now);
+        let work = result.map_or_else(
+            |error| {
+                let failures = earlier.and_another(BETWEEN_ATTEMPTS, now);
+                tracing::warn!(
+                    node = node.as_str(),
+                    "Launch attempt {} in {pool} failed: {error}",
+                    failures.count
+                );
+                Work::LaunchFailed { error, failures }
+            },
+            Work::Launched,
+        );
+        own.work.insert(node, work);
+    }
+
+    pub fn on_deleted(&mut self, node: NodeId, serial: u64, result: Result<()>, own: &mut Own, now: Time) {
+        let Some((Running { pool, frees_room, .. }, earlier)) = self.end(&node, serial, own) else { return };
+        let work = match result {
+            Ok(()) => {
+                grant_allowance(own, |other| other.provider == pool.provider, frees_room.into());
+                Work::Deleted
+            }
+            Err(error) => {
+                let failures = earlier.and_another(BETWEEN_DELETIONS, now);
+                let (count, pause) = (failures.count, failures.retry_at.since(now));
+                tracing::warn!(
+                    node = node.as_str(),
+                    "Deletion attempt {count} failed, next in {pause:?}: {error}"
+                );
+                Work::DeleteFailed { failures }
+            }
+        };
+        own.work.insert(node, work);
+    }
+}
+
+/// `None` unless the node is allocated to a request that exists.
+pub fn order(mirror: &Mirror, id: &NodeId) -> Option<Order> {
+    let node = mirror.node(id)?;
+    let request = node.allocated_to.as_ref()?;
+    let request = Arc::new(mirror.request(request)?.facts(request));
+    Some(Order { node: id.clone(), pool: node.pool.clone(), label: node.label(), request })
+}
+
+fn resource(id: &NodeId, node: &Node) -> Resource {
+    Resource { node: id.clone(), pool: node.pool.clone(), external_id: node.external_id.clone() }
+}
+
+async fn launch(
+    backend: &dyn Backend,
+    order: &Order,
+    leftovers: Option<&Resource>,
+    limit: Duration,
+) -> Result<Details> {
+    if let Some(resource) = leftovers {
+        delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
+    }
+    let progress = Progress::default();
+    let (mut reasons, last) = (progress.subscribe(), progress.subscribe());
+    let mut attempt =
+        std::pin::pin!(bounded(limit, backend.launch(order, &progress), || last.borrow().clone()));
+    loop {
+        tokio::select! {
+            biased;
+            result = &mut attempt => return result,
+            Ok(()) = reasons.changed() => tracing::info!("Waiting: {}", *reasons.borrow_and_update()),
+        }
+    }
+}
+
+pub async fn delete(backend: &dyn Backend, resource: &Resource) -> Result<()> {
+    match bounded(DELETE_TIMEOUT, backend.delete(resource), String::new).await {
+        Err(error) if error.kind == ErrorKind::Gone => Ok(()),
+        result => result,
+    }
+}
+
+/// Makes errors of a driver's running out of time, with what it was `waiting_for`, and of its panics.
+pub async fn bounded<T>(
+    limit: Duration,
+    work: impl Future<Output = Result<T>>,
+    waiting_for: impl FnOnce() -> String,
+) -> Result<T> {
+    let failed = |message| Err(Error::new(ErrorKind::TryAgain, message));
+    match Calls::within(limit, AssertUnwindSafe(work).catch_unwind()).await {
+        Some(Ok(result)) => result,
+        Some(Err(_)) => failed("the driver panicked".to_owned()),
+        None => match waiting_for() {
+            reason if reason.is_empty() => failed(format!("not done within {} s", limit.as_secs_f64())),
+            reason => failed(format!("not done within {} s: {reason}", limit.as_secs_f64())),
+        },
+    }
+}
+
+/// The task ends when its handle is dropped.
+pub fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
+    AbortOnDropHandle::new(tokio::spawn(task))
+}

@@ -1,0 +1,11 @@
+//! What admins see: logs and tables.
+
+pub mod log;
+pub mod tables;
+
+/// Makes text from requests and backends safe for a terminal or a log. Line ends are left to the caller.
+pub fn printable(text: &str) -> String {
+    let escape =
+        |c: char| if c.is_control() && c != '\n' { c.escape_default().collect() } else { c.to_string() };
+    if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.to_owned() }
+}

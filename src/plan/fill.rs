@@ -1,0 +1,254 @@
+//! Whether one pool can serve one request: never, now, or once there is room.
+
+use std::time::Duration;
+
+use slipway_driver::{Amount, ErrorKind, Name, NodeId, RequestId, Resources};
+
+use super::pass::Pass;
+use super::registry::Local;
+use super::{Booking, Cause, Health, NodeStep, Pick, Refusal, Step, Wait};
+use crate::store::Scope;
+use crate::store::records::{Node, Request, TenantUse};
+use crate::time::Time;
+
+/// All of a request's nodes are written in one transaction, which has to fit in a ZooKeeper packet.
+const MOST_NODES: usize = 100;
+/// How long requests wait for a backend, or for something that it lacks, before the pool declines them.
+const PATIENCE: Duration = Duration::from_secs(10 * 60);
+
+/// What a request asks of a pool.
+#[derive(Clone, Copy)]
+pub struct Want<'r> {
+    pub labels: &'r [Name],
+    pub tenant: Option<&'r Name>,
+    pub reuse: bool,
+    pub since: Time,
+}
+
+/// How a pool would serve a request.
+pub struct Fill<'a> {
+    pub local: Local<'a>,
+    pub picks: Vec<Pick>,
+    /// The tenant comes first, so that a request which its tenant holds up never pauses a pool.
+    pub charges: Vec<(Scope, Resources)>,
+    /// What stands in the way.
+    pub wait: Option<Wait>,
+}
+
+impl Fill<'_> {
+    pub fn launches(&self) -> usize {
+        self.picks.iter().filter(|pick| matches!(pick, Pick::Launch { .. })).count()
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// `local` must offer all of the labels.
+    pub fn fill(&mut self, local: Local<'a>, want: Want) -> Result<Fill<'a>, Refusal> {
+        let unavailable = self.availability(local, want)?;
+        let picks = self.pick(local, want);
+        let (mut launched, mut all) = (Resources::default(), Resources::default());
+        for pick in &picks {
+            match pick {
+                Pick::Launch { cost, .. } => launched += cost,
+                Pick::Ready(id) | Pick::Building(id) => {
+                    all += &self.mirror.node(id).map(|node| self.world.cost(node)).unwrap_or_default();
+                }
+            }
+        }
+        all += &launched;
+        let mut charges = Vec::from_iter(want.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), all)));
+        if !launched.is_empty() {
+            charges.extend(Scope::all(local.key, None).map(|scope| (scope, launched.clone())));
+        }
+        let mut fill = Fill { local, picks, charges, wait: None };
+        fill.wait = unavailable.or_else(|| self.obstacle(&fill));
+        Ok(fill)
+    }
+
+    /// Looks at the pool as if it were empty.
+    fn availability(&mut self, local: Local, want: Want) -> Result<Option<Wait>, Refusal> {
+        if want.labels.len() > MOST_NODES {
+            return Err(Refusal::TooManyNodes { most: MOST_NODES });
+        }
+        if local.pool.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
+            return Err(Refusal::SwitchedOff);
+        }
+        let mut whole = Resources::default();
+        want.labels.iter().for_each(|label| whole += &self.world.price(local.key, label));
+        for scope in Scope::all(local.key, want.tenant) {
+            let limits = self.world.limits(&scope);
+            let Some(shortfall) = limits.and_then(|it| it.shortfall(&Resources::default(), &whole)) else {
+                continue;
+            };
+            // What others use of a backend's quota may come free.
+            if !matches!(scope, Scope::Provider(_)) || self.is_due(want.since + PATIENCE) {
+                return Err(Refusal::NeverFits(scope, shortfall));
+            }
+        }
+        let survey = match local.health {
+            Health::Up(survey) => survey,
+            Health::Starting => return Ok(Some(Wait::Starting)),
+            Health::Down { since, message } if self.is_due(*since + PATIENCE) => {
+                return Err(Refusal::Unreachable(message.clone()));
+            }
+            Health::Down { message, .. } => return Ok(Some(Wait::Unreachable(message.clone()))),
+        };
+        for label in want.labels {
+            if let Some(Err(error)) = survey.labels.get(&(local.key.pool.clone(), label.clone())) {
+                let (label, why) = (label.clone(), error.to_string());
+                if error.kind == ErrorKind::Never || self.is_due(want.since + PATIENCE) {
+                    return Err(Refusal::Unusable { label, why });
+                }
+                return Ok(Some(Wait::Unusable { label, why }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn pick(&self, local: Local, want: Want) -> Vec<Pick> {
+        let mut picks: Vec<Pick> = Vec::new();
+        for label in want.labels {
+            let free =
+                |id: &&NodeId| !self.is_taken(*id) && !picks.iter().any(|pick| pick.node() == Some(id));
+            let ready = || {
+                let spares = self.mirror.index().spares.get(&(local.key.clone(), label.clone()))?;
+                spares.iter().map(|(_, id)| id).find(free).cloned().map(Pick::Ready)
+            };
+            let building = || {
+                let suits = |node: &Node| node.labels.contains(label) && node.pool_key() == *local.key;
+                let suitable = self.unclaimed.iter().filter(|(_, node)| suits(node));
+                suitable.map(|(id, _)| *id).find(free).cloned().map(Pick::Building)
+            };
+            let launch = || Pick::Launch { label: label.clone(), cost: self.world.price(local.key, label) };
+            picks.push(want.reuse.then(|| ready().or_else(building)).flatten().unwrap_or_else(launch));
+        }
+        picks
+    }
+
+    fn obstacle(&mut self, fill: &Fill) -> Option<Wait> {
+        let local = fill.local;
+        if let Some(wait) = fill.charges.iter().find_map(|(scope, cost)| self.ledger.obstacle(scope, cost)) {
+            return Some(wait);
+        }
+        let all_ready = fill.picks.iter().all(|pick| matches!(pick, Pick::Ready(_)));
+        if !all_ready && !self.has_locks_to_spare(1 + fill.picks.len()) {
+            return Some(Wait::Locks);
+        }
+        if fill.launches() == 0 {
+            return None;
+        }
+        if let Some(full) = local.full {
+            let allowance = full.allowance.max(self.is_due(full.failures.retry_at).into());
+            if self.admitted.get(local.key).copied().unwrap_or_default() >= allowance {
+                return Some(Wait::BackendFull(full.message.clone()));
+            }
+        }
+        // As in Nodepool, a request of several nodes may pass the limit, or it could never start.
+        let limit = local.provider.max_concurrency?;
+        (self.launches(&local.key.provider) >= limit).then_some(Wait::Concurrency(limit))
+    }
+
+    pub fn accept(&mut self, id: &RequestId, request: &Request, fill: Fill) {
+        let launches = fill.launches() > 0;
+        let Fill { local, picks, charges, .. } = fill;
+        let guarded =
+            charges.iter().map(|(scope, _)| scope).filter(|scope| self.world.limits(scope).is_some());
+        let booking = Booking { guarded: guarded.cloned().collect(), charges };
+        let ready = picks.iter().map(|pick| pick.node().filter(|_| matches!(pick, Pick::Ready(_))).cloned());
+        let step = match ready.collect() {
+            Some(nodes) => {
+                let tenant = self.tenant_use(request, &booking);
+                Step::Fulfil { request: id.clone(), nodes, tenant, booking }
+            }
+            None => Step::Accept { request: id.clone(), pool: local.key.clone(), picks, booking },
+        };
+        if self.add(step) && launches {
+            *self.admitted.entry(local.key.clone()).or_default() += 1;
+        }
+    }
+
+    /// The tenant's figures for the report, as they will be after `booking`.
+    pub fn tenant_use(&mut self, request: &Request, booking: &Booking) -> Option<TenantUse> {
+        let name = request.tenant.clone()?;
+        let scope = Scope::Tenant(name.clone());
+        let mut total = self.ledger.account(&scope).now.clone();
+        booking.charges.iter().filter(|(other, _)| *other == scope).for_each(|(_, cost)| total += cost);
+        let mut used = [Resources::CORES, Resources::INSTANCES, Resources::RAM]
+            .map(|name| (name, 0))
+            .into_iter()
+            .collect::<Resources>();
+        used.extend(
+            total.iter().filter(|(_, amount)| *amount != Amount::ZERO).map(|(name, it)| (name.clone(), it)),
+        );
+        Some(TenantUse { name, used, limits: self.world.limits(&scope).cloned().unwrap_or_default() })
+    }
+
+    /// Deletes as few spare nodes as will make room, on top of the deletions under way, and none if they would
+    /// not be enough. Returns whether the room is coming.
+    pub fn make_room(&mut self, request: &RequestId, fill: &Fill) -> bool {
+        let mut spares = self.evictable(fill);
+        let victims = match &fill.wait {
+            Some(Wait::Limit(scope, _) | Wait::Behind(scope)) if !matches!(scope, Scope::Tenant(_)) => {
+                self.victims(fill, spares)
+            }
+            // The backend does not say by how much it is short, so try one at a time.
+            Some(Wait::BackendFull(_)) if !self.has_leaving_nodes(fill.local.key) => {
+                spares.truncate(1);
+                Some(spares.into_iter().map(|(id, _)| id).collect()).filter(|one: &Vec<_>| !one.is_empty())
+            }
+            _ => None,
+        };
+        let Some(victims) = victims.filter(|victims| self.has_locks_to_spare(victims.len())) else {
+            return false;
+        };
+        for victim in victims {
+            self.add(Step::Node(victim.clone(), NodeStep::Delete(Cause::RoomFor(request.clone()))));
+        }
+        true
+    }
+
+    /// Unfinished nodes come first, then the oldest.
+    fn evictable(&self, fill: &Fill) -> Vec<(&'a NodeId, &'a Node)> {
+        let (mirror, key) = (self.mirror, fill.local.key);
+        let by_label = mirror.index().spares.range((key.clone(), Name::default())..);
+        let mut ready: Vec<_> =
+            by_label.take_while(|((pool, _), _)| pool == key).flat_map(|(_, it)| it).collect();
+        ready.sort();
+        ready.dedup();
+        let ready = ready.into_iter().filter_map(|(_, id)| Some((id, mirror.node(id)?)));
+        let building = self.unclaimed.iter().copied().filter(|(_, node)| node.pool_key() == *key);
+        let picked = |id| fill.picks.iter().any(|pick| pick.node() == Some(id));
+        building.chain(ready).filter(|(id, _)| !self.is_taken(*id) && !picked(*id)).collect()
+    }
+
+    fn victims(&mut self, fill: &Fill, mut spares: Vec<(&'a NodeId, &'a Node)>) -> Option<Vec<&'a NodeId>> {
+        let (mut victims, mut freed) = (Vec::new(), Resources::default());
+        for (scope, needed) in fill.charges.iter().filter(|(scope, _)| !matches!(scope, Scope::Tenant(_))) {
+            let Some(limits) = self.world.limits(scope) else { continue };
+            let mut used = self.ledger.account(scope).soon.clone();
+            used -= &freed;
+            while let Some(short) = limits.shortfall(&used, needed) {
+                let helps = |node| self.world.cost(node).amount(&short.resource) > Amount::ZERO;
+                let (id, node) = spares.remove(spares.iter().position(|(_, node)| helps(node))?);
+                let cost = self.world.cost(node);
+                used -= &cost;
+                freed += &cost;
+                victims.push(id);
+            }
+        }
+        Some(victims)
+    }
+
+    /// Keeps what the request is waiting for from the requests behind it.
+    pub fn keep_room(&mut self, fill: &Fill) {
+        let Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) = &fill.wait else { return };
+        // One tenant at its limit must hold up no other.
+        let tenant_only = matches!(blocking, Scope::Tenant(_));
+        for (scope, cost) in
+            fill.charges.iter().filter(|(scope, _)| matches!(scope, Scope::Tenant(_)) == tenant_only)
+        {
+            self.ledger.reserve(scope, cost);
+        }
+        fill.picks.iter().filter_map(Pick::node).filter(|_| !tenant_only).for_each(|node| self.earmark(node));
+    }
+}

@@ -1,0 +1,66 @@
+//! All decisions, for all drivers. [`plan`] is pure: it turns what is known into steps, and into a reason for
+//! each request that gets none.
+//!
+//! It keeps no memory between passes. Which requests and nodes are ours is read from the locks in the mirror,
+//! so a lost reply or a restart needs no path of its own.
+
+mod declining;
+mod fill;
+mod held;
+mod ledger;
+mod min_ready;
+mod nodes;
+mod own;
+mod pass;
+mod queue;
+mod reasons;
+mod registry;
+mod step;
+#[cfg(test)]
+mod tests;
+
+pub use own::{Failures, Full, Health, Own, OwnPool, Work};
+pub use reasons::{Cause, Refusal, Wait, Waiting};
+pub use step::{Booking, NodeStep, Pick, Step, Task};
+
+use crate::config::Config;
+use crate::store::Mirror;
+use crate::time::Time;
+
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub config: &'a Config,
+    /// It must be whole.
+    pub mirror: &'a Mirror,
+    pub own: &'a Own,
+    pub now: Time,
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub tasks: Vec<Task>,
+    /// `None` if the pass did not get through the queue. Another will follow when steps in flight end.
+    pub waiting: Option<Vec<Waiting>>,
+    /// When to plan again if nothing happens.
+    pub wake_at: Option<Time>,
+}
+
+pub fn plan(world: World) -> Plan {
+    let mut pass = pass::Pass::new(world);
+    let registered = pass.register_pools();
+    pass.tend_requests();
+    if world.own.draining {
+        return pass.plan;
+    }
+    pass.tend_nodes();
+    pass.retire_old_spares();
+    // Nothing is declined before all of our pools are in the registry, or a start would fail the queue.
+    if registered && world.own.guards_are_open && pass.serve_queue() {
+        pass.publish_pauses();
+        pass.top_up_min_ready();
+    }
+    pass.keep_sightings();
+    pass.remove_idle_lock_dirs();
+    pass.plan
+}

@@ -1,0 +1,101 @@
+//! What one launcher knows that is not in ZooKeeper.
+
+use std::collections::BTreeMap;
+
+use slipway_driver::{Details, Error, Name, NodeId, Survey};
+
+use super::Step;
+use crate::config::Config;
+use crate::store::records::PoolKey;
+use crate::store::{Key, Ticket};
+use crate::time::{Backoff, Time};
+
+#[derive(Debug, Default)]
+pub struct Own {
+    pub hostname: Name,
+    /// The pools that take requests.
+    pub pools: BTreeMap<PoolKey, OwnPool>,
+    pub providers: BTreeMap<Name, Health>,
+    /// By label.
+    pub min_ready_failures: BTreeMap<Name, Failures>,
+    /// The launcher is stopping, and only hands its work back.
+    pub draining: bool,
+
+    // The rest ends with the session.
+    pub work: BTreeMap<NodeId, Work>,
+    pub in_flight: BTreeMap<Ticket, Step>,
+    /// Records that ZooKeeper keeps refusing to change.
+    pub refusals: BTreeMap<Key, Failures>,
+    pub guards_are_open: bool,
+}
+
+impl Own {
+    /// Follows the configuration's pools. One that stays keeps its id, and so its place in `declined_by`.
+    pub fn configure(&mut self, config: &Config, mut unique: impl FnMut() -> String) {
+        let mut before = std::mem::take(&mut self.pools);
+        // Registering is a promise to answer, which a provider that takes no requests would not keep.
+        for (name, provider) in config.providers.iter().filter(|(_, it)| it.max_concurrency != Some(0)) {
+            for pool in provider.offer.pools.keys() {
+                let key = PoolKey { provider: name.clone(), pool: pool.clone() };
+                let own = before.remove(&key).unwrap_or_else(|| OwnPool {
+                    id: format!("{}-PoolWorker.{name}-{pool}-{}", self.hostname, unique()).into(),
+                    full: None,
+                });
+                self.pools.insert(key, own);
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct OwnPool {
+    pub id: Name,
+    pub full: Option<Full>,
+}
+
+/// The backend has said "no room". Requests are let through a few at a time, or each free slot would send the
+/// whole queue to be refused again.
+#[derive(Clone, Debug)]
+pub struct Full {
+    pub message: String,
+    /// How many requests may launch before `failures.retry_at`.
+    pub allowance: u32,
+    pub failures: Failures,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Starting,
+    Up(Survey),
+    Down {
+        since: Time,
+        message: String,
+    },
+}
+
+/// Failures in a row, and when to try again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Failures {
+    pub count: u32,
+    pub retry_at: Time,
+}
+
+impl Failures {
+    #[must_use]
+    pub fn and_another(self, backoff: Backoff, now: Time) -> Self {
+        let count = self.count.saturating_add(1);
+        Self { count, retry_at: now + backoff.after(count) }
+    }
+}
+
+/// How far the backend has got with a node.
+#[derive(Clone, Debug)]
+pub enum Work {
+    Launching { earlier: Failures },
+    Launched(Box<Details>),
+    LaunchFailed { error: Error, failures: Failures },
+    Deleting { earlier: Failures },
+    Deleted,
+    DeleteFailed { failures: Failures },
+}

@@ -1,0 +1,143 @@
+//! Why a request waits, why a pool declines it, and why a node is deleted.
+
+use std::fmt;
+
+use slipway_driver::{Name, RequestId, Shortfall};
+
+use crate::store::Scope;
+use crate::store::records::PoolKey;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    pub request: RequestId,
+    /// Each with the pool that it is about: ours, a peer's or one that has left.
+    pub reasons: Vec<(PoolKey, Wait)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wait {
+    Starting,
+    Unreachable(String),
+    Unusable {
+        label: Name,
+        why: String,
+    },
+    Limit(Scope, Shortfall),
+    /// There is room, but it is kept for earlier requests.
+    Behind(Scope),
+    BackendFull(String),
+    Concurrency(u32),
+    Locks,
+    Preferred(Name),
+    BetterPool,
+    Share,
+    /// Another launcher's pool can serve it.
+    Peer {
+        paused: bool,
+    },
+    /// Another launcher's pool cannot serve it, and has yet to say so.
+    Undecided,
+    Departed,
+}
+
+impl Wait {
+    /// Whether the pool should tell those of a worse priority to go ahead.
+    pub fn pauses_the_pool(&self) -> bool {
+        match self {
+            Self::Limit(scope, _) | Self::Behind(scope) => !matches!(scope, Scope::Tenant(_)),
+            Self::Unreachable(_) | Self::Unusable { .. } | Self::BackendFull(_) | Self::Locks => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Starting => write!(f, "the provider is starting"),
+            Self::Unreachable(why) => write!(f, "the backend is unreachable: {why}"),
+            Self::Unusable { label, why } => write!(f, "label {label} cannot be launched yet: {why}"),
+            Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
+            Self::Behind(scope) => write!(f, "the room in {scope} is kept for earlier requests"),
+            Self::BackendFull(why) => write!(f, "the backend has no room: {why}"),
+            Self::Concurrency(limit) => write!(f, "the provider is at max-concurrency {limit}"),
+            Self::Locks => write!(f, "the launcher holds as many locks as one session may"),
+            Self::Preferred(provider) => write!(f, "the request prefers provider {provider}"),
+            Self::BetterPool => write!(f, "a pool of a better priority has room"),
+            Self::Share => write!(f, "it is left to an equal pool of another launcher for a moment"),
+            Self::Peer { paused: false } => write!(f, "its launcher has not taken the request yet"),
+            Self::Peer { paused: true } => write!(f, "its launcher has paused it"),
+            Self::Undecided => write!(f, "it lacks the labels, and its launcher has not declined yet"),
+            Self::Departed => write!(f, "it left the registry a short while ago, and may be restarting"),
+        }
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.reasons.is_empty() {
+            return write!(f, "no pool is registered");
+        }
+        let lines: Vec<_> = self.reasons.iter().map(|(pool, wait)| format!("{pool}: {wait}")).collect();
+        write!(f, "{}", lines.join("; "))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Refusal {
+    MissingLabel(Name),
+    SwitchedOff,
+    TooManyNodes { most: usize },
+    NeverFits(Scope, Shortfall),
+    Unusable { label: Name, why: String },
+    Unreachable(String),
+    NoRoomForSpare(Wait),
+    LaunchFailed { label: Name, attempts: u32, why: String },
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MissingLabel(label) => write!(f, "the pool does not offer label {label}"),
+            Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
+            Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
+            Self::NeverFits(scope, shortfall) => write!(f, "it can never fit {scope}: {shortfall}"),
+            Self::Unusable { label, why } => write!(f, "label {label} cannot be launched: {why}"),
+            Self::Unreachable(why) => write!(f, "the backend has been unreachable for too long: {why}"),
+            Self::NoRoomForSpare(wait) => write!(f, "no spare node is launched while {wait}"),
+            Self::LaunchFailed { label, attempts: 1, why } => write!(f, "launching {label} failed: {why}"),
+            Self::LaunchFailed { label, attempts, why } => {
+                write!(f, "launching {label} failed {attempts} times, last with: {why}")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Used,
+    /// Its launcher or its job went away.
+    Abandoned,
+    /// Someone else set it to `deleting`, or an earlier deletion failed.
+    Marked,
+    LaunchFailed,
+    Unwanted,
+    ReadyAge,
+    HoldAge,
+    RoomFor(RequestId),
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Used => write!(f, "it has been used"),
+            Self::Abandoned => write!(f, "its holder has gone"),
+            Self::Marked => write!(f, "it is marked for deletion"),
+            Self::LaunchFailed => write!(f, "its launch failed"),
+            Self::Unwanted => write!(f, "no request wants it any more"),
+            Self::ReadyAge => write!(f, "it has reached max-ready-age"),
+            Self::HoldAge => write!(f, "its hold has expired"),
+            Self::RoomFor(request) => write!(f, "request {request} needs the room"),
+        }
+    }
+}

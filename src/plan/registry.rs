@@ -1,0 +1,149 @@
+//! The pools of all launchers: registering ours, and remembering those that have left.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use slipway_driver::{Name, Pool};
+
+use super::pass::Pass;
+use super::{Full, Health, Step, World};
+use crate::config::Provider;
+use crate::store::records::{Component, PoolKey, Registration, Request, Sighting};
+
+const RENEW_SIGHTING: Duration = Duration::from_secs(60);
+/// So a pool is waited for until at least five minutes after it left.
+const KEEP_SIGHTING: Duration = Duration::from_secs(6 * 60);
+
+/// One of our pools, with all that is known of it.
+#[derive(Clone, Copy)]
+pub struct Local<'a> {
+    pub key: &'a PoolKey,
+    pub id: &'a Name,
+    pub provider: &'a Provider,
+    pub pool: &'a Pool,
+    pub health: &'a Health,
+    pub full: Option<&'a Full>,
+}
+
+impl Local<'_> {
+    pub fn priority(&self) -> i64 {
+        self.pool.priority.unwrap_or(self.provider.priority)
+    }
+
+    pub fn missing_label<'l>(&self, labels: &'l [Name]) -> Option<&'l Name> {
+        labels.iter().find(|label| !self.pool.labels.contains_key(*label))
+    }
+}
+
+pub struct Registry<'a> {
+    pub local: Vec<Local<'a>>,
+    /// Other launchers' pools.
+    pub peers: Vec<&'a Registration>,
+    /// This session's registrations by pool id, each with its znode.
+    registered: BTreeMap<&'a Name, (&'a Name, &'a Registration)>,
+    /// The labels of every registered pool.
+    present: BTreeMap<PoolKey, BTreeSet<Name>>,
+}
+
+impl<'a> Registry<'a> {
+    pub fn new(world: World<'a>) -> Self {
+        let local = world.own.pools.iter().filter_map(|(key, own)| {
+            let provider = world.config.providers.get(&key.provider)?;
+            let (pool, health) =
+                (provider.offer.pools.get(&key.pool)?, world.own.providers.get(&key.provider)?);
+            Some(Local { key, id: &own.id, provider, pool, health, full: own.full.as_ref() })
+        });
+        let (local, peers) = (local.collect(), Vec::new());
+        let mut registry = Self { local, peers, registered: BTreeMap::new(), present: BTreeMap::new() };
+        for (znode, slot) in world.mirror.pools() {
+            let Some(pool) = slot.record() else { continue };
+            registry.present.entry(pool.key()).or_default().extend(pool.supported_labels.iter().cloned());
+            // An entry with our id that is not ours is from our last session, which the server has yet to end.
+            if slot.ours {
+                registry.registered.insert(&pool.id, (znode, pool));
+            } else if !registry.local.iter().any(|local| *local.id == pool.id) {
+                registry.peers.push(pool);
+            }
+        }
+        registry
+    }
+
+    pub fn find(&self, key: &PoolKey) -> Option<Local<'a>> {
+        self.local.iter().find(|local| local.key == key).copied()
+    }
+}
+
+pub fn covers(labels: &BTreeSet<Name>, request: &Request) -> bool {
+    request.labels.iter().all(|label| labels.contains(label))
+}
+
+impl<'a> Pass<'a> {
+    /// Returns whether the registry already shows our pools as they are.
+    pub fn register_pools(&mut self) -> bool {
+        let mut unwanted = self.registry.registered.clone();
+        let mut steps = Vec::new();
+        for local in self.registry.local.iter().filter(|_| !self.world.own.draining) {
+            let current = unwanted.remove(local.id);
+            let pool = Registration {
+                component: Component::running("pool", &self.world.own.hostname),
+                id: local.id.clone(),
+                name: local.key.pool.clone(),
+                provider_name: local.key.provider.clone(),
+                supported_labels: local.pool.labels.keys().cloned().collect(),
+                priority: local.priority(),
+                paused: current.is_some_and(|(_, current)| current.paused),
+            };
+            if current.is_none_or(|(_, current)| *current != pool) {
+                steps.push(Step::Register { znode: current.map(|(znode, _)| znode.clone()), pool });
+            }
+        }
+        steps.extend(unwanted.into_values().map(|(znode, _)| Step::Unregister { znode: znode.clone() }));
+        let settled = steps.is_empty();
+        for step in steps {
+            self.add(step);
+        }
+        settled
+    }
+
+    pub fn publish_pauses(&mut self) {
+        for local in self.registry.local.clone() {
+            let paused = self.paused.contains(local.key) || matches!(local.health, Health::Down { .. });
+            if let Some(&(znode, current)) = self.registry.registered.get(local.id)
+                && current.paused != paused
+            {
+                self.add(Step::Register {
+                    znode: Some(znode.clone()),
+                    pool: Registration { paused, ..current.clone() },
+                });
+            }
+        }
+    }
+
+    /// Ages run from when we read the sighting, not from the time in it: after an outage of all launchers,
+    /// the first one back gives the others their full time.
+    pub fn keep_sightings(&mut self) {
+        let sightings = self.mirror.sightings();
+        for (pool, labels) in self.registry.present.clone() {
+            let known = sightings.get(&pool.znode_name());
+            let known = known.filter(|slot| slot.record().is_some_and(|sighting| sighting.labels == labels));
+            if known.is_none_or(|slot| self.is_due(slot.changed + RENEW_SIGHTING)) {
+                self.add(Step::Remember(Sighting { pool, labels, seen: self.world.now }));
+            }
+        }
+        for (znode, slot) in sightings {
+            if self.is_due(slot.changed + KEEP_SIGHTING) {
+                self.add(Step::Forget { znode: znode.clone() });
+            }
+        }
+    }
+
+    /// Pools that could serve the request, and may only be restarting.
+    pub fn departed_pools(&self, request: &Request) -> Vec<&'a PoolKey> {
+        let sightings = self.mirror.sightings().values().filter_map(|slot| slot.record());
+        sightings
+            .filter(|sighting| !self.registry.present.contains_key(&sighting.pool))
+            .filter(|sighting| covers(&sighting.labels, request))
+            .map(|sighting| &sighting.pool)
+            .collect()
+    }
+}
