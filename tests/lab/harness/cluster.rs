@@ -1,0 +1,31 @@
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::lab;
+
+/// The lab's Kubernetes, as its admin. Namespaces whose name starts with the site's go with the test.
+pub struct Cluster {
+    pub client: Client,
+    site: String,
+}
+
+impl Cluster {
+    pub async fn connect(site: &str) -> Self {
+        Self { client: Client::try_default().await.unwrap(), site: site.to_owned() }
+    }
+
+    /// The site's namespaces that are not terminating.
+    pub async fn namespaces(&self) -> Vec<String> {
+        let all = Api::<Namespace>::all(self.client.clone()).list(&ListParams::default()).await.unwrap();
+        let live = all.items.into_iter().filter(|namespace| namespace.metadata.deletion_timestamp.is_none());
+        live.map(|namespace| namespace.name_any()).filter(|name| name.starts_with(&self.site)).collect()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let script = r#""$0" get namespaces -o name | grep "/$1" | xargs -r "$0" delete --wait=false"#;
+        let _ = std::process::Command::new("sh").args(["-c", script, &lab("KUBECTL"), &self.site]).output();
+    }
+}

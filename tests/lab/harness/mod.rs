@@ -1,0 +1,40 @@
+//! What the tests share.
+
+mod cluster;
+mod launcher;
+mod relay;
+mod site;
+mod zuul;
+
+use std::time::Duration;
+
+pub use cluster::Cluster;
+pub use launcher::Launcher;
+pub use relay::Relay;
+pub use site::Site;
+pub use zuul::{Lease, Zuul, now};
+
+/// Far above what anything takes. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const IMAGE: &str = "localhost/busybox:lab";
+
+/// A variable that the lab sets.
+pub fn lab(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run these tests with ./dev test lab"))
+}
+
+/// Asks until `probe` has an answer.
+pub async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = std::time::Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = probe().await {
+            return answer;
+        }
+        assert!(std::time::Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    eventually(what, async || condition().await.then_some(())).await;
+}

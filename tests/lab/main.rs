@@ -1,0 +1,7 @@
+//! The real binary against the lab's real servers. Run it with `./dev test lab`.
+//!
+//! Each test has a [`harness::Site`] of its own on the shared servers. A test that needs containers to really
+//! run has `kubelet` in its name.
+#![allow(clippy::unwrap_used)]
+
+mod harness;
