@@ -5,3 +5,4 @@
 #![allow(clippy::unwrap_used)]
 
 mod harness;
+mod kubernetes;

@@ -14,8 +14,9 @@ use crate::cluster::{Collection, Fault, ROLES_ARRIVE_WITHIN};
 use crate::objects::labels;
 
 /// The server ends each watch after this long, so a longer silence means that the connection is stuck.
-const WATCH_SECONDS: u32 = 60;
-const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 10);
+const CLUSTER_WATCH_SECONDS: u32 = 60;
+/// There can be one for each pending pod, so these are renewed as seldom as kube allows.
+const NAMESPACE_WATCH_SECONDS: u32 = 290;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Runs until it is dropped, or denied.
@@ -79,10 +80,13 @@ impl Feed {
             Some(version) => version,
             None => self.list().await?,
         };
-        let params = WatchParams::default().labels(&self.selector).timeout(WATCH_SECONDS);
+        let seconds =
+            self.collection.namespace.as_ref().map_or(CLUSTER_WATCH_SECONDS, |_| NAMESPACE_WATCH_SECONDS);
+        let longest_silence = Duration::from_secs(u64::from(seconds) + 10);
+        let params = WatchParams::default().labels(&self.selector).timeout(seconds);
         let mut events = self.shared.cluster.watch(&self.collection, &params, &version).await?;
         let stuck = |_| Fault::Unreachable("the watch has gone silent".into());
-        while let Some(event) = timeout(LONGEST_SILENCE, events.next()).await.map_err(stuck)? {
+        while let Some(event) = timeout(longest_silence, events.next()).await.map_err(stuck)? {
             let (object, sighting): (_, fn(_) -> _) = match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Sighting::Present),
                 WatchEvent::Deleted(object) => (object, Sighting::Deleted),

@@ -8,15 +8,20 @@ mod feed;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
 
 use kube::ResourceExt;
 use slipway_driver::{ErrorKind, Progress};
 use tokio::sync::watch;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Collection, Fault, Object, ROLES_ARRIVE_WITHIN};
 use crate::objects::labels;
+
+/// Trying a better way restarts every feed, so it is not done often.
+const DENIAL_STANDS_FOR: Duration = Duration::from_secs(600);
 
 /// From best to worst. When one is denied, the next is tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,22 +85,29 @@ struct State {
     followers: HashMap<Key, watch::Sender<Sighting>>,
     /// The feeds of the current way, by namespace.
     feeds: HashMap<Option<String>, Weak<Feed>>,
+    switched: Instant,
     worst_logged: Way,
 }
 
 impl Watcher {
     pub fn new(cluster: Arc<Cluster>, all: Collection, provider: &str) -> Self {
-        let state =
-            State { followers: HashMap::new(), feeds: HashMap::new(), worst_logged: Way::WatchCluster };
+        let state = State {
+            followers: HashMap::new(),
+            feeds: HashMap::new(),
+            switched: Instant::now(),
+            worst_logged: Way::WatchCluster,
+        };
         let way = watch::Sender::new(Way::WatchCluster);
         let shared = Shared { cluster, all, provider: provider.to_owned(), way, state: Mutex::new(state) };
         Self { shared: Arc::new(shared), standing: Mutex::default() }
     }
 
-    /// Keeps a watch on the cluster open between launches. If it was denied before, it is tried again.
+    /// Keeps a watch on the cluster open between launches. If it was denied long ago, it is tried again.
     pub fn open(&self) {
-        let way = *self.shared.way.borrow();
-        self.shared.switch(way, Way::WatchCluster);
+        let (way, switched) = (self.shared.way(), lock(&self.shared.state).switched);
+        if switched.elapsed() > DENIAL_STANDS_FOR {
+            self.shared.switch(way, Way::WatchCluster);
+        }
         *lock(&self.standing) = self.shared.feed(Way::WatchCluster, "");
     }
 
@@ -111,6 +123,10 @@ impl Watcher {
 }
 
 impl Shared {
+    fn way(&self) -> Way {
+        *self.way.borrow()
+    }
+
     /// Joins or starts the feed that covers a namespace. A new feed begins with a listing, so none misses
     /// what happened before it.
     fn feed(self: &Arc<Self>, way: Way, namespace: &str) -> Option<Arc<Feed>> {
@@ -120,7 +136,7 @@ impl Shared {
             Way::ReadEach => return None,
         };
         let mut state = lock(&self.state);
-        if *self.way.borrow() != way {
+        if self.way() != way {
             return None;
         }
         state.feeds.get(&scope).and_then(Weak::upgrade).or_else(|| {
@@ -134,8 +150,9 @@ impl Shared {
 
     fn switch(&self, from: Way, to: Way) {
         let mut state = lock(&self.state);
-        if from != to && *self.way.borrow() == from {
+        if from != to && self.way() == from {
             state.feeds.clear();
+            state.switched = Instant::now();
             self.way.send_replace(to);
         }
     }

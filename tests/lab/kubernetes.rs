@@ -1,0 +1,173 @@
+//! The `kubernetes` driver.
+
+mod calls;
+mod credentials;
+mod deletion;
+mod launching;
+mod objects;
+mod permissions;
+mod proxy;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kube::config::Kubeconfig;
+use serde_json::{Value, json};
+
+use self::proxy::Proxy;
+use crate::harness::{Site, eventually, lab};
+
+/// A provider with one attempt unless `keys` say otherwise. No scheduler places the pod of `pending`.
+fn config(keys: &str) -> String {
+    format!(
+        "
+        labels: [{{name: bare}}, {{name: plain}}, {{name: pending}}]
+        providers:
+          - name: SITE
+            driver: kubernetes
+            <<: [{{{keys}}}, {{launch-retries: 1}}]
+            pools:
+              - name: SITE
+                labels:
+                  - {{name: bare, type: namespace}}
+                  - {{name: plain, type: pod, image: IMAGE}}
+                  - {{name: pending, type: pod, image: IMAGE, scheduler-name: nobody}}
+        "
+    )
+}
+
+/// A provider whose only label is `custom`.
+fn config_with_label(keys: &str) -> String {
+    format!(
+        "labels: [{{name: custom}}]\n\
+         providers: [{{name: SITE, driver: kubernetes, pools: [{{name: SITE, labels: [{{name: custom, {keys}}}]}}]}}]"
+    )
+}
+
+/// The namespace of the site's first node.
+fn first_namespace(site: &Site) -> String {
+    format!("{}-0000000000", site.name)
+}
+
+fn namespace_path(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}")
+}
+
+fn pod_path(namespace: &str, pod: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods/{pod}")
+}
+
+/// A call by the cluster's admin. `None` is a 404.
+async fn call(site: &Site, method: &str, path: &str, body: Option<Value>) -> Option<Value> {
+    let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+    let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
+    let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
+    match site.cluster.client.request(request.unwrap()).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => None,
+        answer => Some(answer.unwrap()),
+    }
+}
+
+async fn get(site: &Site, path: &str) -> Option<Value> {
+    call(site, "GET", path, None).await
+}
+
+async fn create(site: &Site, path: &str, object: Value) -> Value {
+    call(site, "POST", path, Some(object)).await.unwrap()
+}
+
+async fn wait_for_object(site: &Site, path: &str) -> Value {
+    eventually(path, async || get(site, path).await).await
+}
+
+/// Does for the pod of a `pending` label what a scheduler would.
+async fn schedule(site: &Site, namespace: &str) {
+    let path = pod_path(namespace, "pending");
+    wait_for_object(site, &path).await;
+    create(
+        site,
+        &format!("{path}/binding"),
+        json!({"metadata": {"name": "pending"}, "target": {"name": "lab"}}),
+    )
+    .await;
+}
+
+async fn set_status(site: &Site, pod_path: &str, status: Value) {
+    wait_for_object(site, pod_path).await;
+    call(site, "PATCH", &format!("{pod_path}/status"), Some(json!({"status": status}))).await.unwrap();
+}
+
+/// What goes into a kubeconfig.
+#[derive(Clone)]
+struct Access {
+    server: String,
+    /// Base64 of the PEM. Without it, the server's certificate is not checked.
+    ca: Option<String>,
+    token: String,
+}
+
+impl Access {
+    fn admin() -> Self {
+        let file = json!(Kubeconfig::read_from(lab("KUBECONFIG")).unwrap());
+        let text = |pointer| file.pointer(pointer).unwrap().as_str().unwrap().to_owned();
+        Self {
+            server: text("/clusters/0/cluster/server"),
+            ca: Some(text("/clusters/0/cluster/certificate-authority-data")),
+            token: text("/users/0/user/token"),
+        }
+    }
+
+    /// As Zuul's executor reads it from a node's record.
+    fn of_job(node: &Value) -> Self {
+        let text = |key: &str| node["connection_port"][key].as_str().map(str::to_owned);
+        Self { server: text("host").unwrap(), ca: text("ca_crt"), token: text("token").unwrap() }
+    }
+
+    fn port(&self) -> u16 {
+        self.server.rsplit(':').next().unwrap().parse().unwrap()
+    }
+
+    fn ca_pem(&self) -> String {
+        String::from_utf8(BASE64_STANDARD.decode(self.ca.as_ref().unwrap()).unwrap()).unwrap()
+    }
+
+    fn kubeconfig(&self) -> Value {
+        let cluster = json!({
+            "server": self.server, "certificate-authority-data": self.ca,
+            "insecure-skip-tls-verify": self.ca.is_none(),
+        });
+        json!({
+            "current-context": "own",
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+            "clusters": [{"name": "own", "cluster": cluster}],
+            "users": [{"name": "own", "user": {"token": self.token}}],
+        })
+    }
+
+    fn client(&self) -> kube::Client {
+        serde_json::from_value::<Kubeconfig>(self.kubeconfig()).unwrap().try_into().unwrap()
+    }
+
+    /// Makes it the launcher's.
+    fn install(&self, site: &mut Site) {
+        install_kubeconfig(site, &self.kubeconfig().to_string());
+    }
+
+    async fn install_behind_proxy(&self, site: &mut Site) -> Proxy {
+        let proxy = Proxy::start().await;
+        Self { server: proxy.url.clone(), ..self.clone() }.install(site);
+        proxy
+    }
+}
+
+fn install_kubeconfig(site: &mut Site, text: &str) {
+    // Not through `Site::write`, whose placeholders can occur in base64.
+    std::fs::write(site.path("kubeconfig.new"), text).unwrap();
+    std::fs::rename(site.path("kubeconfig.new"), site.path("kubeconfig")).unwrap();
+    site.env.push(("KUBECONFIG".into(), site.path("kubeconfig").display().to_string()));
+}
+
+async fn site_with_proxy() -> (Site, Proxy) {
+    let mut site = Site::new().await;
+    let proxy = Access::admin().install_behind_proxy(&mut site).await;
+    (site, proxy)
+}

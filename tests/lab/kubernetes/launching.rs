@@ -1,0 +1,148 @@
+//! Readiness, and what can go wrong on the way there.
+
+use super::proxy::Mishap;
+use super::*;
+use crate::harness::{Relay, until};
+
+#[tokio::test]
+async fn pods_are_awaited_through_one_watch() {
+    let (site, proxy) = site_with_proxy().await;
+    let launcher = site.start(&config("")).await;
+    proxy.wait_for("the watch", |call| call.is("GET", "/pods") && call.is_watch()).await;
+    let request = site.zuul.submit(&["pending"; 3]).await;
+    launcher.wait_for_logs("/pending: Pending", 3).await;
+    for namespace in site.cluster.namespaces().await {
+        schedule(&site, &namespace).await;
+    }
+    site.zuul.take(&request).await;
+
+    let reads = proxy.calls(|call| call.method == "GET" && call.path.contains("/pods"));
+    let selector = format!("labelSelector=nodepool_provider_name%3D{}", site.name);
+    assert!(
+        reads.iter().all(|call| call.path == "/api/v1/pods" && call.query.contains(&selector)),
+        "{reads:#?}"
+    );
+    assert_eq!(reads.iter().filter(|call| !call.is_watch()).count(), 1, "{reads:#?}");
+}
+
+#[tokio::test]
+async fn a_pod_is_ready_by_its_condition_or_without_one_by_its_phase() {
+    let site = Site::new().await;
+    let launcher = site.start(&config("")).await;
+    let request = site.zuul.submit(&["pending"]).await;
+    let pod = pod_path(&first_namespace(&site), "pending");
+
+    let unready = json!({"type": "Ready", "status": "False", "message": "the probe fails"});
+    set_status(&site, &pod, json!({"phase": "Running", "conditions": [unready]})).await;
+    launcher.wait_for_log("/pending: the probe fails").await;
+    assert_eq!(site.zuul.request(&request).await["state"], "pending");
+
+    set_status(&site, &pod, json!({"conditions": null})).await;
+    site.zuul.take(&request).await;
+}
+
+#[tokio::test]
+async fn the_schedulers_reason_is_logged() {
+    let site = Site::new().await;
+    let launcher =
+        site.start(&config_with_label("type: pod, image: IMAGE, node-selector: {disk: tape}")).await;
+    site.zuul.submit(&["custom"]).await;
+    launcher.wait_for_log("Unschedulable: 0/1 nodes are available").await;
+}
+
+#[tokio::test]
+async fn a_failed_pod_ends_the_attempt_with_its_reason() {
+    let site = Site::new().await;
+    let _launcher = site.start(&config("")).await;
+    let request = site.zuul.submit(&["pending"]).await;
+    let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "low on memory"});
+    set_status(&site, &pod_path(&first_namespace(&site), "pending"), evicted).await;
+    let reasons = site.zuul.reasons_for_failing(&request).await;
+    assert!(reasons[0].contains("Failed: Evicted: low on memory"), "{reasons:?}");
+}
+
+#[tokio::test]
+async fn a_deleted_pod_is_made_again_once_its_namespace_has_gone() {
+    let site = Site::new().await;
+    let launcher = site.start(&config("launch-retries: 2")).await;
+    let request = site.zuul.submit(&["pending"]).await;
+    let namespace = first_namespace(&site);
+    let pod = pod_path(&namespace, "pending");
+    wait_for_object(&site, &pod).await;
+    call(&site, "DELETE", &pod, None).await.unwrap();
+
+    launcher.wait_for_log("deleted before it was ready").await;
+    launcher.wait_for_log("of an earlier attempt is still terminating").await;
+    schedule(&site, &namespace).await;
+    assert_eq!(site.zuul.take(&request).await.nodes[0]["external_id"], namespace);
+}
+
+#[tokio::test]
+async fn a_pod_that_the_server_rejects_is_tried_once() {
+    let (site, proxy) = site_with_proxy().await;
+    let _launcher = site.start(&config_with_label("type: pod, image: IMAGE, image-pull: Sometimes")).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["custom"]).await).await;
+    assert!(reasons[0].contains(r#"Unsupported value: "Sometimes""#), "{reasons:?}");
+    assert_eq!(proxy.calls(|call| call.is("POST", "/pods")).len(), 1);
+}
+
+#[tokio::test]
+async fn the_refusals_of_a_new_namespace_cost_no_attempt() {
+    let (site, proxy) = site_with_proxy().await;
+    for message in
+        ["error looking up service account a/default", "status unknown for quota: q, resources: pods"]
+    {
+        proxy.plan("POST", "/pods", Mishap::Refuse { code: 403, message });
+    }
+    let _launcher = site.start(&config("")).await;
+    site.zuul.get(&["plain"]).await;
+    let count = |path_end| proxy.calls(|call| call.is("POST", path_end)).len();
+    assert_eq!((count("/namespaces"), count("/pods")), (1, 3));
+}
+
+#[tokio::test]
+async fn a_full_resource_quota_costs_no_attempt() {
+    let (site, proxy) = site_with_proxy().await;
+    let held = proxy.hold("POST", "/pods");
+    let launcher = site.start(&config("")).await;
+    let request = site.zuul.submit(&["plain"]).await;
+    proxy.wait_for("the pod", |call| call.is("POST", "/pods")).await;
+
+    let quotas = format!("{}/resourcequotas", namespace_path(&first_namespace(&site)));
+    create(&site, &quotas, json!({"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})).await;
+    let counted = async || get(&site, &format!("{quotas}/none")).await.unwrap()["status"]["used"].is_object();
+    until("the quota to be counted", counted).await;
+    drop(held);
+
+    launcher.wait_for_log("exceeded quota: none").await;
+    site.zuul.take(&request).await;
+}
+
+#[tokio::test]
+async fn a_launch_carries_on_from_objects_whose_replies_were_lost() {
+    let (site, proxy) = site_with_proxy().await;
+    let kinds = ["/namespaces", "/secrets", "/roles", "/rolebindings", "/pods"];
+    for kind in kinds {
+        proxy.plan("POST", kind, Mishap::LoseReply);
+    }
+    let _launcher = site.start(&config("")).await;
+    assert_eq!(site.zuul.get(&["plain"]).await.nodes[0]["external_id"], first_namespace(&site));
+    assert_eq!(kinds.map(|kind| proxy.calls(|call| call.is("POST", kind)).len()), [2; 5]);
+}
+
+#[tokio::test]
+async fn a_waiting_launch_rides_out_an_outage_and_sees_what_it_missed() {
+    let mut site = Site::new().await;
+    let relay = Relay::to(Access::admin().port()).await;
+    Access { server: format!("https://127.0.0.1:{}", relay.port), ..Access::admin() }.install(&mut site);
+    let launcher = site.start(&config("")).await;
+    let request = site.zuul.submit(&["pending"]).await;
+    launcher.wait_for_log("/pending: Pending").await;
+
+    relay.cut();
+    launcher.wait_for_log("Following pods: https://").await;
+    set_status(&site, &pod_path(&first_namespace(&site), "pending"), json!({"phase": "Running"})).await;
+    relay.mend();
+    assert_eq!(site.zuul.take(&request).await.nodes[0]["external_id"], first_namespace(&site));
+    assert_eq!(launcher.lines_with("Launch attempt"), [""; 0]);
+}
