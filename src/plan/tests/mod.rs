@@ -1,0 +1,8 @@
+//! Each test sets a scene, plans once, and compares the plan as text.
+
+mod choosing;
+mod cleaning;
+mod launching;
+mod properties;
+mod quota;
+mod scene;
