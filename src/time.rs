@@ -14,8 +14,10 @@ pub struct Time(i64);
 pub type Clock = Arc<dyn Fn() -> Time + Send + Sync>;
 
 impl Time {
+    pub const EPOCH: Self = Self(0);
+
     pub fn now() -> Self {
-        Self::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+        Self::EPOCH + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
     }
 
     pub fn from_seconds(seconds: f64) -> Self {

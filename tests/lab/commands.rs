@@ -11,7 +11,10 @@ async fn a_bad_file_stops_the_start_with_its_place() {
     site.configure("labels:\n  - name: a\n    min-ready: many");
     for command in [&["launcher", "-f"][..], &["config-validate"], &["list"]] {
         let (code, _, errors) = site.run(command).await;
-        assert!(code == 1 && errors.contains("nodepool.yaml:5:") && errors.contains("labels[0].min-ready"), "{errors}");
+        assert!(
+            code == 1 && errors.contains("nodepool.yaml:5:") && errors.contains("labels[0].min-ready"),
+            "{errors}"
+        );
     }
 }
 
@@ -96,7 +99,8 @@ async fn request_runs_a_command_with_the_nodes_own_credential_and_gives_it_back(
         "stat -c %a $KUBECONFIG >mode; cp $KUBECONFIG copy; echo $KUBECONFIG >path; {} get pods -o name >pods; exit 7",
         lab("KUBECTL")
     );
-    let (code, report, progress) = site.run(&["request", "pod", "--tenant", "acme", "--", "sh", "-c", &script]).await;
+    let (code, report, progress) =
+        site.run(&["request", "pod", "--tenant", "acme", "--", "sh", "-c", &script]).await;
     assert_eq!(code, 7, "{progress}");
     let file = |name| std::fs::read_to_string(site.path(name)).unwrap();
     assert_eq!((file("mode").trim(), file("pods").trim()), ("600", "pod/pod"));
@@ -128,7 +132,16 @@ async fn ctrl_c_gives_everything_back_while_waiting_and_while_running() {
     let site = Site::new().await;
     let _launcher = site.start(&config("", "", "")).await;
     for (label, moment) in [("stuck", "is building"), ("small", "running")] {
-        let mut request = site.spawn(&["-c", "nodepool.yaml", "request", label, "--", "sh", "-c", "echo running; exec sleep 600"]);
+        let mut request = site.spawn(&[
+            "-c",
+            "nodepool.yaml",
+            "request",
+            label,
+            "--",
+            "sh",
+            "-c",
+            "echo running; exec sleep 600",
+        ]);
         request.wait_for_log(moment).await;
         request.signal("INT");
         assert_eq!(request.exit_code().await, Some(130));
@@ -153,9 +166,13 @@ async fn the_listings_are_nodepools_and_hide_the_token() {
     assert_eq!(site.run(&["request-list"]).await, (0, expected.to_owned(), String::new()));
 
     let lease = site.zuul.take(&id).await;
-    let (text, json) = (site.run(&["list", "--detail"]).await.1, site.run(&["list", "--detail", "--json"]).await.1);
+    let (text, json) =
+        (site.run(&["list", "--detail"]).await.1, site.run(&["list", "--detail", "--json"]).await.1);
     let row = &serde_json::from_str::<Value>(&json).unwrap()[1];
     let cells = json!([row["label"], row["state"], row["locked"], row["connection_port"]]);
     assert_eq!(cells, json!([["big"], "in-use", "locked", "redacted"]));
-    assert!(text.contains("| 0000000001 | ") && !(text + &json).contains(lease.nodes[1]["connection_port"]["token"].as_str().unwrap()));
+    assert!(
+        text.contains("| 0000000001 | ")
+            && !(text + &json).contains(lease.nodes[1]["connection_port"]["token"].as_str().unwrap())
+    );
 }

@@ -4,5 +4,8 @@
 //! run has `kubelet` in its name.
 #![allow(clippy::unwrap_used)]
 
+mod commands;
 mod harness;
 mod kubernetes;
+mod scheduling;
+mod sessions;

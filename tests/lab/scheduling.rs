@@ -8,13 +8,17 @@ use crate::harness::{Site, now, until};
 /// whose pod never starts. The arguments add keys at the top, to the provider and to the pool.
 pub fn config(top: &str, provider: &str, pool: &str) -> String {
     let provider = self::provider("SITE", provider, pool);
-    format!("labels: [{{name: small}}, {{name: big}}, {{name: pod}}, {{name: stuck}}]\nproviders: [{provider}]\n{top}")
+    format!(
+        "labels: [{{name: small}}, {{name: big}}, {{name: pod}}, {{name: stuck}}]\nproviders: [{provider}]\n{top}"
+    )
 }
 
 pub fn provider(name: &str, keys: &str, pool: &str) -> String {
     let labels = "{name: small, type: namespace, cpu: 1}, {name: big, type: namespace, cpu: 4}, \
                   {name: pod, type: pod, image: IMAGE}, {name: stuck, type: pod, image: IMAGE, scheduler-name: none}";
-    format!("{{name: {name}, driver: kubernetes, pools: [{{name: {name}, labels: [{labels}], {pool}}}], {keys}}}")
+    format!(
+        "{{name: {name}, driver: kubernetes, pools: [{{name: {name}, labels: [{labels}], {pool}}}], {keys}}}"
+    )
 }
 
 pub async fn wait_for_building(site: &Site) -> String {
@@ -109,7 +113,8 @@ async fn limits_hold_exactly_in_a_burst_across_two_launchers() {
 #[tokio::test]
 async fn a_tenant_at_its_limit_waits_untouched_and_blocks_no_other() {
     let site = Site::new().await;
-    let _launcher = site.start(&config("tenant-resource-limits: [{tenant-name: acme, max-cores: 4}]", "", "")).await;
+    let _launcher =
+        site.start(&config("tenant-resource-limits: [{tenant-name: acme, max-cores: 4}]", "", "")).await;
     let lease = site.zuul.take(&site.zuul.submit_for("acme", &["big"]).await).await;
     let waiting = site.zuul.submit_for("acme", &["small"]).await;
     site.zuul.take(&site.zuul.submit_for("other", &["big"]).await).await;
@@ -126,7 +131,8 @@ async fn a_tenant_at_its_limit_waits_untouched_and_blocks_no_other() {
 #[tokio::test]
 async fn priority_and_the_preferred_provider_choose_the_pool() {
     let site = Site::new().await;
-    let providers = [provider("SITE-a", "priority: 1", "max-servers: 1"), provider("SITE-b", "", "")].join(", ");
+    let providers =
+        [provider("SITE-a", "priority: 1", "max-servers: 1"), provider("SITE-b", "", "")].join(", ");
     let _launcher = site.start(&config(&format!("providers: [{providers}]"), "", "")).await;
     let served_by = async |changes: Value| {
         let lease = site.zuul.take(&site.zuul.submit_with("200", &["small"], changes).await).await;
@@ -141,7 +147,8 @@ async fn priority_and_the_preferred_provider_choose_the_pool() {
 async fn two_launchers_with_equal_pools_share_the_queue_and_both_give_their_reasons() {
     let site = Site::new().await;
     let body = |name| config(&format!("providers: [{}]", provider(name, "", "")), "", "");
-    let _launchers = (site.start_as("a.yaml", &body("SITE-a")).await, site.start_as("b.yaml", &body("SITE-b")).await);
+    let _launchers =
+        (site.start_as("a.yaml", &body("SITE-a")).await, site.start_as("b.yaml", &body("SITE-b")).await);
     let unknown = site.zuul.submit(&["unknown"]).await;
     assert_eq!(site.zuul.reasons_for_failing(&unknown).await, ["the pool does not offer label unknown"; 2]);
 
@@ -213,7 +220,8 @@ async fn cancelling_at_any_moment_leaves_only_free_nodes() {
     let site = Site::new().await;
     let _launcher = site.start(&config("", "", "")).await;
     for round_trips in 0..25 {
-        let id = site.zuul.submit_with("200", &["small", "big"], json!({"reuse": round_trips % 3 == 0})).await;
+        let id =
+            site.zuul.submit_with("200", &["small", "big"], json!({"reuse": round_trips % 3 == 0})).await;
         for _ in 0..round_trips * round_trips / 4 {
             site.zuul.request(&id).await;
         }
@@ -222,7 +230,9 @@ async fn cancelling_at_any_moment_leaves_only_free_nodes() {
     site.zuul.catch_up().await;
     until("each namespace to have a free node", async || {
         let nodes = site.zuul.nodes().await;
-        let free = |node: &Value| node["state"] == "ready" && node["allocated_to"].is_null() && node["tenant_name"].is_null();
+        let free = |node: &Value| {
+            node["state"] == "ready" && node["allocated_to"].is_null() && node["tenant_name"].is_null()
+        };
         nodes.iter().all(|(_, node)| free(node)) && site.cluster.namespaces().await.len() == nodes.len()
     })
     .await;
@@ -235,7 +245,10 @@ async fn launch_retries_is_the_total_number_of_attempts() {
     let site = Site::new().await;
     let launcher = site.start(&config("", "launch-retries: 2", "")).await;
     let id = site.zuul.submit(&["stuck", "small"]).await;
-    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(site.cluster.client.clone(), &format!("{}-0000000000", site.name));
+    let pods = kube::Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
+        site.cluster.client.clone(),
+        &format!("{}-0000000000", site.name),
+    );
     for attempt in 1..=2 {
         launcher.wait_for_logs("/stuck: ", attempt * 2 - 1).await;
         until("the pod's deletion", async || pods.delete("stuck", &Default::default()).await.is_ok()).await;

@@ -26,8 +26,14 @@ async fn a_failed_handshake_is_reported_with_its_cause() {
     assert!(made.unwrap().status.success());
     let good = site.zookeeper_settings();
     for (settings, cause) in [
-        (good.replace(&lab("ZK_CA"), "other.pem"), "the server's certificate fails the check against zookeeper-tls.ca"),
-        (good.replace(&lab("ZK_CERT"), "other.pem").replace(&lab("ZK_KEY"), "other.key"), "not trust zookeeper-tls.cert"),
+        (
+            good.replace(&lab("ZK_CA"), "other.pem"),
+            "the server's certificate fails the check against zookeeper-tls.ca",
+        ),
+        (
+            good.replace(&lab("ZK_CERT"), "other.pem").replace(&lab("ZK_KEY"), "other.key"),
+            "not trust zookeeper-tls.cert",
+        ),
         (good.replace("{ca:", "{verify-hostname: true, ca:"), "does not name this host"),
         (good.replace(&lab("ZK_KEY"), "other.key"), "is no X.509 v3 certificate for the key"),
         (good.replace(&lab("ZK_CA"), "missing.pem"), "zookeeper-tls.ca (missing.pem): No such file"),
@@ -128,7 +134,10 @@ async fn a_restart_hands_work_back_and_fails_no_request() {
     let stuck = site.zuul.submit(&["stuck"]).await;
     let node = wait_for_building(&site).await;
     launcher.stop().await;
-    assert_eq!((site.zuul.pools().await, &site.zuul.request(&stuck).await["state"]), (vec![], &json!("requested")));
+    assert_eq!(
+        (site.zuul.pools().await, &site.zuul.request(&stuck).await["state"]),
+        (vec![], &json!("requested"))
+    );
 
     let small = site.zuul.submit(&["small"]).await;
     let bystander = site.start_as("other.yaml", other).await;
@@ -142,9 +151,12 @@ async fn a_restart_hands_work_back_and_fails_no_request() {
 async fn a_provider_without_a_backend_or_a_driver_costs_only_itself() {
     let site = Site::new().await;
     let down = provider("SITE-down", "context: nowhere, priority: 1", "");
-    let providers = format!("providers: [{down}, {{name: cloud, driver: gce}}, {}]", provider("SITE", "", ""));
+    let providers =
+        format!("providers: [{down}, {{name: cloud, driver: gce}}, {}]", provider("SITE", "", ""));
     let foreign = json!({"state": "used", "state_time": 1, "provider": "cloud"}).to_string();
-    site.zuul.create("/nodepool/nodes/", foreign.as_bytes(), zookeeper_client::CreateMode::PersistentSequential).await;
+    site.zuul
+        .create("/nodepool/nodes/", foreign.as_bytes(), zookeeper_client::CreateMode::PersistentSequential)
+        .await;
     let launcher = site.start(&config(&providers, "", "")).await;
 
     assert!(launcher.wait_for_log("is paused until its backend answers").await.contains("nowhere"));

@@ -9,9 +9,18 @@ use crate::store::Key;
 #[test]
 fn requests_are_served_by_priority_then_relative_priority_then_age() {
     let mut scene = Scene::pool("");
-    scene.request("200-1", "a", json!({"relative_priority": 10})).request("200-2", "b", json!({"relative_priority": 9}));
-    scene.request("200-3", "a", json!({"relative_priority": 9})).request("099-4", "a", json!({"relative_priority": 50}));
-    let order = Vec::from_iter(scene.plan().steps.iter().filter_map(|step| Some(step.request()?.to_string())));
+    scene.request("200-1", "a", json!({"relative_priority": 10})).request(
+        "200-2",
+        "b",
+        json!({"relative_priority": 9}),
+    );
+    scene.request("200-3", "a", json!({"relative_priority": 9})).request(
+        "099-4",
+        "a",
+        json!({"relative_priority": 50}),
+    );
+    let order =
+        Vec::from_iter(scene.plan().steps.iter().filter_map(|step| Some(step.request()?.to_string())));
     assert_eq!(order, ["099-4", "200-2", "200-3", "200-1"]);
 }
 
@@ -57,7 +66,8 @@ fn equal_pools_give_a_ready_node_first_and_then_fill_evenly() {
     let mut scene = Scene::with("", &[("p", "max-servers: 4"), ("q", "max-servers: 8")]);
     scene.spare("1", "a");
     (1..=4).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
-    let expected = ["fulfil 200-1: 1", "accept 200-2 in q/x: +a", "accept 200-3 in q/x: +a", "accept 200-4 in p/x: +a"];
+    let expected =
+        ["fulfil 200-1: 1", "accept 200-2 in q/x: +a", "accept 200-3 in q/x: +a", "accept 200-4 in p/x: +a"];
     assert_eq!(scene.steps(), expected);
 }
 
@@ -77,7 +87,11 @@ fn a_peer_decides_whether_we_yield() {
     ] {
         let mut scene = Scene::pool("");
         scene.peer("n", peer.clone()).request("200-1", "a", request.clone());
-        assert_eq!(scene.steps(), Vec::from_iter(served.then_some("accept 200-1 in p/x: +a")), "{peer} {request}");
+        assert_eq!(
+            scene.steps(),
+            Vec::from_iter(served.then_some("accept 200-1 in p/x: +a")),
+            "{peer} {request}"
+        );
     }
 }
 
@@ -132,11 +146,16 @@ fn a_request_fails_once_the_last_pool_that_had_not_declined_is_forgotten() {
     let mut scene = Scene::pool("");
     let sighting = json!({"provider": "n", "pool": "x", "labels": ["z"], "seen": 0});
     scene.put(Key::Sighting("n:x".into()), sighting, Held::No, false);
-    scene.request("200-1", "z", json!({})).request("200-2", "z", json!({"declined_by": ["us-PoolWorker.p-x-"]}));
+    scene.request("200-1", "z", json!({})).request(
+        "200-2",
+        "z",
+        json!({"declined_by": ["us-PoolWorker.p-x-"]}),
+    );
     assert_eq!(scene.steps(), NOTHING);
     assert_eq!(scene.waits()[0], "200-1 n/x: it left the registry a short while ago, and may be restarting");
 
-    let forgets = |scene: &Scene| scene.plan().steps.contains(&crate::plan::Step::Forget { znode: "n:x".into() });
+    let forgets =
+        |scene: &Scene| scene.plan().steps.contains(&crate::plan::Step::Forget { znode: "n:x".into() });
     assert!(!forgets(scene.after(300)) && forgets(scene.after(60)));
     scene.put_found(Key::Sighting("n:x".into()), &crate::store::Found::Missing, Held::No);
     assert_eq!(scene.steps(), ["fail 200-1 [p/x: the pool does not offer label z]", "fail 200-2"]);
@@ -174,6 +193,12 @@ fn malformed_records_are_left_alone_and_delay_nobody() {
     let mut scene = Scene::pool("");
     scene.request("100-1", "a", json!({"state": "odd"})).request("1-2", "a", json!({}));
     scene.request("100-3", "a", json!({"node_types": "a"})).request("200-4", "a", json!({}));
-    scene.node("1", "a", "odd", Held::No, json!({})).node("2", "a", "ready", Held::No, json!({"allocated_to": "100-1"}));
+    scene.node("1", "a", "odd", Held::No, json!({})).node(
+        "2",
+        "a",
+        "ready",
+        Held::No,
+        json!({"allocated_to": "100-1"}),
+    );
     assert_eq!(scene.steps(), ["accept 200-4 in p/x: +a"]);
 }

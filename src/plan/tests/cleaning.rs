@@ -52,7 +52,11 @@ fn a_fulfilled_requests_node_is_untouched_until_the_request_is_gone() {
     let mut scene = Scene::pool("max-servers: 1");
     scene.config.labels.get_mut("a").unwrap().max_ready_age = Some(Duration::from_secs(1));
     scene.request("200-1", "a", json!({"state": "fulfilled", "nodes": ["1"]}));
-    scene.node("1", "a", "ready", Held::No, json!({"allocated_to": "200-1"})).request("200-2", "b", json!({}));
+    scene.node("1", "a", "ready", Held::No, json!({"allocated_to": "200-1"})).request(
+        "200-2",
+        "b",
+        json!({}),
+    );
     assert_eq!(scene.after(3600).steps(), ["pause p/x"]);
     scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No);
     assert_eq!(scene.steps(), ["release 1", "pause p/x"]);
@@ -69,11 +73,16 @@ fn a_spare_node_is_retired_at_its_age_and_not_handed_out() {
 
 #[test]
 fn a_hold_ends_at_the_smaller_of_its_limits() {
-    for (most, own, expected) in [(0, 0, None), (50, 0, Some(50)), (0, 20, Some(20)), (50, 20, Some(20)), (10, 20, Some(10))] {
+    for (most, own, expected) in
+        [(0, 0, None), (50, 0, Some(50)), (0, 20, Some(20)), (50, 20, Some(20)), (10, 20, Some(10))]
+    {
         let mut scene = Scene::with(&format!("max-hold-age: {most}"), &[("p", "")]);
         scene.node("1", "a", "hold", Held::No, json!({"hold_expiration": own}));
         assert_eq!(scene.after(expected.unwrap_or(99_999) - 1).steps(), NOTHING);
-        assert_eq!(scene.after(1).steps(), Vec::from_iter(expected.map(|_| "delete 1 [its hold has expired]")));
+        assert_eq!(
+            scene.after(1).steps(),
+            Vec::from_iter(expected.map(|_| "delete 1 [its hold has expired]"))
+        );
     }
 }
 
@@ -82,7 +91,12 @@ fn what_others_leave_behind_is_removed() {
     let mut scene = Scene::pool("");
     let empty = Found::Data { bytes: Vec::new(), version: 0, ours: false };
     scene.put_found(Key::Node("1".into()), &empty, Held::No).node("2", "a", "init", Held::No, json!({}));
-    scene.mirror.enter(&Key::Request("200-1".into()), &Found::Missing, Some(&Found::Children(vec![])), scene.now);
+    scene.mirror.enter(
+        &Key::Request("200-1".into()),
+        &Found::Missing,
+        Some(&Found::Children(vec![])),
+        scene.now,
+    );
     assert_eq!(scene.steps(), ["remove 1", "remove locks 200-1"]);
     assert_eq!(scene.after(60).steps(), ["remove 1", "remove 2", "remove locks 200-1"]);
 }

@@ -9,7 +9,8 @@ use super::scene::{Held, NOTHING, Scene};
 use crate::plan::{Failures, Work};
 use crate::store::{Found, Key};
 
-const LAUNCHING: Option<Work> = Some(Work::Launching { earlier: Failures { count: 0, retry_at: crate::time::Time::EPOCH } });
+const LAUNCHING: Option<Work> =
+    Some(Work::Launching { earlier: Failures { count: 0, retry_at: crate::time::Time::EPOCH } });
 
 fn launched() -> Option<Work> {
     Some(Work::Launched(Box::default()))
@@ -19,7 +20,13 @@ fn launched() -> Option<Work> {
 fn a_node_goes_from_its_record_to_its_launch_to_the_handover() {
     let mut scene = Scene::pool("");
     scene.pending("200-1", "aa", Held::ByUs).building("2", Some("200-1"), None);
-    scene.node("1", "a", "init", Held::No, json!({"allocated_to": "200-1", "launcher": "us-PoolWorker.p-x-"}));
+    scene.node(
+        "1",
+        "a",
+        "init",
+        Held::No,
+        json!({"allocated_to": "200-1", "launcher": "us-PoolWorker.p-x-"}),
+    );
     assert_eq!(scene.steps(), ["start 1", "launch 2"]);
     scene.building("1", Some("200-1"), LAUNCHING).building("2", Some("200-1"), launched());
     assert_eq!(scene.steps(), ["finish 2"]);
@@ -31,7 +38,11 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
     let nodes = "delete 1 [its launch failed], release 2";
     for (kind, count, expected) in [
         (ErrorKind::TryAgain, 2, "launch 1".to_owned()),
-        (ErrorKind::TryAgain, 3, format!("fail 200-1 [p/x: launching a failed 3 times, last with: oops], {nodes}")),
+        (
+            ErrorKind::TryAgain,
+            3,
+            format!("fail 200-1 [p/x: launching a failed 3 times, last with: oops], {nodes}"),
+        ),
         (ErrorKind::Never, 1, format!("fail 200-1 [p/x: launching a failed: oops], {nodes}")),
         (ErrorKind::NoRoom, 3, format!("hand back 200-1 [oops], {nodes}")),
         (ErrorKind::Unreachable, 3, format!("hand back 200-1 [oops], {nodes}")),
@@ -39,7 +50,11 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
         let mut scene = Scene::pool("");
         let failures = Failures { count, retry_at: scene.now };
         scene.pending("200-1", "aa", Held::ByUs).building("2", Some("200-1"), LAUNCHING);
-        scene.building("1", Some("200-1"), Some(Work::LaunchFailed { error: Error::new(kind, "oops"), failures }));
+        scene.building(
+            "1",
+            Some("200-1"),
+            Some(Work::LaunchFailed { error: Error::new(kind, "oops"), failures }),
+        );
         assert_eq!(scene.steps(), [expected]);
     }
 }
@@ -50,15 +65,28 @@ fn a_failed_launch_leaves_the_request_to_another_pool() {
     let failures = Failures { count: 1, retry_at: scene.now };
     let failed = Work::LaunchFailed { error: Error::new(ErrorKind::Never, "oops"), failures };
     scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), Some(failed));
-    assert_eq!(scene.steps(), ["decline 200-1 [p/x: launching a failed: oops], delete 1 [its launch failed]"]);
+    assert_eq!(
+        scene.steps(),
+        ["decline 200-1 [p/x: launching a failed: oops], delete 1 [its launch failed]"]
+    );
 }
 
 #[test]
 fn a_cancellation_frees_the_nodes_at_once() {
     let mut scene = Scene::pool("");
-    scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::ByUs).building("1", Some("200-1"), LAUNCHING);
+    scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::ByUs).building(
+        "1",
+        Some("200-1"),
+        LAUNCHING,
+    );
     scene.node("2", "a", "ready", Held::ByUs, json!({"allocated_to": "200-1"}));
-    scene.node("3", "a", "init", Held::No, json!({"allocated_to": "200-1", "launcher": "us-PoolWorker.p-x-"}));
+    scene.node(
+        "3",
+        "a",
+        "init",
+        Held::No,
+        json!({"allocated_to": "200-1", "launcher": "us-PoolWorker.p-x-"}),
+    );
     assert_eq!(scene.steps(), ["let go 200-1, release 1, release 2, remove 3"]);
 }
 
@@ -70,7 +98,10 @@ fn an_unclaimed_launch_is_given_to_the_next_request_or_soon_stopped() {
     assert_eq!(scene.after(5).steps(), ["delete 1 [no request wants it any more]"]);
 
     let mut scene = Scene::pool("max-servers: 1");
-    assert_eq!(scene.building("1", None, LAUNCHING).request("200-2", "a", json!({})).steps(), ["accept 200-2 in p/x: 1"]);
+    assert_eq!(
+        scene.building("1", None, LAUNCHING).request("200-2", "a", json!({})).steps(),
+        ["accept 200-2 in p/x: 1"]
+    );
 }
 
 #[test]
@@ -107,5 +138,8 @@ fn a_lost_request_of_any_provider_is_put_back_without_waiting_for_a_lock() {
     scene.node("1", "a", "ready", Held::No, theirs.clone()).node("2", "a", "init", Held::No, theirs.clone());
     scene.node("3", "a", "ready", Held::ByThem, theirs.clone()).node("4", "a", "building", Held::No, theirs);
     assert_eq!(scene.steps(), NOTHING);
-    assert_eq!(scene.pending("200-1", "aaaa", Held::No).steps(), ["hand back 200-1 [its launcher has gone], release 1, remove 2"]);
+    assert_eq!(
+        scene.pending("200-1", "aaaa", Held::No).steps(),
+        ["hand back 200-1 [its launcher has gone], release 1, remove 2"]
+    );
 }

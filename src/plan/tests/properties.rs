@@ -13,7 +13,8 @@ use crate::plan::{Pick, Step};
 use crate::store::records::{NodeState, RequestState};
 use crate::store::{Key, Place, Scope};
 
-const STATES: &[&str] = &["ready", "ready", "ready", "in-use", "used", "hold", "building", "deleting", "init"];
+const STATES: &[&str] =
+    &["ready", "ready", "ready", "in-use", "used", "hold", "building", "deleting", "init"];
 const TENANTS: &[Option<&str>] = &[None, Some("acme"), Some("other")];
 
 #[derive(Clone, Debug)]
@@ -29,7 +30,14 @@ struct Sketch {
 fn sketches() -> impl Strategy<Value = Sketch> {
     let locked = || prop::bool::weighted(0.2);
     let request = prop::option::weighted(0.3, 0..15_usize);
-    let node = (select(&["p", "q"][..]), select(&["a", "b"][..]), select(STATES), locked(), select(TENANTS), request);
+    let node = (
+        select(&["p", "q"][..]),
+        select(&["a", "b"][..]),
+        select(STATES),
+        locked(),
+        select(TENANTS),
+        request,
+    );
     let labels = select(&["a", "a", "b", "aa", "ab", "bab", "z"][..]).prop_map(str::to_owned);
     let state = select(&["requested", "requested", "requested", "pending", "fulfilled"][..]);
     let request = (labels, state, locked(), select(TENANTS), 0..3_u8);
@@ -41,7 +49,10 @@ fn sketches() -> impl Strategy<Value = Sketch> {
 fn stage(sketch: &Sketch) -> Scene {
     let (servers, cores, tenant) = sketch.limits;
     let tenants = format!("tenant-resource-limits: [{{tenant-name: acme, max-cores: {tenant}}}]");
-    let mut scene = Scene::with(&tenants, &[("p", &format!("max-servers: {servers}")), ("q", &format!("max-cores: {cores}"))]);
+    let mut scene = Scene::with(
+        &tenants,
+        &[("p", &format!("max-servers: {servers}")), ("q", &format!("max-cores: {cores}"))],
+    );
     let held = |locked: &bool| if *locked { Held::ByThem } else { Held::No };
     for (number, (provider, label, state, locked, tenant, request)) in sketch.nodes.iter().enumerate() {
         let request = request.map(|number| format!("200-{number:02}"));

@@ -17,7 +17,10 @@ fn a_burst_stops_exactly_at_the_limit() {
     scene.in_use("1", "a", "t");
     (1..=9).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
     assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a", "accept 200-2 in p/x: +a", "pause p/x"]);
-    assert_eq!(scene.waits(), ["200-3 p/x: pool p/x is full: max-servers is at 3 of 3, and the request needs 1"]);
+    assert_eq!(
+        scene.waits(),
+        ["200-3 p/x: pool p/x is full: max-servers is at 3 of 3, and the request needs 1"]
+    );
 }
 
 #[test]
@@ -31,8 +34,15 @@ fn steps_in_flight_count() {
 #[test]
 fn a_node_without_resources_counts_at_its_labels_cost() {
     let mut scene = Scene::pool("max-cores: 4");
-    scene.node("1", "b", "building", Held::ByThem, json!({"resources": null})).request("200-1", "a", json!({}));
-    assert_eq!(scene.waits(), ["200-1 p/x: pool p/x is full: max-cores is at 4 of 4, and the request needs 1"]);
+    scene.node("1", "b", "building", Held::ByThem, json!({"resources": null})).request(
+        "200-1",
+        "a",
+        json!({}),
+    );
+    assert_eq!(
+        scene.waits(),
+        ["200-1 p/x: pool p/x is full: max-cores is at 4 of 4, and the request needs 1"]
+    );
 }
 
 #[test]
@@ -41,7 +51,10 @@ fn a_tenant_at_its_limit_neither_pauses_the_pool_nor_blocks_others() {
     scene.in_use("1", "b", "acme").request("100-1", "b", acme()).after(3600);
     scene.request("200-2", "b", json!({"tenant_name": "other"}));
     assert_eq!(scene.steps(), ["accept 200-2 in p/x: +b"]);
-    assert_eq!(scene.waits(), ["100-1 p/x: tenant acme is full: max-cores is at 4 of 5, and the request needs 4"]);
+    assert_eq!(
+        scene.waits(),
+        ["100-1 p/x: tenant acme is full: max-cores is at 4 of 5, and the request needs 4"]
+    );
 }
 
 #[test]
@@ -119,7 +132,11 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
 fn a_full_backend_is_probed_by_one_request_at_a_time() {
     let mut scene = Scene::pool("");
     let failures = Failures { count: 1, retry_at: scene.now + std::time::Duration::from_secs(2) };
-    scene.own.pools.values_mut().for_each(|pool| pool.full = Some(Full { message: "quota".into(), allowance: 0, failures }));
+    scene
+        .own
+        .pools
+        .values_mut()
+        .for_each(|pool| pool.full = Some(Full { message: "quota".into(), allowance: 0, failures }));
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({}));
     assert_eq!(scene.waits(), ["200-1 p/x: the backend has no room: quota"]);
     assert_eq!(scene.after(2).steps(), ["accept 200-1 in p/x: +a", "pause p/x"]);
@@ -129,7 +146,10 @@ fn a_full_backend_is_probed_by_one_request_at_a_time() {
 fn one_session_holds_at_most_five_thousand_locks() {
     let mut scene = Scene::pool("");
     for number in 0..4998 {
-        scene.own.work.insert(number.to_string().as_str().into(), Work::Deleting { earlier: Failures::default() });
+        scene
+            .own
+            .work
+            .insert(number.to_string().as_str().into(), Work::Deleting { earlier: Failures::default() });
         scene.node(&number.to_string(), "a", "deleting", Held::ByUs, json!({}));
     }
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({}));
@@ -146,7 +166,12 @@ fn with_min_ready(pool: &str, count: u32) -> Scene {
 fn min_ready_counts_everyones_spares_and_open_requests() {
     let mut scene = with_min_ready("", 5);
     scene.spare("1", "a").node("2", "a", "ready", Held::No, json!({"provider": "n"})).in_use("3", "a", "t");
-    scene.request_held("900-1", "a", json!({"requestor": "NodePool:min-ready", "state": "pending"}), Held::ByThem);
+    scene.request_held(
+        "900-1",
+        "a",
+        json!({"requestor": "NodePool:min-ready", "state": "pending"}),
+        Held::ByThem,
+    );
     assert_eq!(scene.steps(), ["top up a a"]);
 }
 
@@ -170,7 +195,8 @@ fn min_ready_backs_off_after_a_failure() {
 fn a_min_ready_request_neither_waits_for_room_nor_evicts() {
     let mut scene = Scene::pool("max-servers: 1");
     scene.spare("1", "b").request("900-1", "a", json!({"requestor": "NodePool:min-ready", "reuse": false}));
-    let why = "no spare node is launched while pool p/x is full: max-servers is at 1 of 1, and the request needs 1";
+    let why =
+        "no spare node is launched while pool p/x is full: max-servers is at 1 of 1, and the request needs 1";
     assert_eq!(scene.steps(), [format!("fail 900-1 [p/x: {why}]")]);
 }
 

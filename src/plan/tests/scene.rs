@@ -71,7 +71,9 @@ impl Scene {
     /// Providers as in [`Self::pool`], each with the keys of its pool. `top` has top-level keys.
     pub fn with(top: &str, providers: &[(&str, &str)]) -> Self {
         let provider = |(name, keys): &(&str, &str)| {
-            format!("{{name: {name}, pools: [{{name: x, labels: [{{name: a}}, {{name: b, cpu: 4}}], {keys}}}]}}")
+            format!(
+                "{{name: {name}, pools: [{{name: x, labels: [{{name: a}}, {{name: b, cpu: 4}}], {keys}}}]}}"
+            )
         };
         let providers = Vec::from_iter(providers.iter().map(provider)).join(", ");
         let contents = format!("labels: [{{name: a}}, {{name: b}}]\nproviders: [{providers}]\n{top}");
@@ -80,7 +82,8 @@ impl Scene {
         let config = config.unwrap_or_else(|| panic!("{findings:?}"));
         let mut own = Own { hostname: "us".into(), guards_are_open: true, ..Own::default() };
         own.configure(&config, String::new);
-        own.providers = config.providers.keys().map(|name| (name.clone(), Health::Up(Survey::default()))).collect();
+        own.providers =
+            config.providers.keys().map(|name| (name.clone(), Health::Up(Survey::default()))).collect();
         let mirror = Mirror::new(Contender::new(uuid::Uuid::nil()));
         let mut scene = Self { config, mirror, own, now: Time::from_seconds(START) };
         for step in scene.plan().steps {
@@ -108,7 +111,8 @@ impl Scene {
 
     /// A Nodepool pool `provider/x` with the labels `a` and `b`. Its id is the provider's name.
     pub fn peer(&mut self, provider: &str, changes: Value) -> &mut Self {
-        let pool = json!({"id": provider, "provider_name": provider, "name": "x", "supported_labels": ["a", "b"]});
+        let pool =
+            json!({"id": provider, "provider_name": provider, "name": "x", "supported_labels": ["a", "b"]});
         self.put(Key::Pool(provider.into()), merged(pool, changes), Held::No, false)
     }
 
@@ -197,11 +201,17 @@ fn describe(step: &Step) -> Option<String> {
     };
     let head = match step {
         Step::Remember(_) | Step::Forget { .. } => return None,
-        Step::Register { pool, .. } => format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key()),
+        Step::Register { pool, .. } => {
+            format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key())
+        }
         Step::Unregister { .. } => "unregister".to_owned(),
-        Step::Accept { request, pool, picks, .. } => format!("accept {request} in {pool}: {}", join(picks, pick)),
+        Step::Accept { request, pool, picks, .. } => {
+            format!("accept {request} in {pool}: {}", join(picks, pick))
+        }
         Step::Adopt { request, nodes } => format!("adopt {request}: {}", join(nodes, ToString::to_string)),
-        Step::Fulfil { request, nodes, .. } => format!("fulfil {request}: {}", join(nodes, ToString::to_string)),
+        Step::Fulfil { request, nodes, .. } => {
+            format!("fulfil {request}: {}", join(nodes, ToString::to_string))
+        }
         Step::Decline { request, refusals, fail, .. } => {
             let why = join(refusals, |(pool, why)| format!("[{pool}: {why}]"));
             format!("{} {request} {why}", if *fail { "fail" } else { "decline" }).trim_end().to_owned()

@@ -12,7 +12,7 @@ pub use cluster::Cluster;
 pub use launcher::Launcher;
 pub use relay::Relay;
 pub use site::Site;
-pub use zuul::{Lease, Zuul, now};
+pub use zuul::{Zuul, now};
 
 /// Far above what anything takes. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(90);
