@@ -20,7 +20,12 @@ impl Driver for Tiny {
             (name, Pool { labels: labels.collect(), ..Pool::read(&pool, Resources::default()) })
         };
         let pools = provider.named("pools").into_iter().map(pool).collect();
-        Offer { pools, attempts: 1, launch_timeout: Duration::ZERO, settings: Arc::new(Self) }
+        Offer {
+            pools,
+            attempts: 1,
+            launch_timeout: LaunchTimeout::EachAttempt(Duration::ZERO),
+            settings: Arc::new(Self),
+        }
     }
 }
 

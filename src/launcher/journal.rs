@@ -12,7 +12,7 @@ use crate::store::Mirror;
 use crate::time::Time;
 
 /// Most waits are over in milliseconds, and are worth no line.
-const WORTH_TELLING: Duration = Duration::from_secs(1);
+pub const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Journal {

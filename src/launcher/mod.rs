@@ -13,12 +13,18 @@ mod tasks;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Details, Name, NodeId, Resource, Result, Survey};
+use slipway_driver::{Name, NodeId, Resource, Result, Survey};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 pub use self::reload::{Loader, follow};
-use self::{journal::Journal, link::Link, providers::Providers, sweep::Sweep, tasks::Tasks};
+use self::{
+    journal::Journal,
+    link::Link,
+    providers::Providers,
+    sweep::Sweep,
+    tasks::{Attempt, Tasks},
+};
 use crate::config::Config;
 use crate::plan::{self, Own, Pick, Step, World};
 use crate::store::records::RequestState;
@@ -48,7 +54,7 @@ pub struct Surroundings {
 enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
     Listed { provider: Name, resources: Vec<Resource> },
-    Launched { node: NodeId, serial: u64, result: Result<Box<Details>> },
+    Launched { node: NodeId, serial: u64, attempt: Attempt },
     Deleted { node: NodeId, serial: u64, result: Result<()> },
 }
 
@@ -245,8 +251,8 @@ impl Launcher {
                 providers.on_survey(&provider, serial, result, own, now)
             }
             Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
-            Event::Launched { node, serial, result } => {
-                self.tasks.on_launched(node, serial, result, providers, own, now);
+            Event::Launched { node, serial, attempt } => {
+                self.tasks.on_launched(node, serial, attempt, providers, own, now);
             }
             Event::Deleted { node, serial, result } => self.tasks.on_deleted(node, serial, result, own, now),
         }

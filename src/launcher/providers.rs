@@ -97,7 +97,7 @@ impl Providers {
             (name.clone(), self.serials, running.backend.clone(), self.events.clone());
         let task = spawn(async move {
             sleep(delay).await;
-            let result = bounded(SURVEY_TIMEOUT, backend.survey(), String::new).await;
+            let result = bounded(SURVEY_TIMEOUT, backend.survey()).await;
             let _ = events.send(Event::Surveyed { provider, serial, result });
         });
         running.survey = Some((serial, task));

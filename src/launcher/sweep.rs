@@ -36,7 +36,7 @@ pub(super) async fn list_now_and_then(
 ) {
     let mut reported = None;
     loop {
-        match bounded(LIST_TIMEOUT, backend.list(), String::new).await {
+        match bounded(LIST_TIMEOUT, backend.list()).await {
             Ok(resources) => {
                 reported = None;
                 let _ = events.send(Event::Listed { provider: provider.clone(), resources });

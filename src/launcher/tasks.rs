@@ -1,17 +1,22 @@
 //! Launches and deletions. Each runs by itself, so a slow one delays no other.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use slipway_driver::{Backend, Calls, Details, Error, ErrorKind, NodeId, Order, Progress, Resource, Result};
+use slipway_driver::{
+    Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, NodeId, Order, Progress, Resource, Result,
+};
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
 use super::Event;
+use super::journal::WORTH_TELLING;
 use super::providers::{Providers, grant_allowance};
 use crate::plan::{Failures, Own, Task, Work};
 use crate::store::Mirror;
@@ -57,10 +62,9 @@ impl Tasks {
         let (work, handle) = match (&task, &before) {
             (Task::Forget(_), _) => return None,
             (Task::Launch(_), before) => {
-                let earlier = if let Some(Work::LaunchFailed { failures, .. }) = before {
-                    *failures
-                } else {
-                    Failures::default()
+                let (earlier, spent) = match before {
+                    Some(Work::LaunchFailed { failures, spent, .. }) => (*failures, *spent),
+                    _ => Default::default(),
                 };
                 let (order, limit) =
                     (order(mirror, id)?, providers.config(&node.provider)?.offer.launch_timeout);
@@ -69,8 +73,8 @@ impl Tasks {
                     info_span!("launch", event, request = order.request.id.as_str(), node = id.as_str());
                 let attempt = async move {
                     let leftovers = (earlier.count > 0).then_some(&resource);
-                    let result = launch(&*backend, &order, leftovers, limit).await.map(Box::new);
-                    let _ = events.send(Event::Launched { node: order.node, serial, result });
+                    let attempt = launch(&*backend, &order, leftovers, limit, spent).await;
+                    let _ = events.send(Event::Launched { node: order.node, serial, attempt });
                 };
                 (Work::Launching { earlier }, spawn(attempt.instrument(span)))
             }
@@ -110,7 +114,7 @@ impl Tasks {
         &mut self,
         node: NodeId,
         serial: u64,
-        result: Result<Box<Details>>,
+        Attempt { result, spent }: Attempt,
         providers: &mut Providers,
         own: &mut Own,
         now: Time,
@@ -125,7 +129,7 @@ impl Tasks {
                     "Launch attempt {} in {pool} failed: {error}",
                     failures.count
                 );
-                Work::LaunchFailed { error, failures }
+                Work::LaunchFailed { error, failures, spent }
             },
             Work::Launched,
         );
@@ -165,50 +169,78 @@ fn resource(id: &NodeId, node: &Node) -> Resource {
     Resource { node: id.clone(), pool: node.pool.clone(), external_id: node.external_id.clone() }
 }
 
+pub struct Attempt {
+    result: Result<Box<Details>>,
+    /// By this attempt and those before it.
+    spent: Duration,
+}
+
 async fn launch(
     backend: &dyn Backend,
     order: &Order,
     leftovers: Option<&Resource>,
-    limit: Duration,
-) -> Result<Details> {
-    if let Some(resource) = leftovers {
-        delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
-    }
+    timeout: LaunchTimeout,
+    spent: Duration,
+) -> Attempt {
+    let (limit, mut left, out_of_time) = match timeout {
+        LaunchTimeout::EachAttempt(limit) => (limit, limit, ErrorKind::TryAgain),
+        LaunchTimeout::AllAttempts(limit) => (limit, limit.saturating_sub(spent), ErrorKind::Never),
+    };
     let progress = Progress::default();
-    let (mut reasons, last) = (progress.subscribe(), progress.subscribe());
-    let mut attempt =
-        std::pin::pin!(bounded(limit, backend.launch(order, &progress), || last.borrow().clone()));
-    loop {
-        tokio::select! {
-            biased;
-            result = &mut attempt => return result,
-            Ok(()) = reasons.changed() => tracing::info!("Waiting: {}", *reasons.borrow_and_update()),
+    let work = async {
+        if let Some(resource) = leftovers {
+            progress.waiting("the last attempt is being removed");
+            delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
+            progress.waiting("");
         }
+        backend.launch(order, &progress).await
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = Calls::spend(&mut left, without_panics(work)) => outcome,
+        never = log_waits(&progress) => match never {},
+    };
+    let result = outcome.unwrap_or_else(|| {
+        let (seconds, reason) = (limit.as_secs_f64(), progress.subscribe().borrow().clone());
+        let separator = if reason.is_empty() { "" } else { ": " };
+        Err(Error::new(
+            out_of_time,
+            format!("not ready within the launch-timeout of {seconds} s{separator}{reason}"),
+        ))
+    });
+    Attempt { result: result.map(Box::new), spent: limit - left }
+}
+
+async fn log_waits(progress: &Progress) -> Infallible {
+    let mut reasons = progress.subscribe();
+    let mut logged = String::new();
+    loop {
+        let _ = reasons.changed().await;
+        sleep(WORTH_TELLING).await;
+        let reason = reasons.borrow_and_update().clone();
+        if reason != logged && !reason.is_empty() {
+            tracing::info!("Waiting: {reason}");
+        }
+        logged = reason;
     }
 }
 
 pub async fn delete(backend: &dyn Backend, resource: &Resource) -> Result<()> {
-    match bounded(DELETE_TIMEOUT, backend.delete(resource), String::new).await {
+    match bounded(DELETE_TIMEOUT, backend.delete(resource)).await {
         Err(error) if error.kind == ErrorKind::Gone => Ok(()),
         result => result,
     }
 }
 
-/// Makes errors of a driver's running out of time, with what it was `waiting_for`, and of its panics.
-pub async fn bounded<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T>>,
-    waiting_for: impl FnOnce() -> String,
-) -> Result<T> {
-    let failed = |message| Err(Error::new(ErrorKind::TryAgain, message));
-    match Calls::within(limit, AssertUnwindSafe(work).catch_unwind()).await {
-        Some(Ok(result)) => result,
-        Some(Err(_)) => failed("the driver panicked".to_owned()),
-        None => match waiting_for() {
-            reason if reason.is_empty() => failed(format!("not done within {} s", limit.as_secs_f64())),
-            reason => failed(format!("not done within {} s: {reason}", limit.as_secs_f64())),
-        },
-    }
+/// Makes errors of a driver's running out of time, and of its panics.
+pub async fn bounded<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || Err(Error::new(ErrorKind::TryAgain, format!("not done within {} s", limit.as_secs_f64())));
+    Calls::within(limit, without_panics(work)).await.unwrap_or_else(late)
+}
+
+async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let panicked = |_| Err(Error::new(ErrorKind::TryAgain, "the driver panicked"));
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
 }
 
 /// The task ends when its handle is dropped.

@@ -81,7 +81,7 @@ impl<'a> Pass<'a> {
             return;
         }
         for member in &members {
-            if let Some(Work::LaunchFailed { error, failures }) = work(member) {
+            if let Some(Work::LaunchFailed { error, failures, .. }) = work(member) {
                 let (label, why) = (member.node.label(), error.to_string());
                 match error.kind {
                     ErrorKind::NoRoom | ErrorKind::Unreachable => {

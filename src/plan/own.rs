@@ -1,6 +1,7 @@
 //! What one launcher knows that is not in ZooKeeper.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use slipway_driver::{Details, Error, Name, NodeId, Survey};
 
@@ -92,10 +93,21 @@ impl Failures {
 /// How far the backend has got with a node.
 #[derive(Clone, Debug)]
 pub enum Work {
-    Launching { earlier: Failures },
+    Launching {
+        earlier: Failures,
+    },
     Launched(Box<Details>),
-    LaunchFailed { error: Error, failures: Failures },
-    Deleting { earlier: Failures },
+    /// `spent` is the time of all attempts so far.
+    LaunchFailed {
+        error: Error,
+        failures: Failures,
+        spent: Duration,
+    },
+    Deleting {
+        earlier: Failures,
+    },
     Deleted,
-    DeleteFailed { failures: Failures },
+    DeleteFailed {
+        failures: Failures,
+    },
 }

@@ -250,7 +250,6 @@ async fn launch_retries_is_the_total_number_of_attempts() {
         &format!("{}-0000000000", site.name),
     );
     for attempt in 1..=2 {
-        launcher.wait_for_logs("/stuck: ", attempt * 2 - 1).await;
         until("the pod's deletion", async || pods.delete("stuck", &Default::default()).await.is_ok()).await;
         launcher.wait_for_log(&format!("Launch attempt {attempt} ")).await;
     }

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{Name, NodeId, RequestFacts, Resources, Result};
+use crate::{HostId, Name, NodeId, RequestFacts, Resources, Result};
 
 /// One provider's backend.
 ///
@@ -35,6 +35,29 @@ pub trait Backend: Send + Sync {
 
     /// Every resource that carries this provider's name and is not already on its way out.
     async fn list(&self) -> Result<Vec<Resource>>;
+
+    /// Looks afresh at a ready node of a [`crate::Label::perishable`] label, just before a job gets it and
+    /// when it is suspected. The details are what has changed, such as a token or host keys.
+    ///
+    /// After [`crate::ErrorKind::Unreachable`] the node is kept for later. After any other error it is deleted.
+    async fn check(&self, _node: &ReadyNode) -> Result<Details> {
+        Ok(Details::default())
+    }
+
+    /// Waits for the next thing that the backend has noticed by itself. The core has one such call open for
+    /// as long as the provider runs.
+    async fn alert(&self) -> Alert {
+        std::future::pending().await
+    }
+}
+
+/// A hint to look sooner than usual. A false or a missed one does no harm.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Alert {
+    /// The node may be dead. It is checked if it is spare.
+    Suspect(NodeId),
+    /// A survey would now give another result.
+    Changed,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -44,6 +67,9 @@ pub struct Survey {
     /// By pool and label: the cost where the configuration cannot tell it, or why no launch can work. Requests
     /// wait a while for a label to recover, unless its error is [`crate::ErrorKind::Never`].
     pub labels: BTreeMap<(Name, Name), Result<Resources>>,
+    /// For [`crate::Pool::hosts`]: what goes into the records of a host's slots, or why it should have none.
+    /// The records of a host that is left out, as not yet looked at, stay as they are.
+    pub hosts: BTreeMap<HostId, Result<Arc<Details>>>,
 }
 
 /// One node to launch. `pool` and `label` are in the offer that this backend came from.
@@ -65,13 +91,28 @@ pub struct Resource {
     pub external_id: Option<String>,
 }
 
+/// A node that was ready, perhaps under another launcher. Its pool and label are in this backend's offer.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ReadyNode {
+    pub resource: Resource,
+    pub label: Name,
+    /// As its record has them.
+    pub details: Details,
+}
+
 /// The driver's part of a node's record. `None` leaves a key as it is.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Details {
     pub external_id: Option<String>,
     pub cloud: Option<String>,
     pub host_id: Option<String>,
+    pub hostname: Option<String>,
     pub interface_ip: Option<String>,
+    pub public_ipv4: Option<String>,
+    pub public_ipv6: Option<String>,
+    pub username: Option<String>,
+    /// Each a type, a space and Base64.
+    pub host_keys: Option<Vec<String>>,
     pub connection_type: Option<String>,
     pub connection_port: Option<Connection>,
     pub python_path: Option<String>,

@@ -106,17 +106,21 @@ impl Calls {
     }
 
     /// Gives `work` up to `limit`, not counting the time that its calls wait at a gate.
-    pub async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    pub async fn within<T>(mut limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        Self::spend(&mut limit, work).await
+    }
+
+    /// As [`Self::within`], and takes the time that counted from `budget`.
+    pub async fn spend<T>(budget: &mut Duration, work: impl Future<Output = T>) -> Option<T> {
         let stopwatch = Arc::<Mutex<Stopwatch>>::default();
-        let started = Instant::now();
+        let (started, limit) = (Instant::now(), *budget);
         let mut work = std::pin::pin!(THROTTLED.scope(stopwatch.clone(), work));
-        loop {
-            let spent = started.elapsed().saturating_sub(lock(&stopwatch).elapsed());
-            let left = limit.checked_sub(spent).filter(|left| !left.is_zero())?;
-            if let Ok(done) = timeout(left, &mut work).await {
-                return Some(done);
-            }
+        let mut done = None;
+        while done.is_none() && !budget.is_zero() {
+            done = timeout(*budget, &mut work).await.ok();
+            *budget = limit.saturating_sub(started.elapsed().saturating_sub(lock(&stopwatch).elapsed()));
         }
+        done
     }
 }
 

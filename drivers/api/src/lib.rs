@@ -9,15 +9,19 @@
 mod backend;
 mod calls;
 mod error;
+mod hosts;
 mod ids;
 mod offer;
 mod resources;
 mod template;
 
-pub use backend::{Backend, Connection, Details, Order, Progress, Resource, Secret, Survey};
+pub use backend::{
+    Alert, Backend, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
+};
 pub use calls::{CallLimits, Calls, Overload};
 pub use error::{Error, ErrorKind, Result};
+pub use hosts::{Host, HostId, Hosts};
 pub use ids::{Name, NodeId, RequestId};
-pub use offer::{Driver, Label, Offer, Pool, Settings};
+pub use offer::{Driver, Label, LaunchTimeout, Offer, Pool, Settings};
 pub use resources::{Amount, Resources, Shortfall};
 pub use template::{RequestFacts, Templates};

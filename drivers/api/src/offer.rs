@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use slipway_yaml::Section;
 
-use crate::{Backend, Calls, Name, Resources};
+use crate::{Backend, Calls, Hosts, Name, Resources};
 
 /// One value of a provider's `driver` key.
 pub trait Driver: Sync {
@@ -24,9 +24,21 @@ pub struct Offer {
     pub pools: BTreeMap<Name, Pool>,
     /// Attempts for one node in total (`launch-retries`).
     pub attempts: u32,
-    /// For one attempt.
-    pub launch_timeout: Duration,
+    pub launch_timeout: LaunchTimeout,
     pub settings: Arc<dyn Settings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchTimeout {
+    EachAttempt(Duration),
+    AllAttempts(Duration),
+}
+
+impl Offer {
+    /// Whether nodes are slots on fixed hosts. Only one launcher at a time may run such a provider.
+    pub fn has_hosts(&self) -> bool {
+        self.pools.values().any(|pool| pool.hosts.is_some())
+    }
 }
 
 /// A provider's driver-specific configuration.
@@ -44,6 +56,9 @@ pub struct Pool {
     /// `node-attributes`, copied to each node.
     pub attributes: Option<serde_json::Value>,
     pub labels: BTreeMap<Name, Label>,
+    /// With these the pool launches nothing: the core keeps a ready node for each slot of each host that the
+    /// survey finds well, and only allocated ones count towards limits. A host is in one pool of its provider.
+    pub hosts: Option<Arc<Hosts>>,
 }
 
 impl Pool {
@@ -57,6 +72,7 @@ impl Pool {
             limits,
             attributes: pool.get::<serde_json::Map<_, _>>("node-attributes").map(Into::into),
             labels: BTreeMap::new(),
+            hosts: None,
         }
     }
 }
@@ -65,4 +81,6 @@ impl Pool {
 pub struct Label {
     /// What one node costs, as far as the configuration tells. A [`crate::Survey`] may know better.
     pub cost: Resources,
+    /// A ready node can die unnoticed, so [`Backend::check`] is asked before it is handed out.
+    pub perishable: bool,
 }

@@ -15,7 +15,7 @@ pub mod watch;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Settings};
 use slipway_yaml::Section;
 
 use crate::backend::Namespaces;
@@ -33,7 +33,7 @@ impl Driver for Kubernetes {
         Offer {
             pools: provider.pools.iter().map(|(name, pool)| (name.clone(), pool.offer.clone())).collect(),
             attempts: provider.attempts,
-            launch_timeout: config::LAUNCH_TIMEOUT,
+            launch_timeout: LaunchTimeout::AllAttempts(config::LAUNCH_TIMEOUT),
             settings: Arc::new(provider),
         }
     }

@@ -53,7 +53,7 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
         scene.building(
             "1",
             Some("200-1"),
-            Some(Work::LaunchFailed { error: Error::new(kind, "oops"), failures }),
+            Some(Work::LaunchFailed { error: Error::new(kind, "oops"), failures, spent: Default::default() }),
         );
         assert_eq!(scene.steps(), [expected]);
     }
@@ -63,7 +63,11 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
 fn a_failed_launch_leaves_the_request_to_another_pool() {
     let mut scene = Scene::with("", &[("p", ""), ("q", "")]);
     let failures = Failures { count: 1, retry_at: scene.now };
-    let failed = Work::LaunchFailed { error: Error::new(ErrorKind::Never, "oops"), failures };
+    let failed = Work::LaunchFailed {
+        error: Error::new(ErrorKind::Never, "oops"),
+        failures,
+        spent: Default::default(),
+    };
     scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), Some(failed));
     assert_eq!(
         scene.steps(),

@@ -17,11 +17,13 @@ const STATES: &[&str] =
     &["ready", "ready", "ready", "in-use", "used", "hold", "building", "deleting", "init"];
 const TENANTS: &[Option<&str>] = &[None, Some("acme"), Some("other")];
 
+/// Provider, label, state, locked, tenant, and the number of its request.
+type NodeSketch = (&'static str, &'static str, &'static str, bool, Option<&'static str>, Option<usize>);
+
 #[derive(Clone, Debug)]
 struct Sketch {
     limits: (u32, u32, u32),
-    /// Provider, label, state, locked, tenant, and the number of its request.
-    nodes: Vec<(&'static str, &'static str, &'static str, bool, Option<&'static str>, Option<usize>)>,
+    nodes: Vec<NodeSketch>,
     /// Labels, state, locked, tenant, relative priority.
     requests: Vec<(String, &'static str, bool, Option<&'static str>, u8)>,
     age: u64,

@@ -2,7 +2,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use slipway_driver::{Amount, Backend, Calls, Driver, Label, Name, Offer, Pool, Resources, Settings, Survey};
+use slipway_driver::{
+    Amount, Backend, Calls, Driver, Label, LaunchTimeout, Name, Offer, Pool, Resources, Settings, Survey,
+};
 use slipway_yaml::Section;
 
 use crate::config::{Config, Text, Texts};
@@ -25,13 +27,18 @@ impl Driver for Paper {
             let cores = section.get::<i64>("max-cores").map(|cores| (Resources::CORES, cores));
             let label = |(name, label): (Name, Section)| {
                 let cost = Resources::instance(label.get::<i64>("cpu").unwrap_or(1).into(), Amount::ZERO);
-                (name, Label { cost })
+                (name, Label { cost, perishable: false })
             };
             let labels = section.named("labels").into_iter().map(label).collect();
             (name, Pool { labels, ..Pool::read(&section, cores.into_iter().collect()) })
         };
         let pools = provider.named("pools").into_iter().map(pool).collect();
-        Offer { pools, attempts: 3, launch_timeout: Duration::MAX, settings: Arc::new(Self) }
+        Offer {
+            pools,
+            attempts: 3,
+            launch_timeout: LaunchTimeout::EachAttempt(Duration::MAX),
+            settings: Arc::new(Self),
+        }
     }
 }
 

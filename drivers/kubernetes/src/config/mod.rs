@@ -64,7 +64,9 @@ impl Pool {
         let mut labels = BTreeMap::new();
         for (name, section) in pool.named("labels") {
             let label = Label::read(&name, &section, &defaults, wants_pod(&section));
-            offer.labels.insert(name.clone(), slipway_driver::Label { cost: label.cost.clone() });
+            offer
+                .labels
+                .insert(name.clone(), slipway_driver::Label { cost: label.cost.clone(), perishable: false });
             labels.insert(name, label);
         }
         Self { offer, labels }

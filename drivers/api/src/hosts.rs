@@ -1,0 +1,62 @@
+//! Fixed hosts, whose slots are handed out instead of new nodes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::Name;
+
+/// What tells hosts apart. In a slot's record these are `hostname`, `username` and `connection_port`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct HostId {
+    pub name: Name,
+    pub username: Name,
+    pub port: u16,
+}
+
+impl fmt::Display for HostId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}@{} port {}", self.username, self.name, self.port)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Host {
+    /// Each slot answers to all of them.
+    pub labels: Vec<Name>,
+    pub slots: u32,
+}
+
+/// A pool's hosts.
+#[derive(Debug, Default)]
+pub struct Hosts {
+    all: BTreeMap<HostId, Host>,
+    by_label: BTreeMap<Name, Vec<(HostId, u32)>>,
+}
+
+impl Hosts {
+    pub fn get(&self, id: &HostId) -> Option<&Host> {
+        self.all.get(id)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &HostId> {
+        self.all.keys()
+    }
+
+    /// Every slot that answers to the label, as its host and its number.
+    pub fn slots(&self, label: &str) -> impl Iterator<Item = (&HostId, u32)> + use<'_> {
+        let hosts = self.by_label.get(label).into_iter().flatten();
+        hosts.flat_map(|(id, slots)| (0..*slots).map(move |slot| (id, slot)))
+    }
+}
+
+impl FromIterator<(HostId, Host)> for Hosts {
+    fn from_iter<I: IntoIterator<Item = (HostId, Host)>>(hosts: I) -> Self {
+        let mut hosts = Self { all: hosts.into_iter().collect(), by_label: BTreeMap::new() };
+        for (id, host) in &hosts.all {
+            for label in &host.labels {
+                hosts.by_label.entry(label.clone()).or_default().push((id.clone(), host.slots));
+            }
+        }
+        hosts
+    }
+}
