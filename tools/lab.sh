@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One ZooKeeper and one Kubernetes, together.
+# One ZooKeeper and one Kubernetes, with the stand-in for OpenShift, together.
 
 server() { "$fixtures/$1/lab" "${@:2}"; }
 
@@ -11,6 +11,7 @@ lab_up() { # DIR [--no-kubelet]
     at_exit lab_down "$1"
     server zookeeper up "$1"
     server kubernetes up "$1" "${options[@]}"
+    server openshift up "$1"
     printf 'export %s=%q\n' SLIPWAY_LAB "$1" LAB_KAZOO_PYTHON "$tools/python" >>"$1/env"
     trap - EXIT
     echo "The lab is up. To use it: source $1/env"
@@ -20,7 +21,7 @@ lab_down() { # DIR
     local site status=0
     # The compatibility tests keep their Zuuls here, and may have been killed.
     for site in "$1"/sites/*/; do server zuul down "$site" || status=1; done
-    for site in zuul kubernetes zookeeper; do server $site down "$1" || status=1; done
+    for site in zuul openshift kubernetes zookeeper; do server $site down "$1" || status=1; done
     if [[ -e $1/env ]]; then
         sed -i -E '/^export (SLIPWAY_LAB|LAB_KAZOO_PYTHON)=/d' "$1/env"
         [[ -s $1/env ]] || rm -rf "$1/env" "$1/sites"
@@ -60,6 +61,7 @@ use_lab() {
             server kubernetes down "$SLIPWAY_LAB"
             server kubernetes up "$SLIPWAY_LAB" --no-kubelet
         fi
+        server openshift up "$SLIPWAY_LAB"
     fi
     # Were the lab gone, the user's own KUBECONFIG would take its place.
     grep -qs '^export KUBECONFIG=' "$SLIPWAY_LAB/env" || die "no lab is up in SLIPWAY_LAB ($SLIPWAY_LAB)"
