@@ -23,7 +23,7 @@ impl Driver for Tiny {
         Offer {
             pools,
             attempts: 1,
-            launch_timeout: LaunchTimeout::EachAttempt(Duration::ZERO),
+            launch_timeout: slipway_driver::LaunchTimeout::EachAttempt(Duration::ZERO),
             settings: Arc::new(Self),
         }
     }
