@@ -12,6 +12,7 @@ mod error;
 mod hosts;
 mod ids;
 mod offer;
+pub mod quantity;
 mod resources;
 mod template;
 

@@ -9,20 +9,20 @@ const FIRST: Duration = Duration::from_millis(5);
 const LONGEST: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Backoff {
+pub struct Backoff {
     paused: Duration,
 }
 
 impl Backoff {
     /// Pauses for half as long as all earlier pauses together.
-    pub(crate) async fn pause(&mut self) {
+    pub async fn pause(&mut self) {
         let pause = (self.paused / 2).clamp(FIRST, LONGEST);
         sleep(pause).await;
         self.paused += pause;
     }
 
     /// Leaves out the time of the tries themselves, which a rate limit can stretch.
-    pub(crate) fn paused(&self) -> Duration {
+    pub fn paused(&self) -> Duration {
         self.paused
     }
 }

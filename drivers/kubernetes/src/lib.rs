@@ -1,25 +1,32 @@
 //! The `kubernetes` driver: a namespace for each node, with a pod in it if the label asks for one.
 //!
 //! [`config`] reads a provider and [`objects`] turns a label into manifests, both offline. [`cluster`] sends
-//! them, and [`watch`] follows them until [`readiness`] is satisfied. None of these assumes a namespace for
-//! each node, so other drivers for Kubernetes clusters can build on them.
+//! them, and [`watch`] follows them until [`readiness`] is satisfied. [`Pods`] puts these together for pods in
+//! any namespace, and [`Namespaces`] for a namespace to each node. The OpenShift drivers build on those two.
 
 mod backend;
 mod backoff;
 pub mod cluster;
 pub mod config;
 pub mod objects;
+mod pods;
+pub mod pull_secrets;
 pub mod readiness;
+mod roles;
 mod teardown;
+mod tenancy;
 pub mod watch;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
 use slipway_yaml::Section;
 
-use crate::backend::Namespaces;
-use crate::config::Provider;
+pub use crate::backend::Namespaces;
+pub use crate::backoff::Backoff;
+use crate::config::{Dialect, Provider};
+pub use crate::pods::{Pods, Starting};
+pub use crate::tenancy::Tenancy;
 
 pub struct Kubernetes;
 
@@ -29,18 +36,13 @@ impl Driver for Kubernetes {
     }
 
     fn read(&self, name: &Name, provider: &Section) -> Offer {
-        let provider = Provider::read(name, provider);
-        Offer {
-            pools: provider.pools.iter().map(|(name, pool)| (name.clone(), pool.offer.clone())).collect(),
-            attempts: provider.attempts,
-            launch_timeout: LaunchTimeout::AllAttempts(config::LAUNCH_TIMEOUT),
-            settings: Arc::new(provider),
-        }
+        let provider = Arc::new(Provider::read(name, provider, &Dialect::KUBERNETES));
+        provider.offer(provider.clone())
     }
 }
 
 impl Settings for Provider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
-        Arc::new(Namespaces::new(self, calls))
+        Arc::new(Namespaces::new(self, calls, tenancy::Plain))
     }
 }

@@ -25,7 +25,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let script = r#""$0" get namespaces -o name | grep "/$1" | xargs -r "$0" delete --wait=false"#;
+        let script = r#""$0" get namespaces -o name | grep -e "/$1" -e "/account-$1" | xargs -r "$0" delete --wait=false"#;
         let _ = std::process::Command::new("sh").args(["-c", script, &lab("KUBECTL"), &self.site]).output();
     }
 }

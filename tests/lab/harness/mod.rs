@@ -1,5 +1,6 @@
 //! What the tests share.
 
+mod account;
 mod cluster;
 mod launcher;
 mod relay;
@@ -8,6 +9,7 @@ mod zuul;
 
 use std::time::Duration;
 
+pub use account::Account;
 pub use cluster::Cluster;
 pub use launcher::Launcher;
 pub use relay::Relay;

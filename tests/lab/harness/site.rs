@@ -4,7 +4,7 @@ use std::process::Stdio;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::{Cluster, IMAGE, Launcher, Zuul, lab};
+use super::{Account, Cluster, IMAGE, Launcher, Zuul, lab};
 
 /// One test's installation: a chroot, a directory, and a name for its providers and pools.
 pub struct Site {
@@ -12,6 +12,8 @@ pub struct Site {
     pub name: String,
     pub zuul: Zuul,
     pub cluster: Cluster,
+    /// Has the rights of `config/rbac/kubernetes.yaml`. Launchers use it unless another is installed.
+    pub account: Account,
     /// What configurations name as ZooKeeper's port. Set it to go through a relay.
     pub zookeeper_port: u16,
     /// For the binary, on top of the lab's.
@@ -23,14 +25,20 @@ impl Site {
     pub async fn new() -> Self {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let name = format!("t{}", &uuid::Uuid::new_v4().simple().to_string()[..8]);
-        Self {
+        let cluster = Cluster::connect(&name).await;
+        let account = Account::new(&cluster.client, &name).await;
+        account.grant(None, &Account::rules_of("kubernetes")).await;
+        let mut site = Self {
+            account: account.clone(),
             zuul: Zuul::connect(&name).await,
-            cluster: Cluster::connect(&name).await,
+            cluster,
             zookeeper_port: lab("ZK_PORT").parse().unwrap(),
             env: Vec::new(),
             dir: tempfile::tempdir().unwrap(),
             name,
-        }
+        };
+        account.install(&mut site);
+        site
     }
 
     pub fn path(&self, file: &str) -> PathBuf {

@@ -1,5 +1,6 @@
 //! Failed calls, and what each kind means for a launch.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use http::header::{HeaderMap, RETRY_AFTER};
 use jiff::Timestamp;
 use kube::client::AuthError;
 use kube::core::Status;
-use slipway_driver::{Error, ErrorKind, Overload};
+use slipway_driver::{Error, ErrorKind, Overload, quantity};
 
 /// An API server that has just started refuses everyone until it has read its roles.
 pub(crate) const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
@@ -34,14 +35,13 @@ impl Fault {
             Some(status) => (status.reason, status.message),
             None => (String::new(), format!("{code} {}", String::from_utf8_lossy(body))),
         };
-        let message = message.split_whitespace().collect::<Vec<_>>().join(" ");
         let asked = headers.get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
         let retry_after = match code {
             StatusCode::TOO_MANY_REQUESTS => asked.or(Some(Duration::from_secs(1))),
             StatusCode::SERVICE_UNAVAILABLE => asked,
             _ => None,
         };
-        Self::Refused { code, reason, message: message.chars().take(LONGEST_MESSAGE).collect(), retry_after }
+        Self::Refused { code, reason, message: one_line(&message), retry_after }
     }
 
     pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
@@ -65,6 +65,20 @@ impl Fault {
     pub fn is_denied(&self) -> bool {
         (self.is(StatusCode::FORBIDDEN) || self.is(StatusCode::METHOD_NOT_ALLOWED))
             && self.kind() == ErrorKind::Never
+    }
+
+    /// Whether a Role or binding would grant what we do not hold ourselves.
+    pub fn is_escalation(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN) && self.says("attempting to grant RBAC permissions")
+    }
+
+    /// Whether a quota is full now. What is larger than the whole quota would wait for ever.
+    fn is_full_quota(&self) -> bool {
+        let message = self.to_string();
+        let (requested, limited) = (amounts(&message, ", requested: "), amounts(&message, ", limited: "));
+        let fits =
+            requested.iter().all(|(name, amount)| limited.get(name).is_none_or(|limit| amount <= limit));
+        self.says("exceeded quota") && fits
     }
 
     /// For how long a create that failed like this is worth repeating at once.
@@ -94,7 +108,9 @@ impl Fault {
             Self::Refused { code, .. } => match code.as_u16() {
                 401 | 429 | 502..=504 => ErrorKind::Unreachable,
                 403 if self.is_about_login() => ErrorKind::Unreachable,
-                403 if self.says("exceeded quota") => ErrorKind::NoRoom,
+                403 if self.is_full_quota() => ErrorKind::NoRoom,
+                // OpenShift's limit on each user's projects.
+                403 if self.says("cannot create more than") => ErrorKind::NoRoom,
                 403 if self.says("is being terminated") || self.is_unsettled_namespace() => {
                     ErrorKind::TryAgain
                 }
@@ -130,6 +146,18 @@ impl From<kube::core::request::Error> for Fault {
     fn from(error: kube::core::request::Error) -> Self {
         Self::Unsendable(error.to_string())
     }
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
+}
+
+/// A list such as `pods=1,requests.cpu=500m` in a quota's refusal.
+fn amounts<'a>(message: &'a str, heading: &str) -> HashMap<&'a str, f64> {
+    let list = message.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
+    let entries = list.split(',').filter_map(|entry| entry.split_once('='));
+    entries.filter_map(|(name, amount)| Some((name, quantity::parse(amount)?))).collect()
 }
 
 /// The header gives seconds or a date.
@@ -173,6 +201,19 @@ mod tests {
             (403, r#"User "system:anonymous" cannot create resource "pods""#, Unreachable, false),
             (403, r#"User "launcher" cannot create resource "pods""#, Never, true),
             (403, "exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1", NoRoom, false),
+            (
+                403,
+                "exceeded quota: q, requested: cpu=900m,pods=1, used: cpu=1,pods=1, limited: cpu=1,pods=1",
+                NoRoom,
+                false,
+            ),
+            (
+                403,
+                "exceeded quota: q, requested: cpu=1,memory=2Gi, used: cpu=1, limited: cpu=1,memory=900Mi",
+                Never,
+                false,
+            ),
+            (403, "user launcher cannot create more than 2 project(s).", NoRoom, false),
             (403, "failed quota: small: must specify limits.cpu for: lint", Never, false),
             (403, "status unknown for quota: small, resources: pods", TryAgain, true),
             (403, "error looking up service account ci-1/default", TryAgain, true),

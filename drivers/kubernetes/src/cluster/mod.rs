@@ -21,7 +21,7 @@ use tokio::sync::Mutex;
 use tokio_util::io::StreamReader;
 
 pub use self::fault::Fault;
-pub(crate) use self::fault::ROLES_ARRIVE_WITHIN;
+pub(crate) use self::fault::{ROLES_ARRIVE_WITHIN, one_line};
 pub use self::login::Endpoint;
 use self::login::Login;
 use crate::backoff::Backoff;
@@ -124,6 +124,11 @@ impl Cluster {
             }
             backoff.pause().await;
         }
+    }
+
+    /// As [`Self::ensure`], with an error that names the object.
+    pub async fn make(&self, manifest: &Manifest, progress: &Progress) -> slipway_driver::Result<Object> {
+        self.ensure(manifest, progress).await.map_err(|fault| fault.during(format!("creating {manifest}")))
     }
 
     /// Starts the deletion, and tells whether there was anything to delete.

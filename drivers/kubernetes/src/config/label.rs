@@ -6,10 +6,11 @@ use serde_json::{Map, Value};
 use slipway_driver::{Amount, Name, Resources, Templates};
 use slipway_yaml::Section;
 
-use super::sizes::{Flaw, Sizes, amounts, size};
+use super::requests;
+use super::sizes::{Flaw, Sizes, Unit, amounts, size};
 
 /// Keys that shape the pod and nothing else, and so do nothing beside `spec` or without a pod.
-const CONTAINER_KEYS: [&str; 11] = [
+const CONTAINER_KEYS: [&str; 12] = [
     "image",
     "image-pull",
     "cpu-limit",
@@ -18,6 +19,7 @@ const CONTAINER_KEYS: [&str; 11] = [
     "env",
     "node-selector",
     "scheduler-name",
+    "tolerations",
     "privileged",
     "volumes",
     "volume-mounts",
@@ -32,12 +34,22 @@ pub struct Label {
     pub dynamic_labels: Templates,
     /// `None` gives the job the namespace itself.
     pub pod: Option<PodTemplate>,
+    /// Those that the node's namespace needs.
+    pub pull_secrets: Vec<PullSecret>,
     /// Why no launch can work.
     pub flaw: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub struct PullSecret {
+    pub name: String,
+    /// Where to copy it from. Without one, it is expected in the pod's namespace.
+    pub namespace: Option<String>,
+}
+
 #[derive(Clone, Debug)]
 pub struct PodTemplate {
+    pub pull_secrets: Vec<String>,
     pub annotations: Map<String, Value>,
     pub spec: PodSpec,
 }
@@ -63,6 +75,7 @@ pub struct Container {
     pub volumes: Vec<Value>,
     pub node_selector: Map<String, Value>,
     pub scheduler_name: Option<String>,
+    pub tolerations: Vec<Value>,
 }
 
 /// A pool's `default-label-*` keys.
@@ -93,8 +106,10 @@ impl LabelDefaults {
 impl Label {
     pub fn read(name: &Name, label: &Section, defaults: &LabelDefaults, wants_pod: bool) -> Self {
         let mut flaw = defaults.flaw.clone();
-        let requests = Sizes::read(label, ("", ""), defaults.requests, &mut flaw);
-        let gpus = size(label, "gpu", "GPUs", &mut flaw).filter(|gpus| *gpus != Amount::ZERO);
+        let custom = label.get::<Map<String, Value>>("spec").filter(|spec| !spec.is_empty());
+        let in_spec = custom.as_ref().filter(|_| wants_pod).map(requests::of_spec).unwrap_or_default();
+        let requests = Sizes::read(label, ("", ""), in_spec.or(defaults.requests), &mut flaw);
+        let gpus = size(label, "gpu", Unit::Plain("GPUs"), &mut flaw).filter(|gpus| *gpus != Amount::ZERO);
         let gpu = label.get::<String>("gpu-resource").zip(gpus);
 
         let mut cost = Resources::instance(requests.cpu, requests.memory);
@@ -103,7 +118,7 @@ impl Label {
         cost.extend(defaults.extra_resources.clone());
         cost.extend(amounts(label, "extra-resources"));
 
-        let custom = label.get::<Map<String, Value>>("spec").filter(|spec| !spec.is_empty());
+        let pull_secrets = pull_secrets(label, wants_pod);
         let annotations = texts(label, "annotations");
         if custom.is_some() || !wants_pod {
             label.ignore(&CONTAINER_KEYS);
@@ -130,7 +145,12 @@ impl Label {
             shell_type: label.get("shell-type"),
             labels: texts(label, "labels"),
             dynamic_labels: Templates::read(label, "dynamic-labels"),
-            pod: spec.map(|spec| PodTemplate { annotations, spec }),
+            pod: spec.map(|spec| PodTemplate {
+                annotations,
+                spec,
+                pull_secrets: pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
+            }),
+            pull_secrets,
             flaw: flaw.0,
         }
     }
@@ -165,8 +185,27 @@ impl Container {
             volumes: label.get("volumes").unwrap_or_default(),
             node_selector: texts(label, "node-selector"),
             scheduler_name: label.get("scheduler-name"),
+            tolerations: label.get("tolerations").unwrap_or_default(),
         }
     }
+}
+
+/// A job that has the namespace can read its Secrets, so it gets these only if the label says so.
+fn pull_secrets(label: &Section, wants_pod: bool) -> Vec<PullSecret> {
+    let read = |entry: &Section| {
+        let namespace = entry.get("namespace");
+        Some(PullSecret { name: entry.require("name")?, namespace })
+    };
+    let secrets: Vec<_> = label.sections("image-pull-secrets").iter().filter_map(read).collect();
+    let exposed = label.get::<bool>("expose-pull-secrets");
+    if wants_pod || exposed == Some(true) {
+        return secrets;
+    }
+    if exposed.is_none() && secrets.iter().any(|secret| secret.namespace.is_some()) {
+        let why = "not copied, because the job could read them; set expose-pull-secrets to allow that";
+        label.warn("image-pull-secrets", why);
+    }
+    Vec::new()
 }
 
 /// A mapping whose values have to be text. Others are not converted: YAML has already made `1.10` into 1.1.

@@ -1,27 +1,35 @@
 //! A provider's part of the configuration.
 
+mod dialect;
 mod label;
+mod requests;
 mod sizes;
 #[cfg(test)]
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Amount, Name, Resources};
+use slipway_driver::{
+    Amount, Details, Error, ErrorKind, LaunchTimeout, Name, Offer, Order, Resources, Result, Settings, Survey,
+};
 use slipway_yaml::Section;
 
-pub use self::label::{Container, Label, LabelDefaults, PodSpec, PodTemplate};
+pub use self::dialect::Dialect;
+pub use self::label::{Container, Label, LabelDefaults, PodSpec, PodTemplate, PullSecret};
 pub use self::sizes::Sizes;
 use self::sizes::amounts;
 
-pub const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub struct Provider {
     pub name: Name,
     pub context: Option<String>,
     pub attempts: u32,
+    /// Over all attempts.
+    pub launch_timeout: Duration,
     pub pools: BTreeMap<Name, Pool>,
 }
 
@@ -32,23 +40,57 @@ pub struct Pool {
 }
 
 impl Provider {
-    pub fn read(name: &Name, provider: &Section) -> Self {
-        let mut limits = read_limits(provider, Resources::default());
-        if let Some(servers) = provider.get::<i64>("max-servers") {
-            limits.set(Resources::INSTANCES, servers.into());
-            let note =
-                format!("each pool without its own is limited to {servers}; Nodepool ignores this key");
-            provider.note("max-servers", note);
-        }
-        let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, limits.clone(), wants_pod));
+    pub fn read(name: &Name, provider: &Section, dialect: &Dialect) -> Self {
+        let limits = read_limits(provider, dialect.node_limit(provider));
+        let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, limits.clone(), dialect));
         Self {
             name: name.clone(),
             context: provider.get("context"),
             attempts: provider
                 .get::<i64>("launch-retries")
                 .map_or(3, |n| n.max(1).try_into().unwrap_or(u32::MAX)),
+            launch_timeout: launch_timeout(provider).unwrap_or(LAUNCH_TIMEOUT),
             pools: provider.named("pools").into_iter().map(pool).collect(),
         }
+    }
+
+    pub fn offer(&self, settings: Arc<dyn Settings>) -> Offer {
+        Offer {
+            pools: self.pools.iter().map(|(name, pool)| (name.clone(), pool.offer.clone())).collect(),
+            attempts: self.attempts,
+            launch_timeout: LaunchTimeout::AllAttempts(self.launch_timeout),
+            settings,
+        }
+    }
+
+    /// Names the labels that cannot work: by a flaw of their own, or by the `obstacle` of their pool.
+    pub fn survey(&self, obstacle: impl Fn(&Name) -> Option<Error>) -> Survey {
+        let mut survey = Survey::default();
+        for (pool_name, pool) in &self.pools {
+            for (name, label) in &pool.labels {
+                let flaw = label.flaw.clone().map(|flaw| Error::new(ErrorKind::Never, flaw));
+                let error = flaw.or_else(|| obstacle(pool_name));
+                survey.labels.extend(error.map(|error| ((pool_name.clone(), name.clone()), Err(error))));
+            }
+        }
+        survey
+    }
+
+    /// What the configuration tells of a node's record. `connection_type` is that of a pod.
+    pub fn foresee(&self, label: &Label, external_id: String) -> Details {
+        Details {
+            external_id: Some(external_id),
+            cloud: self.context.clone(),
+            connection_type: Some("kubectl".to_owned()),
+            python_path: Some(label.python_path.clone()),
+            shell_type: label.shell_type.clone(),
+            ..Details::default()
+        }
+    }
+
+    pub fn ordered(&self, order: &Order) -> Result<&Label> {
+        let unknown = || Error::new(ErrorKind::Never, format!("{} has no label {}", order.pool, order.label));
+        self.label(&order.pool, &order.label).ok_or_else(unknown)
     }
 
     pub fn label(&self, pool: &str, label: &str) -> Option<&Label> {
@@ -58,15 +100,16 @@ impl Provider {
 
 impl Pool {
     /// `limits` are the provider's, which are defaults for each pool and never a total.
-    pub fn read(pool: &Section, limits: Resources, wants_pod: fn(&Section) -> bool) -> Self {
+    fn read(pool: &Section, limits: Resources, dialect: &Dialect) -> Self {
         let mut offer = slipway_driver::Pool::read(pool, read_limits(pool, limits));
         let defaults = LabelDefaults::read(pool);
         let mut labels = BTreeMap::new();
         for (name, section) in pool.named("labels") {
-            let label = Label::read(&name, &section, &defaults, wants_pod(&section));
-            offer
-                .labels
-                .insert(name.clone(), slipway_driver::Label { cost: label.cost.clone(), perishable: false });
+            let label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
+            offer.labels.insert(
+                name.clone(),
+                slipway_driver::Label { cost: label.cost.clone(), perishable: label.pod.is_some() },
+            );
             labels.insert(name, label);
         }
         Self { offer, labels }
@@ -74,7 +117,7 @@ impl Pool {
 }
 
 /// Overlays `limits` with a provider's or a pool's own.
-pub fn read_limits(section: &Section, mut limits: Resources) -> Resources {
+fn read_limits(section: &Section, mut limits: Resources) -> Resources {
     for (key, resource) in [("max-cores", Resources::CORES), ("max-ram", Resources::RAM)] {
         limits.extend(section.get::<f64>(key).map(|limit| (resource, Amount::from_f64(limit))));
     }
@@ -82,13 +125,15 @@ pub fn read_limits(section: &Section, mut limits: Resources) -> Resources {
     limits
 }
 
-fn wants_pod(label: &Section) -> bool {
-    match label.require::<String>("type").as_deref() {
-        Some("namespace") | None => false,
-        Some("pod") => true,
-        Some(other) => {
-            label.warn("type", format!("{other:?} is neither pod nor namespace, and is taken as pod"));
-            true
-        }
+/// Nodepool's daemon ignores this key here, so a bad value must not keep the file from loading.
+fn launch_timeout(provider: &Section) -> Option<Duration> {
+    let given = provider.get::<serde_json::Value>("launch-timeout")?;
+    let seconds = given.as_f64().or_else(|| given.as_str()?.parse().ok());
+    let limit = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let limit = limit.filter(|limit| !limit.is_zero());
+    if limit.is_none() {
+        let default = LAUNCH_TIMEOUT.as_secs();
+        provider.warn("launch-timeout", format!("expected a number of seconds above 0; using {default}"));
     }
+    limit
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use slipway_driver::Amount;
+use slipway_driver::{Amount, quantity};
 use slipway_yaml::Section;
 
 /// Zero means that nothing is requested, or that there is no limit.
@@ -24,13 +24,13 @@ impl Sizes {
         default: Self,
         flaw: &mut Flaw,
     ) -> Self {
-        let mut read = |name: &str, unit: &str, default: Amount| {
+        let mut read = |name: &str, unit: Unit, default: Amount| {
             size(section, &format!("{prefix}{name}{suffix}"), unit, flaw).unwrap_or(default)
         };
         Self {
-            cpu: read("cpu", "cores", default.cpu),
-            memory: read("memory", "MiB", default.memory),
-            storage: read("storage", "MB", default.storage),
+            cpu: read("cpu", Unit::Cores, default.cpu),
+            memory: read("memory", Unit::Plain("MiB"), default.memory),
+            storage: read("storage", Unit::Plain("MB"), default.storage),
         }
     }
 
@@ -56,15 +56,30 @@ impl Flaw {
     }
 }
 
-pub(super) fn size(section: &Section, key: &str, unit: &str, flaw: &mut Flaw) -> Option<Amount> {
+#[derive(Clone, Copy)]
+pub(super) enum Unit {
+    /// Also in thousandths, as `500m`.
+    Cores,
+    /// Kubernetes would read the same number as bytes, so its suffixes would only confuse here.
+    Plain(&'static str),
+}
+
+pub(super) fn size(section: &Section, key: &str, unit: Unit, flaw: &mut Flaw) -> Option<Amount> {
     let number = match section.get::<Value>(key) {
         None => return section.has(key).then_some(Amount::ZERO),
+        Some(Value::String(text)) if matches!(unit, Unit::Cores) && text.ends_with('m') => {
+            quantity::parse(&text)
+        }
         Some(Value::String(text)) => text.parse().ok(),
         Some(value) => value.as_f64(),
     };
     let number = number.filter(|number: &f64| number.is_finite() && *number >= 0.0);
     if number.is_none() {
-        flaw.report(section, key, &format!("expected a plain number of {unit}"));
+        let why = match unit {
+            Unit::Cores => "expected a number of cores, such as 2, 0.5 or 500m".to_owned(),
+            Unit::Plain(unit) => format!("expected a plain number of {unit}"),
+        };
+        flaw.report(section, key, &why);
     }
     number.map(Amount::from_f64)
 }

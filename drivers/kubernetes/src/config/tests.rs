@@ -5,7 +5,8 @@ use super::*;
 
 /// A provider named `harbour`, and what there is to say about its text.
 pub(crate) fn read(text: &str) -> (Provider, Vec<(Severity, String)>) {
-    let (provider, findings) = slipway_yaml::read("f", text, |root| Provider::read(&"harbour".into(), root));
+    let (provider, findings) =
+        slipway_yaml::read("f", text, |root| Provider::read(&"harbour".into(), root, &Dialect::KUBERNETES));
     let provider = provider.unwrap_or_else(|| panic!("{findings:#?}"));
     (provider, findings.into_iter().map(|finding| (finding.severity, finding.path)).collect())
 }
@@ -81,7 +82,7 @@ fn a_doubtful_label_loads_with_a_warning() {
         ("type: Namespace, image: i", "type", false),
         ("type: pod, image: i, spec: {containers: []}", "image", false),
         ("type: pod, image: i, labels: {python: 3.10}", "labels", false),
-        ("type: pod, image: i, image-pull-secrets: []", "image-pull-secrets", false),
+        ("type: pod, image: i, cpu: 2Gi", "cpu", true),
         ("type: pod, spec: {}", "image", true),
         ("type: pod, image: i, memory: 2Gi", "memory", true),
         ("type: pod, image: i, cpu-limit: -1", "cpu-limit", true),

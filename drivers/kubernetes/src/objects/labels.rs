@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 use serde_json::{Map, Value};
-use slipway_driver::{NodeId, Order};
+use slipway_driver::{Error, ErrorKind, NodeId, Order, Result};
 
 use crate::cluster::Object;
 use crate::config::Label;
@@ -45,6 +45,15 @@ pub fn names_provider(object: &Object, provider: &str) -> bool {
 
 pub fn names_node(object: &Object, provider: &str, node: &NodeId) -> bool {
     names_provider(object, provider) && value(object, NODE_ID) == Some(node.as_str())
+}
+
+/// Refuses to carry on from an object that is not this node's.
+pub fn owned(object: Object, provider: &str, node: &NodeId) -> Result<Object> {
+    if names_node(&object, provider, node) {
+        return Ok(object);
+    }
+    let what = crate::readiness::name(&object);
+    Err(Error::new(ErrorKind::Never, format!("{what} exists, and is not labelled as this node's")))
 }
 
 /// The nearest valid label value to any text. A valid one stays as it is.

@@ -26,7 +26,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// Adds type, name and namespace to `fields`.
-    fn new(collection: Collection, name: &str, fields: Value) -> Self {
+    pub fn new(collection: Collection, name: &str, fields: Value) -> Self {
         let kind = &collection.kind;
         let mut body = json!({"apiVersion": kind.api_version, "kind": kind.kind});
         if let (Some(body), Value::Object(fields)) = (body.as_object_mut(), fields) {
@@ -66,11 +66,8 @@ pub struct NodeObjects {
     pub namespace: Manifest,
     pub account: Manifest,
     pub token: Manifest,
-    pub role: Manifest,
+    pub role: access::JobRole,
     pub binding: Manifest,
-    /// The account that a pod runs as. The cluster would make it too, but a pod that arrives first is held
-    /// in admission for 100 ms or more.
-    pub default_account: Option<Manifest>,
     pub pod: Option<Manifest>,
 }
 
@@ -87,10 +84,9 @@ impl NodeObjects {
                 json!({"metadata": {"labels": labels}}),
             ),
             token: access::token(&account, labels::ownership(provider, order)),
-            binding: access::binding(&role, &account),
+            binding: access::binding("zuul-role", &role.corrected, &account),
             account,
             role,
-            default_account: label.pod.is_some().then(|| access::account(&name, "default")),
             pod: label.pod.as_ref().map(|template| pod(&name, &order.label, template, labels)),
         }
     }

@@ -15,10 +15,19 @@ const DEFAULT_CONTAINER: &str = "kubectl.kubernetes.io/default-container";
 const KEEP_ALIVE: &str = "trap 'exit 0' TERM; while true; do sleep 30 & wait $!; done";
 
 pub fn pod(namespace: &str, name: &str, template: &PodTemplate, labels: Map<String, Value>) -> Manifest {
-    let spec = match &template.spec {
+    let mut spec = match &template.spec {
         PodSpec::Custom(spec) => Value::Object(spec.clone()),
         PodSpec::Simple(container) => simple_spec(container),
     };
+    if !template.pull_secrets.is_empty() {
+        let mut listed = spec["imagePullSecrets"].as_array().cloned().unwrap_or_default();
+        for entry in template.pull_secrets.iter().map(|name| json!({"name": name})) {
+            if !listed.contains(&entry) {
+                listed.push(entry);
+            }
+        }
+        spec["imagePullSecrets"] = listed.into();
+    }
     let mut annotations = template.annotations.clone();
     if let Some(first) = spec["containers"][0]["name"].as_str() {
         annotations.entry(DEFAULT_CONTAINER).or_insert_with(|| first.into());
@@ -48,6 +57,7 @@ fn simple_spec(container: &Container) -> Value {
         "containers": [without_unset(only)],
         "nodeSelector": container.node_selector,
         "schedulerName": container.scheduler_name,
+        "tolerations": container.tolerations,
         "volumes": container.volumes,
     }))
 }

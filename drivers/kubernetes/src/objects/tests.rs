@@ -38,7 +38,8 @@ fn names_are_nodepools() {
     let NodeObjects { namespace, account, token, role, binding, pod, .. } =
         objects("", "type: pod, image: i");
     assert_eq!(
-        [namespace, account, token, role, binding, pod.unwrap()].map(|manifest| manifest.to_string()),
+        [namespace, account, token, role.corrected, binding, pod.unwrap()]
+            .map(|manifest| manifest.to_string()),
         [
             "namespace ci-0000000042",
             "serviceaccount ci-0000000042/zuul-worker",
@@ -59,7 +60,8 @@ fn every_key_reaches_its_place_in_the_pod() {
         "image: i, image-pull: Always, cpu: 0.5, memory: 64, memory-limit: 128, storage: 10,
          gpu: 1, gpu-resource: v.example/gpu, extra-resources: {licences: 1}, privileged: no,
          env: [{name: A, valueFrom: {fieldRef: {fieldPath: metadata.name}}}], node-selector: {disk: ssd},
-         scheduler-name: batch, volumes: [{name: v, emptyDir: {}}], volume-mounts: [{name: v, mountPath: /v}]",
+         scheduler-name: batch, tolerations: [{key: k, operator: Exists}], image-pull-secrets: [{name: s}],
+         volumes: [{name: v, emptyDir: {}}], volume-mounts: [{name: v, mountPath: /v}]",
     )["spec"]
         .take();
     spec["containers"][0].as_object_mut().unwrap().remove("args").unwrap();
@@ -78,6 +80,8 @@ fn every_key_reaches_its_place_in_the_pod() {
             }],
             "nodeSelector": {"disk": "ssd"},
             "schedulerName": "batch",
+            "tolerations": [{"key": "k", "operator": "Exists"}],
+            "imagePullSecrets": [{"name": "s"}],
             "volumes": [{"name": "v", "emptyDir": {}}],
         })
     );

@@ -7,7 +7,7 @@
 mod feed;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 use kube::ResourceExt;
@@ -67,10 +67,13 @@ type Key = (String, String);
 /// It runs for as long as someone holds it.
 type Feed = AbortOnDropHandle<()>;
 
+/// Is given an object that changed, and whether it was deleted.
+type Observer = dyn Fn(&Object, bool) + Send + Sync;
+
 /// Follows one provider's objects of one kind.
 pub struct Watcher {
     shared: Arc<Shared>,
-    standing: Mutex<Option<Arc<Feed>>>,
+    standing: OnceLock<AbortOnDropHandle<()>>,
 }
 
 struct Shared {
@@ -79,6 +82,7 @@ struct Shared {
     provider: String,
     way: watch::Sender<Way>,
     state: Mutex<State>,
+    observer: Box<Observer>,
 }
 
 struct State {
@@ -91,6 +95,16 @@ struct State {
 
 impl Watcher {
     pub fn new(cluster: Arc<Cluster>, all: Collection, provider: &str) -> Self {
+        Self::observed(cluster, all, provider, |_, _| {})
+    }
+
+    /// `observer` is told what a watch sees happen to an object that has no follower.
+    pub(crate) fn observed(
+        cluster: Arc<Cluster>,
+        all: Collection,
+        provider: &str,
+        observer: impl Fn(&Object, bool) + Send + Sync + 'static,
+    ) -> Self {
         let state = State {
             followers: HashMap::new(),
             feeds: HashMap::new(),
@@ -98,17 +112,27 @@ impl Watcher {
             worst_logged: Way::WatchCluster,
         };
         let way = watch::Sender::new(Way::WatchCluster);
-        let shared = Shared { cluster, all, provider: provider.to_owned(), way, state: Mutex::new(state) };
-        Self { shared: Arc::new(shared), standing: Mutex::default() }
+        let shared = Shared {
+            cluster,
+            all,
+            provider: provider.to_owned(),
+            way,
+            state: Mutex::new(state),
+            observer: Box::new(observer),
+        };
+        Self { shared: Arc::new(shared), standing: OnceLock::new() }
     }
 
-    /// Keeps a watch on the cluster open between launches. If it was denied long ago, it is tried again.
-    pub fn open(&self) {
+    /// Keeps a watch open between launches: on the cluster, or failing that on each of the `namespaces` of
+    /// the first call. If a watch was denied long ago, it is tried again.
+    pub fn open(&self, namespaces: &[&str]) {
         let (way, switched) = (self.shared.way(), lock(&self.shared.state).switched);
         if switched.elapsed() > DENIAL_STANDS_FOR {
             self.shared.switch(way, Way::WatchCluster);
         }
-        *lock(&self.standing) = self.shared.feed(Way::WatchCluster, "");
+        let namespaces = namespaces.iter().map(|name| (*name).to_owned()).collect();
+        self.standing
+            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(self.shared.clone().stand(namespaces))));
     }
 
     /// Call this before the create, read or delete whose consequences are to be followed.
@@ -125,6 +149,20 @@ impl Watcher {
 impl Shared {
     fn way(&self) -> Way {
         *self.way.borrow()
+    }
+
+    /// Holds the feeds of the current way, unless it is one that polls.
+    async fn stand(self: Arc<Self>, namespaces: Vec<String>) {
+        let mut ways = self.way.subscribe();
+        loop {
+            let way = *ways.borrow_and_update();
+            let _feeds: Vec<_> = match way {
+                Way::WatchCluster => vec![self.feed(way, "")],
+                Way::WatchNamespace => namespaces.iter().map(|name| self.feed(way, name)).collect(),
+                _ => Vec::new(),
+            };
+            let _ = ways.changed().await;
+        }
     }
 
     /// Joins or starts the feed that covers a namespace. A new feed begins with a listing, so none misses
@@ -169,8 +207,11 @@ impl Shared {
     }
 
     fn tell(&self, object: Object, sighting: fn(Arc<Object>) -> Sighting) {
-        if let Some(follower) = lock(&self.state).followers.get(&key(&object)) {
-            follower.send_replace(sighting(Arc::new(object)));
+        match (lock(&self.state).followers.get(&key(&object)), sighting(Arc::new(object))) {
+            (Some(follower), sighting) => drop(follower.send_replace(sighting)),
+            (None, Sighting::Present(object)) => (self.observer)(&object, false),
+            (None, Sighting::Deleted(object)) => (self.observer)(&object, true),
+            (None, Sighting::Unlisted) => {}
         }
     }
 

@@ -1,0 +1,37 @@
+//! A pod can use only the pull secrets of its own namespace, so a new namespace gets copies.
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::json;
+use slipway_driver::{Error, ErrorKind, Progress, Result};
+
+use crate::cluster::{Cluster, Collection};
+use crate::config::PullSecret;
+use crate::objects::Manifest;
+
+/// Any other Secret is refused, so that a wrong name cannot hand an unrelated credential to a job.
+const TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
+
+/// Copies those that name another namespace. A Secret of that name that is there already stays as it is.
+pub async fn copy(cluster: &Cluster, secrets: &[PullSecret], into: &str, progress: &Progress) -> Result<()> {
+    let copies = secrets.iter().map(async |secret| match read(cluster, secret, into).await? {
+        Some(copy) => cluster.make(&copy, progress).await.map(drop),
+        None => Ok(()),
+    });
+    try_join_all(copies).await.map(drop)
+}
+
+/// The copy to create, or `None` if the secret is expected in that namespace anyway.
+pub async fn read(cluster: &Cluster, secret: &PullSecret, into: &str) -> Result<Option<Manifest>> {
+    let Some(from) = secret.namespace.as_deref().filter(|from| *from != into) else { return Ok(None) };
+    let step = format!("reading pull secret {from}/{}", secret.name);
+    let unusable = |why| Error::new(ErrorKind::Never, why).during(&step);
+    let found = cluster.get(&Collection::within::<Secret>(from), &secret.name).await;
+    let original =
+        found.map_err(|fault| fault.during(&step))?.ok_or_else(|| unusable("it does not exist"))?;
+    if !TYPES.iter().any(|known| original.data["type"] == *known) {
+        return Err(unusable("its type is not kubernetes.io/dockerconfigjson"));
+    }
+    let fields = json!({"type": original.data["type"], "data": original.data["data"]});
+    Ok(Some(Manifest::new(Collection::within::<Secret>(into), &secret.name, fields)))
+}

@@ -1,0 +1,60 @@
+
+use serde_json::json;
+
+use super::Readiness::*;
+use super::*;
+
+fn object(value: Value) -> Object {
+    serde_json::from_value(value).unwrap()
+}
+
+#[test]
+fn a_pods_status_says_whether_to_use_it_wait_or_give_up() {
+    let ready = || Ready(Some("worker".to_owned()));
+    let is = |kind, status| json!({"type": kind, "status": status});
+    let state = |name, state| json!({"name": name, "state": state});
+    let unready = json!({"type": "Ready", "status": "False", "reason": "ContainersNotReady"});
+    let full =
+        json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "full"});
+    let creating = state("a", json!({"waiting": {"reason": "ContainerCreating"}}));
+    let pulling = state("b", json!({"waiting": {"reason": "ErrImagePull", "message": "not found"}}));
+    let done = state("a", json!({"terminated": {"reason": "Completed", "exitCode": 0}}));
+    let killed = state("b", json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}}));
+    for (status, expected) in [
+        (json!({"phase": "Running", "conditions": [is("Ready", "True")]}), ready()),
+        (json!({"phase": "Running"}), ready()),
+        (json!({"phase": "Running", "conditions": [is("PodScheduled", "True")]}), ready()),
+        (json!({"phase": "Running", "conditions": [unready]}), Waiting("ContainersNotReady".into())),
+        (json!(null), Waiting("Pending".into())),
+        (json!({"conditions": [full]}), Waiting("Unschedulable: full".into())),
+        (
+            json!({"conditions": [unready], "containerStatuses": [creating, pulling]}),
+            Waiting("container b: ErrImagePull: not found".into()),
+        ),
+        (
+            json!({"phase": "Failed", "reason": "Evicted", "message": "low"}),
+            Ended("Failed: Evicted: low".into()),
+        ),
+        (
+            json!({"phase": "Failed", "containerStatuses": [done, killed]}),
+            Ended("Failed: container b: OOMKilled".into()),
+        ),
+        (json!({"phase": "Succeeded", "containerStatuses": [done]}), Ended("Succeeded".into())),
+    ] {
+        assert_eq!(pod(&object(json!({"spec": {"nodeName": "worker"}, "status": status}))), expected);
+    }
+}
+
+#[test]
+fn a_terminating_pod_is_not_ready() {
+    let leaving =
+        json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}, "status": {"phase": "Running"}});
+    assert_eq!(pod(&object(leaving)), Ended(DELETED.into()));
+}
+
+#[test]
+fn the_token_is_decoded_and_the_certificate_is_not() {
+    assert!(matches!(token(&object(json!({}))), Waiting(_)));
+    let filled = object(json!({"data": {"token": "YWJj", "ca.crt": "cGVt"}}));
+    assert_eq!(token(&filled), Ready(Token { bearer: "abc".to_owned().into(), ca: Some("cGVt".into()) }));
+}

@@ -1,0 +1,68 @@
+//! How a cluster lets us have a namespace for each node.
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Namespace;
+use slipway_driver::{Error, ErrorKind, Progress, Result};
+
+use crate::cluster::{Cluster, Collection, Fault, Object};
+use crate::objects::{Manifest, access, labels};
+
+/// The defaults are those of plain Kubernetes. Whose a namespace is, is read from the
+/// [`labels::ownership`] labels of the objects that these methods return.
+#[async_trait]
+pub trait Tenancy: Send + Sync + 'static {
+    /// The `connection_type` of a node without a pod.
+    const CONNECTION_TYPE: &'static str;
+    /// Whether the connection repeats the namespace under `name`.
+    const NAMES_CONNECTION: bool;
+
+    /// Where namespaces are read, listed and deleted.
+    fn collection(&self) -> Collection {
+        Collection::all::<Namespace>()
+    }
+
+    /// Logs in. `Some` is why no label can work on this cluster.
+    async fn probe(&self, cluster: &Cluster) -> Result<Option<Error>> {
+        let login = cluster.check_login(&self.collection()).await;
+        login.map(|()| None).map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))
+    }
+
+    /// Creates what a Namespace's manifest describes, or returns the one of that name, even if terminating.
+    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
+        cluster.make(namespace, progress).await
+    }
+
+    /// Returns once we may create objects in a new namespace.
+    async fn admit(&self, _cluster: &Cluster, _namespace: &str, _progress: &Progress) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns once a pod may be created in a new namespace.
+    async fn prepare_for_pod(&self, cluster: &Cluster, namespace: &str, _progress: &Progress) -> Result<()> {
+        // The cluster would make this account too, but a pod that arrives first is held in admission for
+        // 100 ms or more. So a refusal only costs time.
+        let _ = cluster.create(&access::account(namespace, "default")).await;
+        Ok(())
+    }
+
+    /// For a job without a pod: a binding to a role of the cluster's, in place of our own Role.
+    fn namespace_binding(&self, _account: &Manifest) -> Option<Manifest> {
+        None
+    }
+
+    async fn get(&self, cluster: &Cluster, name: &str) -> Result<Option<Object>, Fault> {
+        cluster.get(&self.collection(), name).await
+    }
+
+    /// At least the provider's namespaces.
+    async fn list(&self, cluster: &Cluster, provider: &str) -> Result<Vec<Object>, Fault> {
+        Ok(cluster.list(&self.collection(), &labels::selector(provider)).await?.objects)
+    }
+}
+
+pub(crate) struct Plain;
+
+impl Tenancy for Plain {
+    const CONNECTION_TYPE: &'static str = "namespace";
+    const NAMES_CONNECTION: bool = true;
+}
