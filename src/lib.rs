@@ -10,4 +10,4 @@ pub mod time;
 
 use slipway_driver::Driver;
 
-pub const DRIVERS: &[&dyn Driver] = &[&slipway_kubernetes::Kubernetes];
+pub const DRIVERS: &[&dyn Driver] = &[&slipway_kubernetes::Kubernetes, &slipway_static::Static];
