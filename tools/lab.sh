@@ -19,8 +19,9 @@ lab_up() { # DIR [--no-kubelet]
 
 lab_down() { # DIR
     local site status=0
-    # The compatibility tests keep their Zuuls here, and may have been killed.
+    # Tests keep their Zuuls and sshds here, and may have been killed.
     for site in "$1"/sites/*/; do server zuul down "$site" || status=1; done
+    for site in "$1"/sites/*/sshd; do server sshd down "${site%/sshd}" || status=1; done
     for site in zuul openshift kubernetes zookeeper; do server $site down "$1" || status=1; done
     if [[ -e $1/env ]]; then
         sed -i -E '/^export (SLIPWAY_LAB|LAB_KAZOO_PYTHON)=/d' "$1/env"
