@@ -3,18 +3,23 @@
 mod calls;
 mod credentials;
 mod deletion;
+mod failing;
 mod launching;
 mod objects;
 mod permissions;
 mod proxy;
+mod pull_secrets;
+mod roles;
+mod spares;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::future::join_all;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use self::proxy::Proxy;
-use crate::harness::{Site, eventually, lab};
+use crate::harness::{Site, eventually, lab, until};
 
 /// A provider with one attempt unless `keys` say otherwise. No scheduler places the pod of `pending`.
 fn config(keys: &str) -> String {
@@ -37,9 +42,16 @@ fn config(keys: &str) -> String {
 
 /// A provider whose only label is `custom`.
 fn config_with_label(keys: &str) -> String {
+    config_with_labels("", &[("custom", keys.to_owned())])
+}
+
+/// A provider with these keys, and labels by their names and keys.
+fn config_with_labels(keys: &str, labels: &[(&str, String)]) -> String {
+    let names: String = labels.iter().map(|(name, _)| format!("{{name: {name}}},")).collect();
+    let labels: String = labels.iter().map(|(name, keys)| format!("{{name: {name}, {keys}}},")).collect();
     format!(
-        "labels: [{{name: custom}}]\n\
-         providers: [{{name: SITE, driver: kubernetes, pools: [{{name: SITE, labels: [{{name: custom, {keys}}}]}}]}}]"
+        "labels: [{names}]\n\
+         providers: [{{name: SITE, driver: kubernetes, pools: [{{name: SITE, labels: [{labels}]}}], {keys}}}]"
     )
 }
 
@@ -94,6 +106,17 @@ async fn schedule(site: &Site, namespace: &str) {
 async fn set_status(site: &Site, pod_path: &str, status: Value) {
     wait_for_object(site, pod_path).await;
     call(site, "PATCH", &format!("{pod_path}/status"), Some(json!({"status": status}))).await.unwrap();
+}
+
+fn evicted() -> Value {
+    json!({"phase": "Failed", "reason": "Evicted", "message": "low on memory"})
+}
+
+async fn impose_quota(site: &Site, namespace: &str, hard: Value) {
+    let quotas = format!("{}/resourcequotas", namespace_path(namespace));
+    create(site, &quotas, json!({"metadata": {"name": "small"}, "spec": {"hard": hard}})).await;
+    let counted = async || get(site, &format!("{quotas}/small")).await.unwrap()["status"]["used"].is_object();
+    until("the quota to be counted", counted).await;
 }
 
 /// What goes into a kubeconfig.
@@ -168,6 +191,7 @@ fn install_kubeconfig(site: &mut Site, text: &str) {
 
 async fn site_with_proxy() -> (Site, Proxy) {
     let mut site = Site::new().await;
-    let proxy = Access::admin().install_behind_proxy(&mut site).await;
+    let access = Access { token: site.account.token.clone(), ..Access::admin() };
+    let proxy = access.install_behind_proxy(&mut site).await;
     (site, proxy)
 }

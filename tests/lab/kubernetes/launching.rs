@@ -2,7 +2,7 @@
 
 use super::proxy::Mishap;
 use super::*;
-use crate::harness::{Relay, until};
+use crate::harness::Relay;
 
 #[tokio::test]
 async fn pods_are_awaited_through_one_watch() {
@@ -55,8 +55,7 @@ async fn a_failed_pod_ends_the_attempt_with_its_reason() {
     let site = Site::new().await;
     let _launcher = site.start(&config("")).await;
     let request = site.zuul.submit(&["pending"]).await;
-    let evicted = json!({"phase": "Failed", "reason": "Evicted", "message": "low on memory"});
-    set_status(&site, &pod_path(&first_namespace(&site), "pending"), evicted).await;
+    set_status(&site, &pod_path(&first_namespace(&site), "pending"), evicted()).await;
     let reasons = site.zuul.reasons_for_failing(&request).await;
     assert!(reasons[0].contains("Failed: Evicted: low on memory"), "{reasons:?}");
 }
@@ -71,7 +70,7 @@ async fn a_deleted_pod_is_made_again_once_its_namespace_has_gone() {
     wait_for_object(&site, &pod).await;
     call(&site, "DELETE", &pod, None).await.unwrap();
 
-    launcher.wait_for_log("deleted before it was ready").await;
+    launcher.wait_for_log("/pending: it was deleted").await;
     launcher.wait_for_log("of an earlier attempt is still terminating").await;
     schedule(&site, &namespace).await;
     assert_eq!(site.zuul.take(&request).await.nodes[0]["external_id"], namespace);
@@ -108,13 +107,14 @@ async fn a_full_resource_quota_costs_no_attempt() {
     let request = site.zuul.submit(&["plain"]).await;
     proxy.wait_for("the pod", |call| call.is("POST", "/pods")).await;
 
-    let quotas = format!("{}/resourcequotas", namespace_path(&first_namespace(&site)));
-    create(&site, &quotas, json!({"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})).await;
-    let counted = async || get(&site, &format!("{quotas}/none")).await.unwrap()["status"]["used"].is_object();
-    until("the quota to be counted", counted).await;
+    let namespace = first_namespace(&site);
+    let spec = json!({"schedulerName": "nobody", "containers": [{"name": "other", "image": "other"}]});
+    let other = json!({"metadata": {"name": "other"}, "spec": spec});
+    create(&site, &format!("{}/pods", namespace_path(&namespace)), other).await;
+    impose_quota(&site, &namespace, json!({"pods": "1"})).await;
     drop(held);
 
-    launcher.wait_for_log("exceeded quota: none").await;
+    launcher.wait_for_log("exceeded quota: small").await;
     site.zuul.take(&request).await;
 }
 

@@ -56,7 +56,7 @@ async fn a_labels_keys_reach_the_cluster() {
     let site = Site::new().await;
     let label = "
         type: pod, image: IMAGE, image-pull: Never, shell-type: csh, python-path: /opt/python,
-        cpu: 0.05, memory: 16, memory-limit: 64, privileged: no, env: [{name: A, value: y}],
+        cpu: 50m, tolerations: [{key: tainted, operator: Exists}], memory: 16, memory-limit: 64, privileged: no, env: [{name: A, value: y}],
         node-selector: {kubernetes.io/hostname: lab}, scheduler-name: default-scheduler,
         volumes: [{name: facts, downwardAPI: {defaultMode: 0440}}], volume-mounts: [{name: facts, mountPath: /facts}],
         labels: {team: blue}, annotations: {note: 'any text'},
@@ -71,6 +71,7 @@ async fn a_labels_keys_reach_the_cluster() {
     let pod = get(&site, &pod_path(&first_namespace(&site), "custom")).await.unwrap();
     for (pointer, expected) in [
         ("/metadata/annotations/note", json!("any text")),
+        ("/spec/tolerations/0", json!({"key": "tainted", "operator": "Exists"})),
         ("/spec/restartPolicy", json!("Always")),
         ("/spec/nodeSelector", json!({"kubernetes.io/hostname": "lab"})),
         ("/spec/volumes/0/downwardAPI/defaultMode", json!(0o440)),

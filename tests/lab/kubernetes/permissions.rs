@@ -1,65 +1,31 @@
 //! A launcher that is not the cluster's admin.
 
 use super::*;
-use crate::harness::until;
+use crate::harness::Account;
 
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
+const ALL: [&str; 7] = ["create", "delete", "get", "list", "patch", "update", "watch"];
 
 fn rule(resources: &[&str], verbs: &[&str]) -> Value {
     json!({"apiGroups": ["", "rbac.authorization.k8s.io"], "resources": resources, "verbs": verbs})
 }
 
 /// Lets the launcher grant the job's Role without holding it.
-fn escalate() -> Value {
+pub(super) fn escalate() -> Value {
     rule(&["roles"], &["escalate", "bind"])
 }
 
-fn home(site: &Site) -> String {
-    format!("{}-home", site.name)
-}
-
 /// A site whose launcher has the rights that the manual calls required, and `more`.
-async fn site_with_rights(more: &[Value]) -> (Site, Proxy) {
+pub(super) async fn site_with_rights(more: &[Value]) -> (Site, Account, Proxy) {
     let mut site = Site::new().await;
-    let home = home(&site);
-    create(&site, "/api/v1/namespaces", json!({"metadata": {"name": home}})).await;
-    let accounts = format!("{}/serviceaccounts", namespace_path(&home));
-    create(&site, &accounts, json!({"metadata": {"name": "launcher"}})).await;
-    let issued = create(&site, &format!("{accounts}/launcher/token"), json!({"spec": {}})).await;
+    let account = Account::new(&site.cluster.client, &site.name).await;
     let required = [
         rule(&["namespaces"], &["create", "get", "list", "delete"]),
         rule(&["serviceaccounts", "secrets", "roles", "rolebindings", "pods"], &["create", "get"]),
     ];
-    grant(&site, None, &[&required, more].concat()).await;
-    let token = issued["status"]["token"].as_str().unwrap().to_owned();
-    let proxy = Access { token, ..Access::admin() }.install_behind_proxy(&mut site).await;
-    (site, proxy)
-}
-
-/// Returns once the server applies the rules. They go with the launcher's namespace.
-async fn grant(site: &Site, namespace: Option<&str>, rules: &[Value]) {
-    let home = home(site);
-    let uid = get(site, &namespace_path(&home)).await.unwrap()["metadata"]["uid"].take();
-    let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": home, "uid": uid});
-    let metadata = json!({"name": site.name, "ownerReferences": [owner]});
-    let (prefix, kind) = match namespace {
-        Some(namespace) => (format!("{RBAC}/namespaces/{namespace}/"), "Role"),
-        None => (format!("{RBAC}/cluster"), "ClusterRole"),
-    };
-    create(site, &format!("{prefix}roles"), json!({"metadata": metadata, "rules": rules})).await;
-    let subject = json!({"kind": "ServiceAccount", "name": "launcher", "namespace": home});
-    let binding =
-        json!({"metadata": metadata, "roleRef": {"kind": kind, "name": site.name}, "subjects": [subject]});
-    create(site, &format!("{prefix}rolebindings"), binding).await;
-
-    let action =
-        json!({"namespace": namespace, "resource": rules[0]["resources"][0], "verb": rules[0]["verbs"][0]});
-    let review = json!({"spec": {"user": format!("system:serviceaccount:{home}:launcher"), "resourceAttributes": action}});
-    let reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-    until("the rules to apply", async || {
-        create(site, reviews, review.clone()).await["status"]["allowed"] == true
-    })
-    .await;
+    account.grant(None, &[&required, more].concat()).await;
+    let proxy =
+        Access { token: account.token.clone(), ..Access::admin() }.install_behind_proxy(&mut site).await;
+    (site, account, proxy)
 }
 
 /// The pod is scheduled only after the launcher has made a call that `looks` at it, so it has to look again.
@@ -74,13 +40,13 @@ async fn use_a_pod(site: &Site, proxy: &Proxy, request: &str, looks: impl Fn(&pr
 
 #[tokio::test]
 async fn without_the_right_to_watch_the_cluster_each_namespace_is_watched() {
-    let (site, proxy) = site_with_rights(&[escalate()]).await;
+    let (site, account, proxy) = site_with_rights(&[escalate()]).await;
     let held = proxy.hold("POST", "/pods");
     let launcher = site.start(&config("")).await;
     let request = site.zuul.submit(&["pending"]).await;
     proxy.wait_for("the pod", |call| call.is("POST", "/pods")).await;
     let namespace = first_namespace(&site);
-    grant(&site, Some(&namespace), &[rule(&["pods"], &["list", "watch", "delete"])]).await;
+    account.grant(Some(&namespace), &[rule(&["pods"], &["list", "watch", "delete"])]).await;
     drop(held);
 
     use_a_pod(&site, &proxy, &request, |call| {
@@ -93,10 +59,9 @@ async fn without_the_right_to_watch_the_cluster_each_namespace_is_watched() {
 
 #[tokio::test]
 async fn with_only_what_nodepool_needs_one_listing_is_polled() {
-    let all = ["create", "delete", "get", "list", "patch", "update", "watch"];
     let granted_to_jobs =
-        [rule(&["pods"], &["list"]), rule(&["pods/exec", "pods/logs", "pods/portforward"], &all)];
-    let (site, proxy) = site_with_rights(&granted_to_jobs).await;
+        [rule(&["pods"], &["list"]), rule(&["pods/exec", "pods/logs", "pods/portforward"], &ALL)];
+    let (site, _, proxy) = site_with_rights(&granted_to_jobs).await;
     let launcher = site.start(&config("")).await;
     let request = site.zuul.submit(&["pending"]).await;
     launcher.wait_for_log("follows its pods by polling the cluster").await;
@@ -106,7 +71,7 @@ async fn with_only_what_nodepool_needs_one_listing_is_polled() {
 
 #[tokio::test]
 async fn without_the_right_to_list_each_pod_is_polled() {
-    let (site, proxy) = site_with_rights(&[escalate()]).await;
+    let (site, _, proxy) = site_with_rights(&[escalate()]).await;
     let _launcher = site.start(&config("")).await;
     let request = site.zuul.submit(&["pending"]).await;
     use_a_pod(&site, &proxy, &request, |call| call.is("GET", "/pods/pending")).await;
@@ -114,9 +79,31 @@ async fn without_the_right_to_list_each_pod_is_polled() {
 
 #[tokio::test]
 async fn a_missing_right_fails_the_request_in_the_servers_words() {
-    let (site, proxy) = site_with_rights(&[]).await;
+    let (site, _, proxy) = site_with_rights(&[]).await;
     let _launcher = site.start(&config("launch-retries: 3")).await;
     let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["bare"]).await).await;
     assert!(reasons[0].contains("is attempting to grant RBAC permissions not currently held"), "{reasons:?}");
-    assert_eq!(proxy.calls(|call| call.is("POST", "/roles")).len(), 1);
+    assert_eq!(proxy.calls(|call| call.is("POST", "/roles")).len(), 2, "one for each Role");
+}
+
+#[tokio::test]
+async fn a_launcher_that_holds_only_nodepools_roles_grants_those_and_asks_once() {
+    let for_pods = ["pods", "pods/exec", "pods/log", "pods/portforward"];
+    let others =
+        ["services", "endpoints", "crontabs", "jobs", "deployments", "replicasets", "configmaps", "secrets"];
+    let misspelt = ["pods/exec", "pods/logs", "pods/portforward"];
+    for (label, held, lacking) in [
+        ("bare", [rule(&for_pods, &ALL), rule(&others, &ALL)], "create jobs batch"),
+        ("plain", [rule(&["pods"], &["list"]), rule(&misspelt, &ALL)], "get pods/log"),
+    ] {
+        let (site, _, proxy) = site_with_rights(&held).await;
+        let launcher = site.start(&config("")).await;
+        for _ in 0..2 {
+            let node = &site.zuul.get(&[label]).await.nodes[0];
+            let own = roles::own_namespace(node).await;
+            assert!(roles::may(node, own, "create pods/exec").await && !roles::may(node, own, lacking).await);
+        }
+        assert_eq!(proxy.calls(|call| call.is("POST", "/roles")).len(), 3);
+        assert_eq!(launcher.lines_with("Jobs get Nodepool's narrower Role").len(), 1);
+    }
 }

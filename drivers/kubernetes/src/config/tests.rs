@@ -93,3 +93,41 @@ fn a_doubtful_label_loads_with_a_warning() {
         assert_eq!((label.pod.is_some(), label.flaw.is_some()), (true, flawed), "{keys}");
     }
 }
+
+#[test]
+fn a_spec_costs_what_it_requests_unless_the_label_says_otherwise() {
+    let cpu = |cores: &str| format!("resources: {{requests: {{cpu: {cores}}}}}");
+    let (one, two, sidecar) = (cpu("1"), cpu("2000m"), format!("restartPolicy: Always, {}", cpu("500m")));
+    for (keys, spec, cores) in [
+        ("", "containers: [{}]".to_owned(), 9.0),
+        ("", format!("containers: [{{{one}}}, {{{two}}}]"), 3.0),
+        ("cpu: 250m", format!("containers: [{{{one}}}]"), 0.25),
+        ("", "containers: [{resources: {limits: {cpu: 4}}}]".to_owned(), 4.0),
+        ("", format!("containers: [{{{one}}}], initContainers: [{{{two}}}, {{{two}}}]"), 2.0),
+        ("", format!("containers: [{{{one}}}], initContainers: [{{{sidecar}}}]"), 1.5),
+        ("", format!("containers: [{{{one}}}], initContainers: [{{{sidecar}}}, {{{two}}}]"), 2.5),
+        ("", format!("containers: [{{{one}}}], initContainers: [{{{two}}}, {{{sidecar}}}]"), 2.0),
+        ("", format!("containers: [{{{one}}}], {two}"), 2.0),
+    ] {
+        let label = format!("{{name: l, type: pod, spec: {{{spec}}}, {keys}}}");
+        let (provider, _) = read(&format!("pools: [{{name: ci, default-label-cpu: 9, labels: [{label}]}}]"));
+        assert_eq!(cost(&provider, "l")["cores"].as_f64(), Some(cores), "{label}");
+    }
+    let spec = "{containers: [{resources: {requests: {memory: 2Gi, ephemeral-storage: 1G}}}]}";
+    let (provider, _) =
+        read(&format!("pools: [{{name: ci, labels: [{{name: l, type: pod, spec: {spec}}}]}}]"));
+    assert_eq!(
+        cost(&provider, "l"),
+        json!({"instances": 1, "cores": 0, "ram": 2048, "ephemeral-storage": 1000})
+    );
+}
+
+#[test]
+fn a_bad_launch_timeout_gets_a_warning_and_the_default() {
+    for (value, seconds, warnings) in
+        [("60", 60, 0), ("'60'", 60, 0), ("null", 300, 0), ("0", 300, 1), ("5m", 300, 1)]
+    {
+        let (provider, findings) = read(&format!("launch-timeout: {value}"));
+        assert_eq!((provider.launch_timeout.as_secs(), findings.len()), (seconds, warnings), "{value}");
+    }
+}

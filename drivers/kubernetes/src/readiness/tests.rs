@@ -1,4 +1,3 @@
-
 use serde_json::json;
 
 use super::Readiness::*;
@@ -37,11 +36,54 @@ fn a_pods_status_says_whether_to_use_it_wait_or_give_up() {
         ),
         (
             json!({"phase": "Failed", "containerStatuses": [done, killed]}),
-            Ended("Failed: container b: OOMKilled".into()),
+            Hopeless("Failed: container b: OOMKilled (exit code 137)".into()),
         ),
-        (json!({"phase": "Succeeded", "containerStatuses": [done]}), Ended("Succeeded".into())),
+        (
+            json!({"phase": "Succeeded", "containerStatuses": [done]}),
+            Hopeless("Succeeded: its containers have exited".into()),
+        ),
     ] {
         assert_eq!(pod(&object(json!({"spec": {"nodeName": "worker"}, "status": status}))), expected);
+    }
+}
+
+fn waiting(reason: &str, message: &str) -> Object {
+    let container = json!({"name": "job", "state": {"waiting": {"reason": reason, "message": message}}});
+    object(json!({"status": {"phase": "Running", "containerStatuses": [container]}}))
+}
+
+#[test]
+fn only_what_the_kubelet_cannot_mend_is_hopeless() {
+    for (reason, message, hopeless) in [
+        ("InvalidImageName", "invalid reference format", true),
+        ("ErrImageNeverPull", "not present", true),
+        ("CreateContainerConfigError", "container has runAsNonRoot and image will run as root", true),
+        ("CreateContainerConfigError", "failed to sync secret cache: timed out", false),
+        ("CreateContainerError", "failed to generate spec: no command specified", true),
+        ("CreateContainerError", "context deadline exceeded", false),
+        ("ImagePullBackOff", "Back-off pulling image", false),
+        ("CrashLoopBackOff", "back-off 10s restarting failed container", false),
+    ] {
+        let verdict = if hopeless { Hopeless } else { Waiting };
+        assert_eq!(pod(&waiting(reason, message)), verdict(format!("container job: {reason}: {message}")));
+    }
+}
+
+#[test]
+fn an_image_is_missing_when_two_pulls_in_a_row_say_so() {
+    let missing = &waiting("ErrImagePull", "rpc error: code = NotFound desc = r.example/a:1: not found");
+    let down = &waiting("ErrImagePull", "connection refused");
+    let pause = &waiting("ImagePullBackOff", "Back-off pulling image");
+    let pause_with_cause =
+        &waiting("ImagePullBackOff", "Back-off pulling image: ErrImagePull: manifest unknown");
+    for (statuses, fails_at) in [
+        (vec![missing, missing, pause, pause, missing], Some(4)),
+        (vec![pause_with_cause, missing], Some(1)),
+        (vec![down, pause, missing, pause, down, pause, missing], None),
+        (vec![down, pause, down, pause, down], None),
+    ] {
+        let mut pulls = Pulls::default();
+        assert_eq!(statuses.iter().position(|status| pulls.missing_image(status).is_some()), fails_at);
     }
 }
 
