@@ -131,6 +131,17 @@ async fn a_launch_carries_on_from_objects_whose_replies_were_lost() {
 }
 
 #[tokio::test]
+async fn a_connection_that_breaks_after_a_create_costs_no_attempt_and_leaves_nothing() {
+    let (site, proxy) = site_with_proxy().await;
+    proxy.plan("POST", "/namespaces", Mishap::HangUp);
+    let launcher = site.start(&config("")).await;
+    let lease = site.zuul.get(&["plain"]).await;
+    launcher.wait_for_log(&format!("creating namespace {}: http://", first_namespace(&site))).await;
+    let own = [lease.nodes[0]["external_id"].as_str().unwrap()];
+    until("the first namespace to go", async || site.cluster.namespaces().await == own).await;
+}
+
+#[tokio::test]
 async fn a_waiting_launch_rides_out_an_outage_and_sees_what_it_missed() {
     let mut site = Site::new().await;
     let relay = Relay::to(Access::admin().port()).await;

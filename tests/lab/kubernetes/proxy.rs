@@ -52,6 +52,8 @@ pub enum Mishap {
     },
     /// The call takes effect, but the caller is told to repeat it.
     LoseReply,
+    /// The call takes effect, and the connection breaks.
+    HangUp,
     /// The call waits until the sender is dropped.
     Hold(oneshot::Receiver<()>),
     /// As an admission webhook would.
@@ -158,6 +160,7 @@ async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Res
         }
         Some(Mishap::Overload { code, retry_after }) => overload(code, retry_after)?,
         Some(Mishap::LoseReply) => forward(body.into()).await.map(|_| overload(503, 0))??,
+        Some(Mishap::HangUp) => forward(body.into()).await.map(|_| Err(anyhow::anyhow!("hanging up")))??,
         Some(Mishap::Hold(released)) => {
             let _ = released.await;
             forward(body.into()).await?
