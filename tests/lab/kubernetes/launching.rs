@@ -25,6 +25,24 @@ async fn pods_are_awaited_through_one_watch() {
     assert_eq!(reads.iter().filter(|call| !call.is_watch()).count(), 1, "{reads:#?}");
 }
 
+/// All drivers wait for pods with the same code, and `openshiftpods` needs no namespace for each.
+#[tokio::test]
+async fn five_hundred_pending_pods_cause_no_call_of_their_own() {
+    let (site, proxy) = site_with_proxy().await;
+    create(&site, "/api/v1/namespaces", json!({"metadata": {"name": site.name}})).await;
+    let label = [("custom", "image: IMAGE, scheduler-name: nobody".to_owned())];
+    let config = config_with_labels("job-credentials: launcher", &label);
+    let launcher = site.start(&config.replace("driver: kubernetes", "driver: openshiftpods")).await;
+    proxy.wait_for("the watch", |call| call.is("GET", "/pods") && call.is_watch()).await;
+    join_all((0..10).map(|_| site.zuul.submit(&["custom"; 50]))).await;
+    // A wait is logged after a second, so by now each pod would have been polled.
+    launcher.wait_for_logs(": Pending", 500).await;
+
+    assert_eq!(proxy.calls(|call| call.is("POST", "/pods")).len(), 500);
+    let others = proxy.calls(|call| !call.is("POST", "/pods"));
+    assert!(others.len() < 30 && !others.iter().any(|call| call.path.contains("/pods/")), "{others:#?}");
+}
+
 #[tokio::test]
 async fn a_pod_is_ready_by_its_condition_or_without_one_by_its_phase() {
     let site = Site::new().await;
