@@ -9,3 +9,4 @@ mod harness;
 mod kubernetes;
 mod scheduling;
 mod sessions;
+mod static_hosts;

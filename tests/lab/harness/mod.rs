@@ -5,6 +5,7 @@ mod cluster;
 mod launcher;
 mod relay;
 mod site;
+pub mod sshd;
 mod zuul;
 
 use std::time::Duration;
