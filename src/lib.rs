@@ -10,4 +10,9 @@ pub mod time;
 
 use slipway_driver::Driver;
 
-pub const DRIVERS: &[&dyn Driver] = &[&slipway_kubernetes::Kubernetes, &slipway_static::Static];
+pub const DRIVERS: &[&dyn Driver] = &[
+    &slipway_kubernetes::Kubernetes,
+    &slipway_openshift::OpenShift,
+    &slipway_openshiftpods::OpenShiftPods,
+    &slipway_static::Static,
+];

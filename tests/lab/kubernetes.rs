@@ -7,7 +7,7 @@ mod failing;
 mod launching;
 mod objects;
 mod permissions;
-mod proxy;
+pub mod proxy;
 mod pull_secrets;
 mod roles;
 mod spares;
@@ -60,16 +60,16 @@ fn first_namespace(site: &Site) -> String {
     format!("{}-0000000000", site.name)
 }
 
-fn namespace_path(namespace: &str) -> String {
+pub fn namespace_path(namespace: &str) -> String {
     format!("/api/v1/namespaces/{namespace}")
 }
 
-fn pod_path(namespace: &str, pod: &str) -> String {
+pub fn pod_path(namespace: &str, pod: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/pods/{pod}")
 }
 
 /// A call by the cluster's admin. `None` is a 404.
-async fn call(site: &Site, method: &str, path: &str, body: Option<Value>) -> Option<Value> {
+pub async fn call(site: &Site, method: &str, path: &str, body: Option<Value>) -> Option<Value> {
     let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
     let request = http::Request::builder().method(method).uri(path).header("content-type", kind);
     let request = request.body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default());
@@ -79,15 +79,15 @@ async fn call(site: &Site, method: &str, path: &str, body: Option<Value>) -> Opt
     }
 }
 
-async fn get(site: &Site, path: &str) -> Option<Value> {
+pub async fn get(site: &Site, path: &str) -> Option<Value> {
     call(site, "GET", path, None).await
 }
 
-async fn create(site: &Site, path: &str, object: Value) -> Value {
+pub async fn create(site: &Site, path: &str, object: Value) -> Value {
     call(site, "POST", path, Some(object)).await.unwrap()
 }
 
-async fn wait_for_object(site: &Site, path: &str) -> Value {
+pub async fn wait_for_object(site: &Site, path: &str) -> Value {
     eventually(path, async || get(site, path).await).await
 }
 
@@ -121,15 +121,15 @@ async fn impose_quota(site: &Site, namespace: &str, hard: Value) {
 
 /// What goes into a kubeconfig.
 #[derive(Clone)]
-struct Access {
-    server: String,
+pub struct Access {
+    pub server: String,
     /// Base64 of the PEM. Without it, the server's certificate is not checked.
-    ca: Option<String>,
-    token: String,
+    pub ca: Option<String>,
+    pub token: String,
 }
 
 impl Access {
-    fn admin() -> Self {
+    pub fn admin() -> Self {
         let file = json!(Kubeconfig::read_from(lab("KUBECONFIG")).unwrap());
         let text = |pointer| file.pointer(pointer).unwrap().as_str().unwrap().to_owned();
         Self {
@@ -140,7 +140,7 @@ impl Access {
     }
 
     /// As Zuul's executor reads it from a node's record.
-    fn of_job(node: &Value) -> Self {
+    pub fn of_job(node: &Value) -> Self {
         let text = |key: &str| node["connection_port"][key].as_str().map(str::to_owned);
         Self { server: text("host").unwrap(), ca: text("ca_crt"), token: text("token").unwrap() }
     }
@@ -166,16 +166,16 @@ impl Access {
         })
     }
 
-    fn client(&self) -> kube::Client {
+    pub fn client(&self) -> kube::Client {
         serde_json::from_value::<Kubeconfig>(self.kubeconfig()).unwrap().try_into().unwrap()
     }
 
     /// Makes it the launcher's.
-    fn install(&self, site: &mut Site) {
+    pub fn install(&self, site: &mut Site) {
         install_kubeconfig(site, &self.kubeconfig().to_string());
     }
 
-    async fn install_behind_proxy(&self, site: &mut Site) -> Proxy {
+    pub async fn install_behind_proxy(&self, site: &mut Site) -> Proxy {
         let proxy = Proxy::start().await;
         Self { server: proxy.url.clone(), ..self.clone() }.install(site);
         proxy

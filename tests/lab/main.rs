@@ -7,6 +7,8 @@
 mod commands;
 mod harness;
 mod kubernetes;
+mod openshift;
+mod openshiftpods;
 mod scheduling;
 mod sessions;
 mod static_hosts;

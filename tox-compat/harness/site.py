@@ -35,17 +35,19 @@ class Site:
         with Requester.from_lab(lab.dir) as root:
             root.client.client.create(f"/{self.name}")
         self.zuul = self._cleanup.enter_context(Requester.from_lab(self.dir))
-        self._cleanup.callback(lab.kubectl, "delete", "namespaces", "--wait=false", self._ours)
+        self._cleanup.callback(self._delete_namespaces)
 
     def close(self) -> None:
         self._cleanup.close()
 
-    def provider(self, labels: Sequence[Record], pool: Record | None = None) -> Record:
-        """A `kubernetes` provider with one pool, which has the further keys `pool`."""
+    def provider(
+        self, labels: Sequence[Record], pool: Record | None = None, driver: str = "kubernetes"
+    ) -> Record:
+        """A provider with one pool, which has the further keys `pool`."""
         return {
             "name": self.name,
-            "driver": "kubernetes",
-            "context": "lab",
+            "driver": driver,
+            "context": "openshift" if driver == "openshift" else "lab",
             "pools": [{"name": self.name, "labels": list(labels), **(pool or {})}],
         }
 
@@ -71,7 +73,10 @@ class Site:
         """Run a launcher: its pools are registered on entry, and gone on exit."""
         others = self._pools()
         log = self.dir / f"{len(self.launchers)}-{program}.log"
-        env = {"HOME": str(self.dir), "KUBECONFIG": self.lab.env["KUBECONFIG"]}
+        kubeconfigs = ":".join(
+            self.lab.env[name] for name in ("KUBECONFIG", "OPENSHIFT_KUBECONFIG")
+        )
+        env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs}
         launcher = Launcher(program, self.config, log, env)
         self.launchers.append(launcher)
 
@@ -109,18 +114,20 @@ class Site:
         return {id: record for id, record in records if record}
 
     def namespaces(self) -> dict[str, str]:
-        """The phase of each namespace of this site's provider, by name."""
-        found = self.lab.objects("namespaces", self._ours)
-        return {each["metadata"]["name"]: each["status"]["phase"] for each in found}
+        """The phase of each namespace of this site's nodes, by name. Projects have no labels."""
+        found = self.lab.objects("namespaces")
+        phases = {each["metadata"]["name"]: each["status"]["phase"] for each in found}
+        return {name: phase for name, phase in phases.items() if name.startswith(f"{self.name}-")}
 
     def await_empty(self) -> None:
         """Wait until no node record and no namespace is left."""
         until("the node records to go", lambda: not self.nodes())
         until("the namespaces to go", lambda: not self.namespaces())
 
-    @property
-    def _ours(self) -> str:
-        return f"--selector=nodepool_provider_name={self.name}"
+    def _delete_namespaces(self) -> None:
+        """The one named after the site is that of an `openshiftpods` pool."""
+        names = self.name, *self.namespaces()
+        self.lab.kubectl("delete", "namespaces", "--wait=false", "--ignore-not-found", *names)
 
     def _pools(self) -> set[str]:
         return {pool.id for pool in self.zuul.zk.getRegisteredLaunchers()}

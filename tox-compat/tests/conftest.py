@@ -27,18 +27,30 @@ def lab():
     return Lab()
 
 
+def show_logs(site):
+    """pytest shows them only if the test failed."""
+    for launcher in site.launchers:
+        print(f"---- {launcher.log.name}\n{launcher.log.read_text()}")
+
+
 @pytest.fixture
 def site(lab):
     with closing(Site(lab)) as site:
         yield site
-        # pytest shows this only if the test failed.
-        for launcher in site.launchers:
-            print(f"---- {launcher.log.name}\n{launcher.log.read_text()}")
+        show_logs(site)
+
+
+@pytest.fixture(scope="module")
+def shared_zuul(lab):
+    if not lab.has_kubelet:
+        pytest.skip("a job needs a real kubelet, which needs root")
+    with closing(Site(lab)) as site:
+        site.start_zuul()
+        yield site
 
 
 @pytest.fixture
-def site_with_zuul(lab, site):
-    if not lab.has_kubelet:
-        pytest.skip("a job needs a real kubelet, which needs root")
-    site.start_zuul()
-    return site
+def site_with_zuul(shared_zuul):
+    """Zuul is slow to start, so the tests of a file share one site."""
+    yield shared_zuul
+    show_logs(shared_zuul)

@@ -1,7 +1,10 @@
 """An unmodified Zuul runs jobs on the launcher's nodes."""
 
+import re
 from pathlib import Path
 
+from harness.lab import until
+from harness.launchers import Program
 from harness.site import IMAGE, POD
 
 
@@ -47,4 +50,30 @@ def test_job_reaches_the_first_container_of_a_sidecar_pod(site_with_zuul, progra
         log = site.run_job("with-sidecar", Path(__file__).with_name("sidecar-playbook.yaml"))
         assert "this is worker, beside assistant" in log
         assert log.endswith(": SUCCESS\n")
+        site.await_empty()
+
+
+def test_job_runs_on_an_openshift_pod(site_with_zuul):
+    site = site_with_zuul
+    site.configure(site.provider([POD], driver="openshift"))
+    with site.launcher(Program.SLIPWAY):
+        log = site.run_job("pod")
+        assert "ran 42 on pod " in log
+        assert log.endswith(": SUCCESS\n")
+        site.await_empty()
+
+
+def test_job_runs_on_two_openshiftpods_pods_with_a_scoped_token_for_each(site_with_zuul):
+    site = site_with_zuul
+    site.lab.kubectl("create", "namespace", site.name)
+    provider = site.provider([POD], driver="openshiftpods")
+    site.configure({**provider, "job-credentials": "scoped"})
+    with site.launcher(Program.SLIPWAY):
+        log = site.run_job("pod,pod")
+        pods = set(re.findall(r"ran 42 on (pod-\d+) ", log))
+        assert len(pods) == 2
+        assert all(f"{site.name}:{pod}/" in log for pod in pods), "a context for each pod"
+        assert log.endswith(": SUCCESS\n")
+        kinds = "pods,roles,rolebindings,secrets"
+        until("the pods' objects to go", lambda: not site.lab.objects("-n", site.name, kinds))
         site.await_empty()

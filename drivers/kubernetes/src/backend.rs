@@ -110,7 +110,7 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         let pod = async {
             pull_secrets::copy(cluster, &label.pull_secrets, namespace, progress).await?;
             let Some(pod) = &objects.pod else { return Ok(None) };
-            self.tenancy.prepare_for_pod(cluster, namespace, progress).await?;
+            self.tenancy.prepare_for_pod(cluster, pod, progress).await?;
             self.pods.create(pod, &order.node, progress).await.map(Some)
         };
         let ((secret, follower), _, pod) = tokio::try_join!(token, self.grant(&objects, progress), pod)?;

@@ -37,11 +37,11 @@ pub trait Tenancy: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Returns once a pod may be created in a new namespace.
-    async fn prepare_for_pod(&self, cluster: &Cluster, namespace: &str, _progress: &Progress) -> Result<()> {
+    /// Returns once the pod may be created in a new namespace.
+    async fn prepare_for_pod(&self, cluster: &Cluster, pod: &Manifest, _progress: &Progress) -> Result<()> {
         // The cluster would make this account too, but a pod that arrives first is held in admission for
         // 100 ms or more. So a refusal only costs time.
-        let _ = cluster.create(&access::account(namespace, "default")).await;
+        let _ = cluster.create(&access::account(pod.namespace(), "default")).await;
         Ok(())
     }
 

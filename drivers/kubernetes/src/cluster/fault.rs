@@ -12,7 +12,7 @@ use kube::core::Status;
 use slipway_driver::{Error, ErrorKind, Overload, quantity};
 
 /// An API server that has just started refuses everyone until it has read its roles.
-pub(crate) const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
+pub const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
 /// The controllers that furnish a new namespace work through a queue, which a burst makes long.
 const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
 /// A proxy's error page can be of any length.
@@ -82,7 +82,7 @@ impl Fault {
     }
 
     /// For how long a create that failed like this is worth repeating at once.
-    pub(super) fn passes_within(&self) -> Duration {
+    pub fn passes_within(&self) -> Duration {
         match self {
             _ if self.is_unsettled_namespace() => NAMESPACE_SETTLES_WITHIN,
             // Creates made together race to update the namespace's ResourceQuota.

@@ -3,14 +3,20 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::header::AUTHORIZATION;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
+use kube::client::middleware::AuthLayer;
 use kube::config::{Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use tower::{BoxError, ServiceBuilder};
+use slipway_driver::Secret;
+use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::Fault;
+use crate::readiness::Token;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a dead connection under a quiet watch, and keeps firewalls from forgetting a live one.
@@ -26,6 +32,9 @@ pub struct Endpoint {
 pub(super) struct Login {
     pub(super) client: Client,
     pub(super) endpoint: Endpoint,
+    auth: Option<AuthLayer>,
+    /// Base64 of the PEM.
+    ca: Option<String>,
 }
 
 impl Login {
@@ -39,8 +48,34 @@ impl Login {
         let config = credentials(&files, context).map_err(Fault::Unreachable)?;
         let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
         let endpoint = Endpoint { url, skip_tls: config.accept_invalid_certs };
-        Ok(Self { client: client(config).map_err(|error| Fault::unreachable(&error))?, endpoint })
+        let ca = config.root_cert.as_deref().map(|certificates| BASE64_STANDARD.encode(pem(certificates)));
+        let auth = config.auth_layer().map_err(|error| Fault::unreachable(&error))?;
+        let client = client(config, auth.as_ref()).map_err(|error| Fault::unreachable(&error))?;
+        Ok(Self { client, endpoint, auth, ca })
     }
+
+    /// kube keeps a token fresh but does not show it, so it is read off a request that goes nowhere.
+    pub(super) async fn token(&self) -> Result<Option<Token>, Fault> {
+        let read = |request: http::Request<()>| {
+            let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+            let bearer = header.and_then(|text| text.strip_prefix("Bearer "));
+            let bearer = bearer.map(|text| Secret::from(text.trim().to_owned()));
+            std::future::ready(Ok::<_, BoxError>(http::Response::new(bearer)))
+        };
+        let Some(auth) = &self.auth else { return Ok(None) };
+        let asking = ServiceBuilder::new().layer(auth).service_fn(read).oneshot(http::Request::new(()));
+        let bearer = asking.await.map_err(|error| Fault::unreachable(&*error))?.into_body();
+        Ok(bearer.map(|bearer| Token { bearer, ca: self.ca.clone() }))
+    }
+}
+
+fn pem(certificates: &[Vec<u8>]) -> String {
+    const BYTES_PER_LINE: usize = 48;
+    let block = |der: &Vec<u8>| {
+        let lines: Vec<_> = der.chunks(BYTES_PER_LINE).map(|line| BASE64_STANDARD.encode(line)).collect();
+        format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
+    };
+    certificates.iter().map(block).collect()
 }
 
 /// The pod's own account is used only if no file exists: a broken one must not change who we are.
@@ -71,7 +106,7 @@ fn explain(error: &KubeconfigError) -> String {
 }
 
 /// kube's own stack has no way to set TCP options, so it is used only for its proxy support.
-fn client(mut config: Config) -> kube::Result<Client> {
+fn client(mut config: Config, auth: Option<&AuthLayer>) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         // Repeating calls is up to the provider's gate.
         config.default_retry = false;
@@ -89,7 +124,7 @@ fn client(mut config: Config) -> kube::Result<Client> {
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
+        .option_layer(auth)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
         .service(pool);

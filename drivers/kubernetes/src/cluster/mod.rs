@@ -20,12 +20,13 @@ use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
 use tokio_util::io::StreamReader;
 
-pub use self::fault::Fault;
-pub(crate) use self::fault::{ROLES_ARRIVE_WITHIN, one_line};
+pub(crate) use self::fault::one_line;
+pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN};
 pub use self::login::Endpoint;
 use self::login::Login;
 use crate::backoff::Backoff;
 use crate::objects::Manifest;
+use crate::readiness::Token;
 
 const PAGE_SIZE: u32 = 500;
 
@@ -73,6 +74,18 @@ impl Cluster {
 
     pub async fn endpoint(&self) -> Result<Endpoint, Fault> {
         Ok(self.login().await?.endpoint.clone())
+    }
+
+    /// The bearer token that a call would carry now, if any, and the CA that we trust.
+    pub async fn own_token(&self) -> Result<Option<Token>, Fault> {
+        self.login().await?.token().await
+    }
+
+    /// Whether the server has the collection's API group at all. Anyone who is logged in may ask.
+    pub async fn serves(&self, collection: &Collection) -> Result<bool, Fault> {
+        let ApiResource { group, version, .. } = &collection.kind;
+        let request = Request::new(format!("/apis/{group}")).get(version, &GetParams::default())?;
+        Ok(unless_missing(self.fetch::<IgnoredAny>(request).await)?.is_some())
     }
 
     /// Fails unless the server knows who we are. Whether we may read the collection doesn't matter.

@@ -1,0 +1,99 @@
+//! The pull secret for OpenShift's integrated registry.
+//!
+//! A pod inherits its account's pull secrets when it is created, and never later. In a new project the account
+//! gets its secret after a moment, or never if the cluster runs without that registry.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::ServiceAccount;
+use serde_json::Value;
+use slipway_driver::{Progress, Result};
+use slipway_kubernetes::Backoff;
+use slipway_kubernetes::cluster::{Cluster, Collection};
+use slipway_kubernetes::objects::Manifest;
+
+const HOST: &str = "image-registry.openshift-image-registry.svc";
+/// How long to wait on a cluster that has never been seen to issue one.
+const DOUBT: Duration = Duration::from_secs(10);
+
+/// What launches have shown of the cluster so far.
+#[derive(Default)]
+pub(crate) struct Registry {
+    has_issued: AtomicBool,
+    has_let_us_wait: AtomicBool,
+}
+
+impl Registry {
+    pub(crate) async fn await_pull_secret(
+        &self,
+        cluster: &Cluster,
+        pod: &Manifest,
+        progress: &Progress,
+    ) -> Result<()> {
+        let spec = &pod.body["spec"];
+        // A pod that names any inherits none.
+        if has_pull_secrets(spec) {
+            return Ok(());
+        }
+        let (project, name) = (pod.namespace(), spec["serviceAccountName"].as_str().unwrap_or("default"));
+        let accounts = Collection::within::<ServiceAccount>(project);
+        let mut backoff = Backoff::default();
+        loop {
+            let account = match cluster.get(&accounts, name).await {
+                // One of several API servers may not know of our rights yet.
+                Err(fault) if fault.is_denied() => None,
+                found => found.map_err(|fault| fault.during(format!("reading account {project}/{name}")))?,
+            };
+            if account.is_some_and(|account| has_pull_secrets(&account.data)) {
+                self.has_issued.store(true, Relaxed);
+                return Ok(());
+            }
+            if !self.is_worth_waiting(spec, backoff.paused()) {
+                return Ok(());
+            }
+            progress.waiting(format!("account {project}/{name} has no pull secret yet"));
+            backoff.pause().await;
+        }
+    }
+
+    fn is_worth_waiting(&self, spec: &Value, waited: Duration) -> bool {
+        if self.has_issued.load(Relaxed) || uses_registry(spec) {
+            return true;
+        }
+        if waited > DOUBT && !self.has_let_us_wait.swap(true, Relaxed) {
+            tracing::info!("The cluster gives accounts no pull secret, so pods no longer wait for one");
+        }
+        !self.has_let_us_wait.load(Relaxed)
+    }
+}
+
+fn has_pull_secrets(object: &Value) -> bool {
+    object["imagePullSecrets"].get(0).is_some()
+}
+
+fn uses_registry(spec: &Value) -> bool {
+    let containers = ["initContainers", "containers"].into_iter().filter_map(|key| spec[key].as_array());
+    containers.flatten().filter_map(|it| it["image"].as_str()).any(|image| image.starts_with(HOST))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_cluster_that_never_issued_one_is_given_up_on() {
+        let outside = json!({"containers": [{"image": "registry.example/lint"}]});
+        let inside = json!({"initContainers": [{"image": format!("{HOST}:5000/ci/lint")}]});
+        let registry = Registry::default();
+        assert!(registry.is_worth_waiting(&outside, DOUBT / 2));
+        assert!(!registry.is_worth_waiting(&outside, DOUBT * 2));
+        assert!(!registry.is_worth_waiting(&outside, Duration::ZERO));
+        assert!(registry.is_worth_waiting(&inside, DOUBT * 2));
+
+        registry.has_issued.store(true, Relaxed);
+        assert!(registry.is_worth_waiting(&outside, DOUBT * 2));
+    }
+}

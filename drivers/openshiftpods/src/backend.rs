@@ -1,0 +1,267 @@
+//! The running driver.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::ResourceExt;
+use slipway_driver::{
+    Alert, Backend, Calls, Connection, Details, Error, ErrorKind, Name, NodeId, Order, Progress, ReadyNode,
+    Resource, Result, Survey,
+};
+use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
+use slipway_kubernetes::config::Provider;
+use slipway_kubernetes::objects::{self, access, labels};
+use slipway_kubernetes::readiness::Token;
+use slipway_kubernetes::watch::Watcher;
+use slipway_kubernetes::{Pods, pull_secrets};
+
+use crate::{JobCredentials, own_token, rights, scoped};
+
+const NO_TOKEN: &str = "jobs are to get the launcher's token, but it logs in without one";
+
+/// A provider whose pools are namespaces.
+pub(crate) struct SharedNamespaces {
+    provider: Arc<Provider>,
+    wanted: Option<JobCredentials>,
+    cluster: Arc<Cluster>,
+    pods: Pods,
+    tokens: Watcher,
+    /// By pool. Scoped stays scoped, so that no passing denial hands out the launcher's token.
+    chosen: Mutex<BTreeMap<Name, JobCredentials>>,
+    warned: Mutex<BTreeSet<String>>,
+}
+
+impl SharedNamespaces {
+    pub(crate) fn new(provider: Arc<Provider>, wanted: Option<JobCredentials>, calls: Calls) -> Self {
+        let cluster = Arc::new(Cluster::new(provider.context.clone(), calls));
+        Self {
+            pods: Pods::new(cluster.clone(), provider.clone()),
+            tokens: Watcher::new(cluster.clone(), Collection::all::<Secret>(), &provider.name),
+            chosen: Mutex::default(),
+            warned: Mutex::default(),
+            provider,
+            wanted,
+            cluster,
+        }
+    }
+
+    fn chosen(&self, pool: &str) -> Option<JobCredentials> {
+        lock(&self.chosen).get(pool).copied()
+    }
+
+    fn is_scoped(&self, pool: &str) -> bool {
+        self.chosen(pool).or(self.wanted) != Some(JobCredentials::Launcher)
+    }
+
+    fn warn_once(&self, text: &str) {
+        if lock(&self.warned).insert(text.to_owned()) {
+            tracing::warn!("Provider {}: {text}", self.provider.name);
+        }
+    }
+
+    /// Chooses the credentials of a pool's jobs, or tells why it can serve none.
+    async fn survey_pool(&self, pool: &Name) -> Result<Option<String>, Fault> {
+        if let Some(obstacle) = rights::obstacle(&self.cluster, pool).await? {
+            return Ok(Some(obstacle));
+        }
+        let choice = match (self.wanted, self.chosen(pool)) {
+            (Some(JobCredentials::Launcher), _) => JobCredentials::Launcher,
+            (_, Some(JobCredentials::Scoped)) => JobCredentials::Scoped,
+            (wanted, _) => match rights::lack_for_scoped(&self.cluster, pool).await? {
+                None => JobCredentials::Scoped,
+                Some(lack) if wanted.is_some() => {
+                    return Ok(Some(format!("job-credentials is scoped, but {lack}")));
+                }
+                Some(lack) => {
+                    self.warn_once(&format!(
+                        "EVERY JOB GETS THE LAUNCHER'S OWN TOKEN and can enter any other job's pod, because \
+                         {lack}. Grant what config/rbac/openshiftpods.yaml lists, or accept this with \
+                         job-credentials: launcher"
+                    ));
+                    JobCredentials::Launcher
+                }
+            },
+        };
+        lock(&self.chosen).insert(pool.clone(), choice);
+        let has_token = choice == JobCredentials::Scoped || self.own_token().await?.is_some();
+        Ok((!has_token).then(|| NO_TOKEN.to_owned()))
+    }
+
+    async fn own_token(&self) -> Result<Option<Token>, Fault> {
+        let token = self.cluster.own_token().await?;
+        if let Some(ending) = token.as_ref().and_then(|token| own_token::ending(&token.bearer)) {
+            self.warn_once(&format!(
+                "the token that jobs get {ending}, and jobs that run then will lose their pods. Use \
+                 job-credentials: scoped, or log in with the token of a service account's Secret"
+            ));
+        }
+        Ok(token)
+    }
+
+    /// How a job reaches the pod, under the pool's kind of credentials.
+    async fn connection(&self, pool: &str, pod: &Object, progress: &Progress) -> Result<Connection> {
+        let logging_in = |fault: Fault| fault.during("logging in");
+        // Zuul files tokens by namespace and user, so each pod of a job needs a user of its own.
+        let (user, token) = if self.is_scoped(pool) {
+            (pod.name_any(), scoped::issue(&self.cluster, &self.tokens, pod, progress).await?)
+        } else {
+            let token = self.own_token().await.map_err(logging_in)?;
+            (access::WORKER.to_owned(), token.ok_or_else(|| Error::new(ErrorKind::Never, NO_TOKEN))?)
+        };
+        let endpoint = self.cluster.endpoint().await.map_err(logging_in)?;
+        Ok(Connection::Cluster {
+            name: None,
+            namespace: pool.to_owned(),
+            ca_crt: token.ca.filter(|_| !endpoint.skip_tls),
+            token: token.bearer,
+            host: endpoint.url,
+            skiptls: endpoint.skip_tls,
+            pod: Some(pod.name_any()),
+            user,
+        })
+    }
+
+    /// A pod that only copies our labels, under a name that we would not give it, is not ours.
+    fn resource(&self, pod: &Object) -> Option<Resource> {
+        let node = NodeId::from(labels::value(pod, labels::NODE_ID)?);
+        let (pool, name) = (pod.namespace()?, pod_name(labels::value(pod, labels::NODE_LABEL)?, &node));
+        let is_ours = labels::names_provider(pod, &self.provider.name) && name == pod.name_any();
+        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| Resource {
+            node,
+            external_id: Some(external_id(&pool, &name)),
+            pool: pool.into(),
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for SharedNamespaces {
+    async fn survey(&self) -> Result<Survey> {
+        let pools = self.provider.pools.keys();
+        let surveys = pools.map(async |pool| match self.survey_pool(pool).await {
+            Err(Fault::Unsendable(why)) => Ok((pool, Some(why))),
+            found => found.map(|obstacle| (pool, obstacle)),
+        });
+        let found = try_join_all(surveys).await;
+        let found = found.map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))?;
+        let mut usable = Vec::new();
+        for (pool, obstacle) in &found {
+            match obstacle {
+                Some(why) => self.warn_once(&format!("pool {pool} declines all requests: {why}")),
+                None => usable.push(&***pool),
+            }
+        }
+        if !usable.is_empty() {
+            self.pods.open(&usable);
+        }
+        usable.retain(|pool| self.is_scoped(pool));
+        if !usable.is_empty() {
+            self.tokens.open(&usable);
+        }
+        let obstacles = BTreeMap::from_iter(found);
+        Ok(self.provider.survey(|pool| Some(Error::new(ErrorKind::Never, obstacles.get(pool)?.as_ref()?))))
+    }
+
+    fn foresee(&self, order: &Order) -> Details {
+        let id = external_id(&order.pool, &pod_name(&order.label, &order.node));
+        self.provider.ordered(order).map(|label| self.provider.foresee(label, id)).unwrap_or_default()
+    }
+
+    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
+        let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
+        let template =
+            label.pod.as_ref().ok_or_else(|| Error::new(ErrorKind::Never, "the label has no pod"))?;
+        let name = pod_name(&order.label, &order.node);
+        let manifest = objects::pod(pool, &name, template, labels::all(&self.provider.name, label, order));
+        pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, progress).await?;
+        let starting = self.pods.create(&manifest, &order.node, progress).await?;
+        let pod = starting.pod.clone();
+        // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
+        let (host_id, connection) = if self.is_scoped(pool) {
+            tokio::try_join!(starting.until_ready(progress), self.connection(pool, &pod, progress))?
+        } else {
+            (starting.until_ready(progress).await?, self.connection(pool, &pod, progress).await?)
+        };
+        Ok(Details {
+            host_id,
+            interface_ip: Some(name),
+            connection_port: Some(connection),
+            ..self.foresee(order)
+        })
+    }
+
+    async fn delete(&self, resource: &Resource) -> Result<()> {
+        // Nodepool stores the id only after the create. Any pod that it lost in between is left to the sweep.
+        let Some(name) = pod_of(resource) else { return Ok(()) };
+        let (pool, node) = (&resource.pool, &resource.node);
+        let deletion = async {
+            match self.cluster.get(&Collection::within::<Pod>(pool), name).await? {
+                Some(pod) if labels::names_node(&pod, &self.provider.name, node) => {
+                    self.pods.remove(&pod).await?
+                }
+                Some(_) => {
+                    tracing::warn!("Leaving pod {pool}/{name} alone: it is not labelled as node {node}'s")
+                }
+                None => {}
+            }
+            Ok(())
+        };
+        deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
+    }
+
+    async fn list(&self) -> Result<Vec<Resource>> {
+        let selector = labels::selector(&self.provider.name);
+        let listings = self.provider.pools.keys().map(async |pool| {
+            let listing = self.cluster.list(&Collection::within::<Pod>(pool), &selector).await;
+            listing.map_err(|fault| fault.during(format!("listing the pods in {pool}")))
+        });
+        let mut resources = Vec::new();
+        for listing in join_all(listings).await {
+            match listing {
+                Ok(listing) => resources.extend(listing.objects.iter().filter_map(|pod| self.resource(pod))),
+                // One closed namespace must not keep the others from being swept.
+                Err(error) if error.kind == ErrorKind::Never => {
+                    self.warn_once(&format!("leaked pods go unnoticed: {error}"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(resources)
+    }
+
+    /// A node without a token of its own, such as one that Nodepool launched, gets what a new one would.
+    async fn check(&self, node: &ReadyNode) -> Result<Details> {
+        let Resource { node: id, pool, .. } = &node.resource;
+        let name = pod_name(&node.label, id);
+        let pod = self.pods.check(pool, &name, id).await?;
+        let connection_port = match &node.details.connection_port {
+            Some(Connection::Cluster { user, .. }) if *user == name => None,
+            _ => Some(self.connection(pool, &pod, &Progress::default()).await?),
+        };
+        Ok(Details { connection_port, ..Details::default() })
+    }
+
+    async fn alert(&self) -> Alert {
+        self.pods.alert().await
+    }
+}
+
+fn pod_name(label: &str, node: &NodeId) -> String {
+    format!("{label}-{node}")
+}
+
+fn external_id(pool: &str, pod: &str) -> String {
+    format!("{pool}-{pod}")
+}
+
+/// The id alone cannot tell the pod `big-lint-1` in `ci` from `lint-1` in `ci-big`.
+fn pod_of(resource: &Resource) -> Option<&str> {
+    resource.external_id.as_deref()?.strip_prefix(&*resource.pool)?.strip_prefix('-')
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

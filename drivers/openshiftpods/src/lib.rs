@@ -1,0 +1,65 @@
+//! The `openshiftpods` driver: a pod for each node, in the existing namespace that its pool is named after.
+//!
+//! It uses nothing of OpenShift's. Jobs share a namespace, so the question is which token each gets: a
+//! `scoped` one for its own pod, or the launcher's, as with Nodepool.
+
+mod backend;
+mod own_token;
+mod rights;
+mod scoped;
+
+use std::sync::Arc;
+
+use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
+use slipway_kubernetes::config::{Dialect, Provider};
+use slipway_yaml::Section;
+
+use crate::backend::SharedNamespaces;
+
+pub struct OpenShiftPods;
+
+impl Driver for OpenShiftPods {
+    fn name(&self) -> &'static str {
+        "openshiftpods"
+    }
+
+    fn read(&self, name: &Name, section: &Section) -> Offer {
+        let provider = Arc::new(Provider::read(name, section, &Dialect::OPENSHIFT_PODS));
+        let credentials = JobCredentials::read(section);
+        provider.offer(Arc::new(PodProvider { provider: provider.clone(), credentials }))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum JobCredentials {
+    Scoped,
+    Launcher,
+}
+
+impl JobCredentials {
+    const KEY: &str = "job-credentials";
+
+    fn read(provider: &Section) -> Option<Self> {
+        match provider.get::<String>(Self::KEY)?.as_str() {
+            "scoped" => Some(Self::Scoped),
+            "launcher" => Some(Self::Launcher),
+            other => {
+                provider.error(Self::KEY, format!("expected scoped or launcher, found {other:?}"));
+                None
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+struct PodProvider {
+    provider: Arc<Provider>,
+    /// `None` leaves it to the launcher's rights in each namespace.
+    credentials: Option<JobCredentials>,
+}
+
+impl Settings for PodProvider {
+    fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
+        Arc::new(SharedNamespaces::new(self.provider.clone(), self.credentials, calls))
+    }
+}

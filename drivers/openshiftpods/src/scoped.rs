@@ -1,0 +1,53 @@
+//! A token that reaches one pod, and goes with it.
+
+use kube::ResourceExt;
+use serde_json::json;
+use slipway_driver::{Progress, Result};
+use slipway_kubernetes::cluster::{Cluster, Object};
+use slipway_kubernetes::objects::{Manifest, access, labels};
+use slipway_kubernetes::readiness::{self, Token, wait_for};
+use slipway_kubernetes::watch::Watcher;
+
+/// `tokens` follows the provider's Secrets.
+pub(crate) async fn issue(
+    cluster: &Cluster,
+    tokens: &Watcher,
+    pod: &Object,
+    progress: &Progress,
+) -> Result<Token> {
+    let [account, secret, role, binding] = objects(pod);
+    let token = async {
+        cluster.make(&account, progress).await?;
+        let follower = tokens.follow(secret.namespace(), &secret.name);
+        wait_for(readiness::token, cluster.make(&secret, progress).await?, follower, progress).await
+    };
+    let grant = async {
+        cluster.make(&role, progress).await?;
+        cluster.make(&binding, progress).await
+    };
+    Ok(tokio::try_join!(token, grant)?.0)
+}
+
+fn objects(pod: &Object) -> [Manifest; 4] {
+    let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
+    // An earlier attempt's pod had the same name, and the garbage collector may be about to take its objects.
+    let name = format!("{}-{uid:.8}", pod.name_any());
+    let mut rules = [
+        access::rule(&["pods", "pods/log"], &["get"]),
+        access::rule(&["pods/exec", "pods/portforward"], &access::STREAM_VERBS),
+    ];
+    for rule in &mut rules {
+        rule["resourceNames"] = json!([pod.name_any()]);
+    }
+    let ownership = [labels::PROVIDER, labels::POOL, labels::NODE_ID, labels::NODE_LABEL]
+        .into_iter()
+        .filter_map(|key| Some((key.to_owned(), labels::value(pod, key)?.into())));
+    let (account, role) = (access::account(&namespace, &name), access::role(&namespace, &name, &rules));
+    let (secret, binding) =
+        (access::token(&account, ownership.collect()), access::binding(&name, &role, &account));
+    let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": uid});
+    [account, secret, role, binding].map(|mut manifest| {
+        manifest.body["metadata"]["ownerReferences"] = json!([owner]);
+        manifest
+    })
+}

@@ -1,0 +1,188 @@
+//! The `openshift` driver, against the stand-in. A word in a pool's name chooses how that behaves.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Account, Site, lab, until};
+use crate::kubernetes::{Access, create, get, namespace_path, pod_path, wait_for_object};
+use crate::openshiftpods::may;
+
+fn config(pool: &str) -> String {
+    format!(
+        "
+        labels: [{{name: project}}, {{name: pod}}]
+        providers:
+          - name: SITE
+            driver: openshift
+            launch-retries: 1
+            pools:
+              - name: {pool}
+                labels: [{{name: project, type: project}}, {{name: pod, type: pod, image: IMAGE}}]
+        "
+    )
+}
+
+/// The launcher may request projects and no more, which is also all that Nodepool needs.
+async fn site_on(server: String) -> (Site, Access) {
+    let mut site = Site::new().await;
+    let account = Account::new(&site.cluster.client, &site.name).await;
+    account.grant(None, &Account::rules_of("openshift")).await;
+    let access = Access { server, token: account.token, ..Access::admin() };
+    access.install(&mut site);
+    (site, access)
+}
+
+async fn site() -> (Site, Access) {
+    site_on(lab("OPENSHIFT_URL")).await
+}
+
+/// Returns once the requester is its admin.
+async fn request_project(requester: &Access, name: &str, fields: Value) {
+    let mut body = fields;
+    body["metadata"]["name"] = name.into();
+    let request = http::Request::post("/apis/project.openshift.io/v1/projectrequests");
+    requester.client().request::<Value>(request.body(body.to_string().into()).unwrap()).await.unwrap();
+    until("its rights", async || may(requester, name, "create", "secrets", "").await).await;
+}
+
+async fn is_live(site: &Site, project: &str) -> bool {
+    get(site, &namespace_path(project)).await.is_some_and(|found| found["status"]["phase"] == "Active")
+}
+
+#[tokio::test]
+async fn a_project_job_is_admin_and_a_pod_job_is_not() {
+    let (site, _) = site().await;
+    let _launcher = site.start(&config("SITE")).await;
+    let lease = site.zuul.get(&["project", "pod"]).await;
+    for (id, node) in lease.ids.iter().zip(&lease.nodes) {
+        let (project, job) = (format!("{}-{id}", site.name), Access::of_job(node));
+        let is_pod = node["type"] == json!(["pod"]);
+        assert_eq!(node["external_id"], project);
+        assert_eq!(node["connection_type"], if is_pod { "kubectl" } else { "project" });
+        let connection = &node["connection_port"];
+        assert_eq!((&connection["namespace"], connection.get("name")), (&json!(project), None));
+        assert_eq!(job.server, lab("OPENSHIFT_URL"));
+        until("the job's rights", async || may(&job, &project, "create", "pods/exec", "pod").await).await;
+        for resource in ["secrets", "serviceaccounts", "pods"] {
+            assert_eq!(may(&job, &project, "create", resource, "").await, !is_pod, "{resource}");
+        }
+        assert!(!may(&job, "default", "get", "pods", "").await);
+    }
+
+    site.zuul.give_back(&lease).await;
+    for id in &lease.ids {
+        site.zuul.wait_until_gone(id).await;
+    }
+    assert_eq!(site.cluster.namespaces().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn late_permissions_and_a_late_pull_secret_are_waited_for() {
+    let (site, _) = site().await;
+    let launcher = site.start(&config("SITE-slow")).await;
+    let lease = site.zuul.get(&["pod"]).await;
+    let pod = get(&site, &pod_path(lease.nodes[0]["external_id"].as_str().unwrap(), "pod")).await.unwrap();
+    let inherited = pod["spec"]["imagePullSecrets"][0]["name"].as_str();
+    assert!(inherited.is_some_and(|name| name.starts_with("default-dockercfg-")), "{pod:#}");
+    launcher.wait_for_log("have not arrived").await;
+}
+
+#[tokio::test]
+async fn a_cluster_without_a_registry_gets_its_pods_too() {
+    let (site, _) = site().await;
+    let launcher = site.start(&config("SITE-noregistry")).await;
+    site.zuul.get(&["pod"]).await;
+    launcher.wait_for_log("pods no longer wait for one").await;
+}
+
+#[tokio::test]
+async fn plain_kubernetes_declines_and_names_the_missing_api() {
+    let (site, _) = site_on(Access::admin().server).await;
+    let launcher = site.start(&config("SITE")).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["pod"]).await).await;
+    assert!(reasons[0].contains("does not serve project.openshift.io"), "{reasons:?}");
+    launcher.wait_for_log("does not serve project.openshift.io").await;
+}
+
+#[tokio::test]
+async fn a_refused_request_fails_the_node_in_the_servers_words() {
+    let (mut site, access) = site().await;
+    let nobody = Account::new(&site.cluster.client, &site.name).await;
+    Access { token: nobody.token, ..access }.install(&mut site);
+    let _launcher = site.start(&config("SITE")).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["project"]).await).await;
+    assert!(reasons[0].contains(r#"cannot create resource "projectrequests""#), "{reasons:?}");
+}
+
+#[tokio::test]
+async fn the_sweep_takes_only_projects_that_carry_the_providers_mark() {
+    let (site, access) = site().await;
+    let launcher = site.start(&config("SITE")).await;
+    let lease = site.zuul.get(&["project"]).await;
+    launcher.stop().await;
+    let project = |id: &str| format!("{}-{id}", site.name);
+    let ours = get(&site, &namespace_path(&project(&lease.ids[0]))).await.unwrap();
+    let mark = ours["metadata"]["annotations"]["openshift.io/description"].as_str().unwrap();
+    let mark = |id| mark.replace(&lease.ids[0], id);
+    let others = mark("0000000072").replacen(&site.name, "other", 1);
+    let descriptions = [("0000000071", ""), ("0000000072", &others), ("0000000073", &mark("0000000073"))];
+    for (id, description) in descriptions {
+        request_project(&access, &project(id), json!({"description": description})).await;
+    }
+
+    let launcher = site.start(&config("SITE")).await;
+    launcher.wait_for_log(&format!("Deleted {}, a leak", project("0000000073"))).await;
+    assert_eq!(site.cluster.namespaces().await, [&*lease.ids[0], "0000000071", "0000000072"].map(project));
+}
+
+#[tokio::test]
+async fn a_project_of_nodepools_is_deleted_by_its_record() {
+    let (site, access) = site().await;
+    let project = format!("{}-0000000000", site.name);
+    let labels = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000000"});
+    request_project(&access, &project, json!({"metadata": {"labels": labels}})).await;
+    let record = json!({
+        "state": "used", "state_time": 1, "provider": site.name, "pool": site.name, "type": ["project"],
+        "external_id": project,
+    });
+    let mode = zookeeper_client::CreateMode::Persistent;
+    site.zuul.create("/nodepool/nodes/0000000000", record.to_string().as_bytes(), mode).await;
+    let _launcher = site.start(&config("SITE")).await;
+    site.zuul.wait_until_gone("0000000000").await;
+    assert!(!is_live(&site, &project).await);
+}
+
+#[tokio::test]
+async fn a_strangers_project_of_the_same_name_is_neither_used_nor_deleted() {
+    let (site, access) = site().await;
+    let project = format!("{}-0000000000", site.name);
+    request_project(&access, &project, json!({})).await;
+    let launcher = site.start(&config("SITE")).await;
+    site.zuul.submit(&["project"]).await;
+    launcher.wait_for_log(&format!("project {project} exists, and is not labelled as this node's")).await;
+    site.zuul.wait_until_gone("0000000000").await;
+    assert!(is_live(&site, &project).await);
+}
+
+#[tokio::test]
+async fn a_template_that_drops_the_mark_costs_only_the_sweep() {
+    let (site, _) = site().await;
+    let launcher = site.start(&config("SITE-template")).await;
+    let lease = site.zuul.get(&["project"]).await;
+    launcher.wait_for_log("cannot find its leaked projects").await;
+    site.zuul.give_back(&lease).await;
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    assert_eq!(site.cluster.namespaces().await, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_launch_waits_for_a_terminating_project_that_it_may_no_longer_read() {
+    let (site, _) = site().await;
+    let path = namespace_path(&format!("{}-0000000000", site.name));
+    create(&site, "/api/v1/namespaces", json!({"metadata": {"name": path.rsplit('/').next()}})).await;
+    let launcher = site.start(&config("SITE")).await;
+    let request = site.zuul.submit(&["project"]).await;
+    launcher.wait_for_log("is terminating or someone else's").await;
+    crate::kubernetes::call(&site, "DELETE", &path, None).await;
+    assert_eq!(site.zuul.take(&request).await.ids, ["0000000000"]);
+    wait_for_object(&site, &format!("{path}/secrets/zuul-worker")).await;
+}
