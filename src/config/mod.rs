@@ -10,7 +10,7 @@ mod zookeeper;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use slipway_driver::{Amount, Driver, Name, Resources};
+use slipway_driver::{Amount, Driver, HostId, Hosts, Name, Resources};
 use slipway_yaml::Section;
 
 pub use files::{Files, Text, Texts};
@@ -39,6 +39,14 @@ pub struct LabelPolicy {
 }
 
 impl Config {
+    /// All fixed hosts, each with its provider.
+    pub fn hosts(&self) -> impl Iterator<Item = (Name, HostId)> {
+        self.providers.iter().flat_map(|(name, provider)| {
+            let hosts = provider.offer.pools.values().filter_map(|pool| pool.hosts.as_deref());
+            hosts.flat_map(Hosts::ids).map(|host| (name.clone(), host.clone()))
+        })
+    }
+
     fn read(root: &Section, secure: zookeeper::Access, drivers: &[&dyn Driver]) -> Self {
         if root.is_blank() {
             // This is also what a reload sees while an editor rewrites the file.

@@ -6,10 +6,10 @@ use slipway_driver::{NodeId, RequestId};
 use super::providers::Providers;
 use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
 use crate::store::records::{
-    MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, PoolKey, Report, RequestDraft,
+    MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey, Report, RequestDraft,
     RequestState, TenantUse,
 };
-use crate::store::{Key, Mode, Then, Txn, paths};
+use crate::store::{Key, Mode, Scope, Then, Txn, paths};
 
 /// Behind all of Zuul's priorities.
 const MIN_READY_PRIORITY: &str = "900";
@@ -51,6 +51,20 @@ impl Writer<'_> {
                 self.txn.put(mirror, &Key::Sighting(sighting.pool.znode_name()), json(sighting))
             }
             Step::Forget { znode } => self.txn.remove(mirror, Key::Sighting(znode.clone())),
+            Step::Own { provider } => {
+                let owner = Owner { hostname: own.hostname.clone() };
+                self.txn.append(
+                    Key::Owner(paths::znode_name(&[provider])).path(),
+                    json(&owner),
+                    Mode::Ephemeral,
+                );
+            }
+            Step::Disown { znode } => self.txn.remove(mirror, Key::Owner(znode.clone())),
+            Step::Enrol { provider, records, .. } => {
+                records.iter().for_each(|record| self.append_node(record.new_node(now)));
+                // A new owner's mirror may not show yet what the last one wrote just before it went.
+                self.txn.guard(Scope::Provider(provider.clone()).guard());
+            }
             Step::Accept { request, pool, picks, booking } => self.accept(request, pool, picks, booking)?,
             Step::Adopt { request, nodes } => {
                 nodes.iter().for_each(|node| self.txn.update(mirror, node, None, Then::Hold));
@@ -99,12 +113,7 @@ impl Writer<'_> {
                 Pick::Launch { label, cost } => {
                     let new =
                         NewNode { pool: key, pool_id: &own.pools.get(key)?.id, label, cost, attributes };
-                    let NodeDraft(draft) = NodeDraft::new(&new, now).allocate(id, request);
-                    self.txn.append(
-                        format!("{}/", paths::NODES),
-                        draft.to_bytes(),
-                        Mode::PersistentSequential,
-                    );
+                    self.append_node(NodeDraft::new(&new, now).allocate(id, request));
                 }
             }
         }
@@ -155,6 +164,9 @@ impl Writer<'_> {
             (NodeStep::Release, Some(node)) => {
                 self.write_node(id, node.edit().deallocate(), hold_if(node.state == NodeState::Building));
             }
+            (NodeStep::Renew(record), Some(node)) => {
+                self.write_node(id, record.write_to(node.edit()), Then::Unlock)
+            }
             // Its `state_time` goes on showing how long it has been stuck.
             (NodeStep::Delete(_), Some(node)) if node.state == NodeState::Deleting => {
                 self.txn.update(mirror, id, None, Then::Hold);
@@ -166,19 +178,25 @@ impl Writer<'_> {
         Some(())
     }
 
-    /// The node's record, with the outcome of its launch if that has not been stored yet.
+    /// The node's record, with what its launch or its last check has found.
     fn finished(&self, id: &NodeId) -> Option<NodeDraft> {
         let node = self.world.mirror.node(id)?;
-        Some(match self.world.own.work.get(id) {
-            Some(Work::Launched(details)) if node.state == NodeState::Building => {
+        let own = self.world.own;
+        Some(match (own.work.get(id), own.checks.get(id).and_then(|check| check.outcome.as_ref())) {
+            (Some(Work::Launched(details)), _) if node.state == NodeState::Building => {
                 node.edit().details(details).state(NodeState::Ready, self.world.now)
             }
+            (_, Some((_, Ok(details)))) => node.edit().details(details),
             _ => node.edit(),
         })
     }
 
     fn request(&mut self, id: &RequestId, RequestDraft(draft): RequestDraft, then: Then) {
         self.txn.update(self.world.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    fn append_node(&mut self, NodeDraft(draft): NodeDraft) {
+        self.txn.append(format!("{}/", paths::NODES), draft.to_bytes(), Mode::PersistentSequential);
     }
 
     fn write_node(&mut self, id: &NodeId, NodeDraft(draft): NodeDraft, then: Then) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::time::Duration;
 
-use slipway_driver::RequestId;
+use slipway_driver::{Name, RequestId};
 use tracing::{Span, info, info_span, warn};
 
 use crate::plan::{NodeStep, Pick, Step, Waiting};
@@ -18,9 +18,17 @@ pub const WORTH_TELLING: Duration = Duration::from_secs(1);
 pub struct Journal {
     /// Each with the time to log it, until that is done.
     waits: BTreeMap<RequestId, (Waiting, Option<Time>)>,
+    standby: BTreeMap<Name, Name>,
 }
 
 impl Journal {
+    pub fn standby(&mut self, standby: BTreeMap<Name, Name>) {
+        for (provider, host) in standby.iter().filter(|(provider, _)| !self.standby.contains_key(*provider)) {
+            info!("Standing by for provider {provider}, whose hosts a launcher on {host} hands out");
+        }
+        self.standby = standby;
+    }
+
     /// Logs each wait once for each kind of reason. Returns when the next one is due.
     pub fn waiting(&mut self, waiting: Option<Vec<Waiting>>, mirror: &Mirror, now: Time) -> Option<Time> {
         if let Some(waiting) = waiting {
@@ -81,6 +89,10 @@ pub fn committed(step: &Step, mirror: &Mirror) {
         }
         Step::HandBack { why, .. } => info!("Put the request back in the queue: {why}"),
         Step::LetGo { .. } => info!("The request was withdrawn"),
+        Step::Own { provider } => info!("Took the lock of provider {provider}"),
+        Step::Enrol { provider, host, records } => {
+            info!("Registered {} of the slots of host {host} in provider {provider}", records.len());
+        }
         Step::TopUp { labels } => info!("Asked for min-ready nodes: {}", list(labels)),
         _ => {}
     }
@@ -92,6 +104,7 @@ pub fn committed(step: &Step, mirror: &Mirror) {
             NodeStep::Release => info!(node, "Free for any request"),
             NodeStep::Delete(cause) => info!(node, "Deleting, as {cause}"),
             NodeStep::Remove => info!(node, "Deleted"),
+            NodeStep::Renew(_) => info!(node, "Updated to match its host"),
             NodeStep::Unlock => {}
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! All state belongs to this one task. Calls to backends run in tasks of their own and report back as events.
 
+mod checks;
 mod commit;
 mod journal;
 mod link;
@@ -13,10 +14,11 @@ mod tasks;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Name, NodeId, Resource, Result, Survey};
+use slipway_driver::{Alert, Details, Name, NodeId, Resource, Result, Survey};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
+use self::checks::Checks;
 pub use self::reload::{Loader, follow};
 use self::{
     journal::Journal,
@@ -55,6 +57,8 @@ enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
     Listed { provider: Name, resources: Vec<Resource> },
     Launched { node: NodeId, serial: u64, attempt: Attempt },
+    Checked { provider: Name, node: NodeId, serial: u64, result: Result<Box<Details>> },
+    Alerted { provider: Name, alert: Alert },
     Deleted { node: NodeId, serial: u64, result: Result<()> },
 }
 
@@ -65,8 +69,11 @@ pub struct Launcher {
     link: Link,
     providers: Providers,
     tasks: Tasks,
+    checks: Checks,
     sweep: Sweep,
     journal: Journal,
+    /// The configuration or the session is new, so any fixed host may lack records or have too many.
+    review_all_hosts: bool,
     events: mpsc::UnboundedReceiver<Event>,
 }
 
@@ -77,7 +84,9 @@ impl Launcher {
             own: Own { hostname: surroundings.hostname.clone(), ..Own::default() },
             link: Link::connect(&config.zookeeper, &surroundings),
             providers: Providers::new(sender.clone()),
+            checks: Checks::new(sender.clone()),
             tasks: Tasks::new(sender),
+            review_all_hosts: true,
             sweep: Sweep::default(),
             journal: Journal::default(),
             config: config.clone(),
@@ -126,6 +135,7 @@ impl Launcher {
         self.own.configure(&config, || (self.surroundings.unique)().simple().to_string());
         self.providers.configure(&config, &mut self.own);
         self.config = config;
+        self.review_all_hosts = true;
         if reconnect {
             self.start_over();
         }
@@ -139,6 +149,7 @@ impl Launcher {
         self.own.work.clear();
         self.own.in_flight.clear();
         self.own.refusals.clear();
+        self.review_all_hosts = true;
     }
 
     /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
@@ -162,8 +173,14 @@ impl Launcher {
         let store = self.link.store().filter(|store| store.mirror().whole_since().is_some())?;
         self.own.guards_are_open = store.guards_are_open();
         self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
+        self.own.review(&self.config, store.take_touched_hosts());
+        if std::mem::take(&mut self.review_all_hosts) {
+            let recorded = store.mirror().index().slots.keys().cloned();
+            self.own.review(&self.config, recorded.chain(self.config.hosts()));
+        }
         let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
         let plan = plan::plan(world);
+        let checks = self.checks.start(plan.checks, world, &self.providers);
         let transactions = plan.steps.into_iter().filter_map(|step| {
             let txn = commit::transaction(&step, world, &self.providers)?;
             Some((step, txn))
@@ -179,6 +196,11 @@ impl Launcher {
         for task in plan.tasks {
             self.tasks.start(task, store.mirror(), &self.providers, &mut self.own);
         }
+        self.checks.keep_up(checks, store.mirror(), &mut self.own, now);
+        for (provider, host) in plan.reviewed {
+            self.own.hosts_to_review.entry(provider).or_default().remove(&host);
+        }
+        self.journal.standby(plan.standby);
         self.sweep.question_suspects(store);
         self.providers.drop_retired(&self.config, store.mirror(), &mut self.own);
         let log_at = self.journal.waiting(plan.waiting, store.mirror(), now);
@@ -248,7 +270,20 @@ impl Launcher {
         let (own, providers) = (&mut self.own, &mut self.providers);
         match event {
             Event::Surveyed { provider, serial, result } => {
+                if let (Ok(_), Some(store)) = (&result, self.link.store()) {
+                    checks::suspect_spares(&provider, &self.config, store.mirror(), own);
+                }
                 providers.on_survey(&provider, serial, result, own, now)
+            }
+            Event::Alerted { provider, alert: Alert::Changed } => {
+                providers.survey_in(&provider, Duration::ZERO)
+            }
+            Event::Alerted { alert: Alert::Suspect(node), .. } => _ = own.suspects.insert(node),
+            Event::Checked { provider, node, serial, result } => {
+                if let Err(error) = &result {
+                    providers.on_error(&provider, error, own, now);
+                }
+                self.checks.on_checked(&node, serial, result, own, now);
             }
             Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
             Event::Launched { node, serial, attempt } => {

@@ -34,8 +34,8 @@ struct Running {
     config: Provider,
     backend: Arc<dyn Backend>,
     survey: Option<(u64, AbortOnDropHandle<()>)>,
-    /// `None` once the provider has left the configuration.
-    sweep: Option<AbortOnDropHandle<()>>,
+    /// Lists resources for the sweep, and passes alerts on. `None` once the provider has left the configuration.
+    lookout: Option<AbortOnDropHandle<()>>,
     /// Kept until a launch works or a second survey does, so that a backend which answers surveys and drops
     /// launches is one long outage and not many short ones.
     outage: Option<(Time, Failures)>,
@@ -58,20 +58,19 @@ impl Providers {
     pub fn configure(&mut self, config: &Config, own: &mut Own) {
         for (_, running) in self.running.iter_mut().filter(|(name, _)| !config.providers.contains_key(*name))
         {
-            (running.survey, running.sweep) = (None, None);
+            (running.survey, running.lookout) = (None, None);
         }
         for (name, provider) in &config.providers {
             if self
                 .running
                 .get(name)
-                .is_some_and(|it| it.sweep.is_some() && it.config.source == provider.source)
+                .is_some_and(|it| it.lookout.is_some() && it.config.source == provider.source)
             {
                 continue;
             }
             let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
-            let sweep =
-                Some(spawn(sweep::list_now_and_then(name.clone(), backend.clone(), self.events.clone())));
-            let running = Running { config: provider.clone(), backend, survey: None, sweep, outage: None };
+            let lookout = Some(spawn(look_out(name.clone(), backend.clone(), self.events.clone())));
+            let running = Running { config: provider.clone(), backend, survey: None, lookout, outage: None };
             self.running.insert(name.clone(), running);
             own.providers.insert(name.clone(), Health::Starting);
             self.survey_in(name, Duration::ZERO);
@@ -90,8 +89,8 @@ impl Providers {
         own.providers.retain(|name, _| self.running.contains_key(name));
     }
 
-    fn survey_in(&mut self, name: &Name, delay: Duration) {
-        let Some(running) = self.running.get_mut(name) else { return };
+    pub fn survey_in(&mut self, name: &Name, delay: Duration) {
+        let Some(running) = self.running.get_mut(name).filter(|it| it.lookout.is_some()) else { return };
         self.serials += 1;
         let (provider, serial, backend, events) =
             (name.clone(), self.serials, running.backend.clone(), self.events.clone());
@@ -127,6 +126,15 @@ impl Providers {
                 tracing::warn!("Label {label} of {name}/{pool} cannot be launched: {error}");
             }
         }
+        for (host, state) in survey.hosts.iter().filter(|(host, state)| known.hosts.get(host) != Some(state))
+        {
+            match (state, known.hosts.get(host)) {
+                (Err(error), _) => tracing::warn!("Host {host} of provider {name} cannot be used: {error}"),
+                (Ok(_), Some(Err(_))) => tracing::info!("Host {host} of provider {name} is back"),
+                (Ok(_), _) => {}
+            }
+            own.hosts_to_review.entry(name.clone()).or_default().insert(host.clone());
+        }
         own.providers.insert(name.clone(), Health::Up(survey));
         self.survey_in(name, SURVEY_EVERY);
     }
@@ -143,18 +151,22 @@ impl Providers {
         self.survey_in(name, failures.retry_at.since(now));
     }
 
+    /// Many calls fail together, and count as one failure.
+    pub fn on_error(&mut self, name: &Name, error: &Error, own: &mut Own, now: Time) {
+        if error.kind == ErrorKind::Unreachable && matches!(own.providers.get(name), Some(Health::Up(_))) {
+            self.on_outage(name, error, own, now);
+        }
+    }
+
     pub fn on_launch(&mut self, pool: &PoolKey, error: Option<&Error>, own: &mut Own, now: Time) {
         let is_up = matches!(own.providers.get(&pool.provider), Some(Health::Up(_)));
         match (error, own.pools.get_mut(pool)) {
-            (Some(error), _) if error.kind == ErrorKind::Unreachable && is_up => {
-                self.on_outage(&pool.provider, error, own, now);
-            }
             (Some(error), Some(own)) if error.kind == ErrorKind::NoRoom => {
                 let failures = own.full.take().map(|full| full.failures).unwrap_or_default();
                 let failures = failures.and_another(WHILE_FULL, now);
                 own.full = Some(Full { message: error.to_string(), allowance: 0, failures });
             }
-            (Some(_), _) => {}
+            (Some(error), _) => self.on_error(&pool.provider, error, own, now),
             (None, _) => {
                 if let Some(running) = self.running.get_mut(&pool.provider).filter(|_| is_up) {
                     running.outage = None;
@@ -164,6 +176,15 @@ impl Providers {
             }
         }
     }
+}
+
+async fn look_out(provider: Name, backend: Arc<dyn Backend>, events: UnboundedSender<Event>) {
+    let alerts = async {
+        while events.send(Event::Alerted { provider: provider.clone(), alert: backend.alert().await }).is_ok()
+        {
+        }
+    };
+    tokio::join!(alerts, sweep::list_now_and_then(provider.clone(), backend.clone(), events.clone()));
 }
 
 pub fn grant_allowance(own: &mut Own, to: impl Fn(&PoolKey) -> bool, requests: u32) {

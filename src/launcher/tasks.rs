@@ -165,7 +165,7 @@ pub fn order(mirror: &Mirror, id: &NodeId) -> Option<Order> {
     Some(Order { node: id.clone(), pool: node.pool.clone(), label: node.label(), request })
 }
 
-fn resource(id: &NodeId, node: &Node) -> Resource {
+pub fn resource(id: &NodeId, node: &Node) -> Resource {
     Resource { node: id.clone(), pool: node.pool.clone(), external_id: node.external_id.clone() }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use slipway_driver::{Amount, ErrorKind, Name, NodeId, RequestId, Resources};
 
+use super::matching::assign;
 use super::pass::Pass;
 use super::registry::Local;
 use super::{Booking, Cause, Health, NodeStep, Pick, Refusal, Step, Wait};
@@ -25,6 +26,12 @@ pub struct Want<'r> {
     pub since: Time,
 }
 
+impl<'r> Want<'r> {
+    pub fn of(request: &'r Request, since: Time) -> Self {
+        Self { labels: &request.labels, tenant: request.tenant.as_ref(), reuse: request.may_reuse(), since }
+    }
+}
+
 /// How a pool would serve a request.
 pub struct Fill<'a> {
     pub local: Local<'a>,
@@ -38,6 +45,11 @@ pub struct Fill<'a> {
 impl Fill<'_> {
     pub fn launches(&self) -> usize {
         self.picks.iter().filter(|pick| matches!(pick, Pick::Launch { .. })).count()
+    }
+
+    /// The nodes, if the request could have them all at once.
+    fn all_ready(&self) -> Option<Vec<&NodeId>> {
+        self.picks.iter().map(|pick| pick.node().filter(|_| matches!(pick, Pick::Ready(_)))).collect()
     }
 }
 
@@ -56,9 +68,11 @@ impl<'a> Pass<'a> {
             }
         }
         all += &launched;
+        // A spare node counts in its pool already, unless it is a slot.
+        let taken = if local.pool.hosts.is_some() { all.clone() } else { launched };
         let mut charges = Vec::from_iter(want.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), all)));
-        if !launched.is_empty() {
-            charges.extend(Scope::all(local.key, None).map(|scope| (scope, launched.clone())));
+        if !taken.is_empty() {
+            charges.extend(Scope::all(local.key, None).map(|scope| (scope, taken.clone())));
         }
         let mut fill = Fill { local, picks, charges, wait: None };
         fill.wait = unavailable.or_else(|| self.obstacle(&fill));
@@ -72,6 +86,15 @@ impl<'a> Pass<'a> {
         }
         if local.pool.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
             return Err(Refusal::SwitchedOff);
+        }
+        if let Some(hosts) = &local.pool.hosts {
+            let slots = |label: &Name| hosts.slots(label).take(want.labels.len()).collect();
+            let assigned = assign(&Vec::from_iter(want.labels.iter().map(slots)));
+            if let Some((label, _)) = want.labels.iter().zip(assigned).find(|(_, slot)| slot.is_none()) {
+                return Err(Refusal::TooFewSlots(label.clone()));
+            } else if !want.reuse {
+                return Err(Refusal::LaunchesNothing);
+            }
         }
         let mut whole = Resources::default();
         want.labels.iter().for_each(|label| whole += &self.world.price(local.key, label));
@@ -105,24 +128,34 @@ impl<'a> Pass<'a> {
         Ok(None)
     }
 
+    /// In a pool of fixed hosts, a [`Pick::Launch`] stands for a slot that is not free yet.
     fn pick(&self, local: Local, want: Want) -> Vec<Pick> {
-        let mut picks: Vec<Pick> = Vec::new();
-        for label in want.labels {
-            let free =
-                |id: &&NodeId| !self.is_taken(*id) && !picks.iter().any(|pick| pick.node() == Some(id));
-            let ready = || {
-                let spares = self.mirror.index().spares.get(&(local.key.clone(), label.clone()))?;
-                spares.iter().map(|(_, id)| id).find(free).cloned().map(Pick::Ready)
+        let most = if want.reuse { want.labels.len() } else { 0 };
+        let candidates = |label: &Name| {
+            let spares = self.mirror.index().spares.get(&(local.key.clone(), label.clone()));
+            let ready = |slow| {
+                let ids = spares.into_iter().flatten().map(|(_, id)| id);
+                ids.filter(move |id| self.world.is_slow_to_answer(id) == slow)
             };
-            let building = || {
-                let suits = |node: &Node| node.labels.contains(label) && node.pool_key() == *local.key;
-                let suitable = self.unclaimed.iter().filter(|(_, node)| suits(node));
-                suitable.map(|(id, _)| *id).find(free).cloned().map(Pick::Building)
-            };
-            let launch = || Pick::Launch { label: label.clone(), cost: self.world.price(local.key, label) };
-            picks.push(want.reuse.then(|| ready().or_else(building)).flatten().unwrap_or_else(launch));
-        }
-        picks
+            let suits = |node: &Node| node.labels.contains(label) && node.pool_key() == *local.key;
+            let building = self.unclaimed.iter().filter(|(_, node)| suits(node)).map(|(id, _)| *id);
+            ready(false)
+                .chain(ready(true))
+                .chain(building)
+                .filter(|id| !self.is_taken(*id))
+                .take(most)
+                .collect()
+        };
+        let pick = |(label, node): (&Name, Option<&NodeId>)| match node {
+            Some(id) if self.mirror.node(id).is_some_and(Node::is_spare) => Pick::Ready(id.clone()),
+            Some(id) => Pick::Building(id.clone()),
+            None => Pick::Launch { label: label.clone(), cost: self.world.price(local.key, label) },
+        };
+        want.labels
+            .iter()
+            .zip(assign(&Vec::from_iter(want.labels.iter().map(candidates))))
+            .map(pick)
+            .collect()
     }
 
     fn obstacle(&mut self, fill: &Fill) -> Option<Wait> {
@@ -130,8 +163,13 @@ impl<'a> Pass<'a> {
         if let Some(wait) = fill.charges.iter().find_map(|(scope, cost)| self.ledger.obstacle(scope, cost)) {
             return Some(wait);
         }
-        let all_ready = fill.picks.iter().all(|pick| matches!(pick, Pick::Ready(_)));
-        if !all_ready && !self.has_locks_to_spare(1 + fill.picks.len()) {
+        if local.pool.hosts.is_some() {
+            return fill.picks.iter().find_map(|pick| match pick {
+                Pick::Launch { label, .. } => Some(Wait::NoFreeSlot(label.clone())),
+                _ => None,
+            });
+        }
+        if fill.all_ready().is_none() && !self.has_locks_to_spare(1 + fill.picks.len()) {
             return Some(Wait::Locks);
         }
         if fill.launches() == 0 {
@@ -148,14 +186,26 @@ impl<'a> Pass<'a> {
         (self.launches(&local.key.provider) >= limit).then_some(Wait::Concurrency(limit))
     }
 
+    /// Whether the request has to wait for its ready nodes to be checked. They are kept for it meanwhile.
+    pub fn awaits_checks(&mut self, fill: &Fill, want: Want) -> bool {
+        let Some(nodes) = fill.all_ready().filter(|nodes| !self.vouch_for(nodes, want.since)) else {
+            return false;
+        };
+        nodes.iter().for_each(|node| self.earmark(node));
+        fill.charges.iter().for_each(|(scope, cost)| self.ledger.reserve(scope, cost));
+        self.awaited_spares.extend(want.labels.iter().map(|label| (fill.local.key.clone(), label.clone())));
+        self.steps_to_come += usize::from(!nodes.iter().any(|node| self.world.is_slow_to_answer(node)));
+        true
+    }
+
     pub fn accept(&mut self, id: &RequestId, request: &Request, fill: Fill) {
         let launches = fill.launches() > 0;
+        let ready = fill.all_ready().map(|nodes| nodes.into_iter().cloned().collect());
         let Fill { local, picks, charges, .. } = fill;
         let guarded =
             charges.iter().map(|(scope, _)| scope).filter(|scope| self.world.limits(scope).is_some());
         let booking = Booking { guarded: guarded.cloned().collect(), charges };
-        let ready = picks.iter().map(|pick| pick.node().filter(|_| matches!(pick, Pick::Ready(_))).cloned());
-        let step = match ready.collect() {
+        let step = match ready {
             Some(nodes) => {
                 let tenant = self.tenant_use(request, &booking);
                 Step::Fulfil { request: id.clone(), nodes, tenant, booking }
@@ -186,6 +236,9 @@ impl<'a> Pass<'a> {
     /// Deletes as few spare nodes as will make room, on top of the deletions under way, and none if they would
     /// not be enough. Returns whether the room is coming.
     pub fn make_room(&mut self, request: &RequestId, fill: &Fill) -> bool {
+        if fill.local.pool.hosts.is_some() {
+            return false;
+        }
         let mut spares = self.evictable(fill);
         let victims = match &fill.wait {
             Some(Wait::Limit(scope, _) | Wait::Behind(scope)) if !matches!(scope, Scope::Tenant(_)) => {
@@ -241,9 +294,12 @@ impl<'a> Pass<'a> {
 
     /// Keeps what the request is waiting for from the requests behind it.
     pub fn keep_room(&mut self, fill: &Fill) {
-        let Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) = &fill.wait else { return };
         // One tenant at its limit must hold up no other.
-        let tenant_only = matches!(blocking, Scope::Tenant(_));
+        let tenant_only = match &fill.wait {
+            Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) => matches!(blocking, Scope::Tenant(_)),
+            Some(Wait::NoFreeSlot(_)) => false,
+            _ => return,
+        };
         for (scope, cost) in
             fill.charges.iter().filter(|(scope, _)| matches!(scope, Scope::Tenant(_)) == tenant_only)
         {

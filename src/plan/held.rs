@@ -7,6 +7,7 @@ use super::registry::Local;
 use super::{Booking, Cause, NodeStep, Refusal, Step, Task, Work};
 use crate::store::Slot;
 use crate::store::records::{Node, NodeState, Request, RequestState};
+use crate::time::Time;
 
 const LOCK_DIRS_PER_STEP: usize = 100;
 
@@ -24,7 +25,7 @@ impl<'a> Pass<'a> {
             let Some(slot) = self.mirror.requests().get(id).filter(|_| !self.is_taken(id)) else { continue };
             let pending = slot.record().filter(|request| request.state == RequestState::Pending);
             match (pending, slot.lock.is_ours()) {
-                (Some(request), true) => self.carry_on(id, request),
+                (Some(request), true) => self.carry_on(id, request, slot.seen),
                 (Some(request), false) if slot.lock.is_free() => self.recover(id, request),
                 (None, true) => _ = self.add(Step::LetGo { request: id.clone(), nodes: self.disband(id) }),
                 _ => self.collect_min_ready(id, slot),
@@ -64,7 +65,7 @@ impl<'a> Pass<'a> {
         (members.is_empty() && local.missing_label(&request.labels).is_none()).then_some((local, lined_up))
     }
 
-    fn carry_on(&mut self, id: &RequestId, request: &Request) {
+    fn carry_on(&mut self, id: &RequestId, request: &Request, since: Time) {
         if self.world.own.draining {
             // The nodes stay allocated, so that the next launcher can adopt them.
             return self.hand_back(id, "the launcher is stopping", Vec::new());
@@ -74,7 +75,14 @@ impl<'a> Pass<'a> {
         };
         let work = |member: &Member| self.world.own.work.get(member.id);
         let finished = |member: &Member| matches!(work(member), Some(Work::Launched(_)));
+        if let Some(why) = members.iter().find_map(|member| self.world.loss(member.id)) {
+            return self.hand_back(id, why, self.disband(id));
+        }
         if members.iter().all(|member| member.node.state == NodeState::Ready || finished(member)) {
+            let waited = members.iter().filter(|member| !finished(member));
+            if !self.vouch_for(&Vec::from_iter(waited.map(|member| member.id)), since) {
+                return;
+            }
             let nodes = members.iter().map(|member| member.id.clone()).collect();
             let (tenant, booking) = (self.tenant_use(request, &Default::default()), Booking::default());
             self.add(Step::Fulfil { request: id.clone(), nodes, tenant, booking });

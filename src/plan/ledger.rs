@@ -103,7 +103,7 @@ impl<'a> Ledger<'a> {
 
     pub fn expect_back(&mut self, node: &Node) {
         let cost = self.world.cost(node);
-        for scope in Scope::all(&node.pool_key(), node.charged_tenant()) {
+        for scope in Scope::of(node) {
             self.account(&scope).soon -= &cost;
         }
     }

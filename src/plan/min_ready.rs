@@ -72,9 +72,7 @@ impl Pass<'_> {
                 let unwanted = node.allocated_to.as_ref().is_none_or(|request| self.mirror.is_gone(request));
                 let coming = match node.state {
                     NodeState::Building => slot.lock.is_ours(),
-                    NodeState::Ready => {
-                        !node.is_spare() && self.world.config.providers.contains_key(&node.provider)
-                    }
+                    NodeState::Ready => !node.is_spare() && self.tends(&node.provider),
                     _ => false,
                 };
                 unwanted && coming && node.labels.contains(label)

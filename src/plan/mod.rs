@@ -4,10 +4,12 @@
 //! It keeps no memory between passes. Which requests and nodes are ours is read from the locks in the mirror,
 //! so a lost reply or a restart needs no path of its own.
 
+mod checks;
 mod declining;
 mod fill;
 mod held;
 mod ledger;
+mod matching;
 mod min_ready;
 mod nodes;
 mod own;
@@ -15,12 +17,16 @@ mod pass;
 mod queue;
 mod reasons;
 mod registry;
+mod slots;
 mod step;
 #[cfg(test)]
 mod tests;
 
-pub use own::{Failures, Full, Health, Own, OwnPool, Work};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use own::{Check, Failures, Full, Health, Own, OwnPool, Work};
 pub use reasons::{Cause, Refusal, Wait, Waiting};
+use slipway_driver::{HostId, Name, NodeId};
 pub use step::{Booking, NodeStep, Pick, Step, Task};
 
 use crate::config::Config;
@@ -40,6 +46,12 @@ pub struct World<'a> {
 pub struct Plan {
     pub steps: Vec<Step>,
     pub tasks: Vec<Task>,
+    /// Ready nodes to ask their backends about.
+    pub checks: BTreeSet<NodeId>,
+    /// Those of [`Own::hosts_to_review`] whose records are as they should be.
+    pub reviewed: Vec<(Name, HostId)>,
+    /// Our providers that another launcher runs, each with that launcher's host.
+    pub standby: BTreeMap<Name, Name>,
     /// `None` if the pass did not get through the queue. Another will follow when steps in flight end.
     pub waiting: Option<Vec<Waiting>>,
     /// When to plan again if nothing happens.
@@ -53,13 +65,17 @@ pub fn plan(world: World) -> Plan {
     if world.own.draining {
         return pass.plan;
     }
+    let registered = pass.claim_providers() && registered;
     pass.tend_nodes();
+    pass.tend_spares();
+    pass.tend_hosts();
     pass.retire_old_spares();
     // Nothing is declined before all of our pools are in the registry, or a start would fail the queue.
     if registered && world.own.guards_are_open && pass.serve_queue() {
         pass.publish_pauses();
         pass.top_up_min_ready();
     }
+    pass.check_alternatives();
     pass.keep_sightings();
     pass.remove_idle_lock_dirs();
     pass.plan

@@ -33,9 +33,7 @@ impl<'a> Pass<'a> {
             let step = match &slot.body {
                 _ if self.is_taken(id) || slot.lock.is_theirs() => None,
                 Body::Record(node) if self.is_ours(slot) => self.tend_own(id, slot, node),
-                Body::Record(node) if self.world.config.providers.contains_key(&node.provider) => {
-                    self.tend_unlocked(id, slot, node)
-                }
+                Body::Record(node) if self.tends(&node.provider) => self.tend_unlocked(id, slot, node),
                 Body::Empty => Some(NodeStep::Remove),
                 _ => slot.lock.is_ours().then_some(NodeStep::Unlock),
             };
@@ -135,7 +133,7 @@ impl<'a> Pass<'a> {
         let config = self.world.config;
         for ((pool, label), spares) in &self.mirror.index().spares {
             let age = config.labels.get(label).and_then(|label| label.max_ready_age);
-            let Some(age) = age.filter(|_| config.providers.contains_key(&pool.provider)) else { continue };
+            let Some(age) = age.filter(|_| self.tends(&pool.provider)) else { continue };
             for (since, id) in spares {
                 if !self.is_due(*since + age) || !self.has_locks_to_spare(1) {
                     break;

@@ -1,9 +1,9 @@
 //! What one launcher knows that is not in ZooKeeper.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_driver::{Details, Error, Name, NodeId, Survey};
+use slipway_driver::{Details, Error, HostId, Name, NodeId, Result, Survey};
 
 use super::Step;
 use crate::config::Config;
@@ -19,6 +19,12 @@ pub struct Own {
     pub providers: BTreeMap<Name, Health>,
     /// By label.
     pub min_ready_failures: BTreeMap<Name, Failures>,
+    /// By provider: hosts whose records, settings or health have changed.
+    pub hosts_to_review: BTreeMap<Name, BTreeSet<HostId>>,
+    /// The last check of each ready node that has had one.
+    pub checks: BTreeMap<NodeId, Check>,
+    /// Nodes to check if they are spare.
+    pub suspects: BTreeSet<NodeId>,
     /// The launcher is stopping, and only hands its work back.
     pub draining: bool,
 
@@ -46,6 +52,22 @@ impl Own {
             }
         }
     }
+
+    /// `hosts` come with their providers. Only those of providers with fixed hosts are kept.
+    pub fn review(&mut self, config: &Config, hosts: impl IntoIterator<Item = (Name, HostId)>) {
+        for (provider, host) in hosts {
+            self.hosts_to_review.entry(provider).or_default().insert(host);
+        }
+        self.hosts_to_review
+            .retain(|name, _| config.providers.get(name).is_some_and(|it| it.offer.has_hosts()));
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub began: Time,
+    /// With the time that it ended.
+    pub outcome: Option<(Time, Result<Box<Details>>)>,
 }
 
 #[derive(Clone, Debug)]

@@ -36,6 +36,10 @@ pub struct Pass<'a> {
     pub admitted: BTreeMap<PoolKey, u32>,
     /// Pools in which a request waits for room.
     pub paused: BTreeSet<PoolKey>,
+    /// The pools and labels of spare nodes whose checks a request waits for.
+    pub awaited_spares: BTreeSet<(PoolKey, Name)>,
+    /// Requests that will need a step in a moment, when those checks end.
+    pub steps_to_come: usize,
 }
 
 impl<'a> Pass<'a> {
@@ -53,7 +57,10 @@ impl<'a> Pass<'a> {
             unclaimed: Vec::new(),
             admitted: BTreeMap::new(),
             paused: BTreeSet::new(),
+            awaited_spares: BTreeSet::new(),
+            steps_to_come: 0,
         };
+        pass.plan.standby = pass.registry.run_elsewhere.clone();
         world.own.in_flight.values().for_each(|step| pass.count_step(step));
         pass.count_nodes();
         for (key, failures) in &world.own.refusals {
@@ -121,11 +128,17 @@ impl<'a> Pass<'a> {
     }
 
     pub fn has_step_to_spare(&self) -> bool {
-        self.world.own.in_flight.len() + self.plan.steps.len() < MOST_STEPS_IN_FLIGHT
+        self.world.own.in_flight.len() + self.plan.steps.len() + self.steps_to_come < MOST_STEPS_IN_FLIGHT
     }
 
     pub fn has_locks_to_spare(&self, count: usize) -> bool {
         self.locks + count as i64 <= MOST_LOCKS
+    }
+
+    /// Whether the provider's nodes are ours to free, check and delete.
+    pub fn tends(&self, provider: &Name) -> bool {
+        self.world.config.providers.contains_key(provider)
+            && !self.registry.standby.iter().any(|pool| pool.key.provider == *provider)
     }
 
     pub fn is_taken(&self, key: impl Into<Key>) -> bool {

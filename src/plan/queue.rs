@@ -67,12 +67,11 @@ impl<'a> Pass<'a> {
     }
 
     fn serve(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) -> Outcome {
-        let (labels, tenant) = (&request.labels, request.tenant.as_ref());
-        let want = Want { labels, tenant, reuse: request.may_reuse(), since: slot.seen };
+        let want = Want::of(request, slot.seen);
         let (mut fills, mut refusals) = (Vec::new(), Vec::new());
         for index in 0..self.registry.local.len() {
             let local = self.registry.local[index];
-            if request.declined_by.contains(local.id) || local.missing_label(labels).is_some() {
+            if request.declined_by.contains(local.id) || local.missing_label(want.labels).is_some() {
                 continue;
             }
             match self.fill(local, want) {
@@ -150,11 +149,14 @@ impl<'a> Pass<'a> {
 
         let mut outcome: fn(_) -> _ = Outcome::Blocks;
         if let Some(chosen) = fills.iter().position(|fill| fill.wait.is_none() && in_turn(fill)) {
-            if !self.is_peers_share(id, request, &fills, chosen, &peers) || self.is_due(slot.seen + SHARE) {
+            if self.is_peers_share(id, request, &fills, chosen, &peers) && !self.is_due(slot.seen + SHARE) {
+                fills[chosen].wait = Some(Wait::Share);
+            } else if self.awaits_checks(&fills[chosen], Want::of(request, slot.seen)) {
+                return Outcome::Waits(vec![(fills[chosen].local.key.clone(), Wait::Checking)]);
+            } else {
                 self.accept(id, request, fills.swap_remove(chosen));
                 return Outcome::Handled;
             }
-            fills[chosen].wait = Some(Wait::Share);
             outcome = Outcome::Waits;
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
             self.keep_room(fill);

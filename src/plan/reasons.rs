@@ -26,6 +26,8 @@ pub enum Wait {
     /// There is room, but it is kept for earlier requests.
     Behind(Scope),
     BackendFull(String),
+    NoFreeSlot(Name),
+    Checking,
     Concurrency(u32),
     Locks,
     Preferred(Name),
@@ -45,7 +47,11 @@ impl Wait {
     pub fn pauses_the_pool(&self) -> bool {
         match self {
             Self::Limit(scope, _) | Self::Behind(scope) => !matches!(scope, Scope::Tenant(_)),
-            Self::Unreachable(_) | Self::Unusable { .. } | Self::BackendFull(_) | Self::Locks => true,
+            Self::Unreachable(_)
+            | Self::Unusable { .. }
+            | Self::BackendFull(_)
+            | Self::NoFreeSlot(_)
+            | Self::Locks => true,
             _ => false,
         }
     }
@@ -60,6 +66,8 @@ impl fmt::Display for Wait {
             Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
             Self::Behind(scope) => write!(f, "the room in {scope} is kept for earlier requests"),
             Self::BackendFull(why) => write!(f, "the backend has no room: {why}"),
+            Self::NoFreeSlot(label) => write!(f, "too few slots with label {label} are free"),
+            Self::Checking => write!(f, "its ready nodes are being checked"),
             Self::Concurrency(limit) => write!(f, "the provider is at max-concurrency {limit}"),
             Self::Locks => write!(f, "the launcher holds as many locks as one session may"),
             Self::Preferred(provider) => write!(f, "the request prefers provider {provider}"),
@@ -89,6 +97,8 @@ pub enum Refusal {
     SwitchedOff,
     TooManyNodes { most: usize },
     NeverFits(Scope, Shortfall),
+    TooFewSlots(Name),
+    LaunchesNothing,
     Unusable { label: Name, why: String },
     Unreachable(String),
     NoRoomForSpare(Wait),
@@ -102,6 +112,12 @@ impl fmt::Display for Refusal {
             Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
             Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
             Self::NeverFits(scope, shortfall) => write!(f, "it can never fit {scope}: {shortfall}"),
+            Self::TooFewSlots(label) => {
+                write!(f, "its hosts have too few slots with label {label} for this request")
+            }
+            Self::LaunchesNothing => {
+                write!(f, "the request wants new nodes, and the pool has only fixed hosts")
+            }
             Self::Unusable { label, why } => write!(f, "label {label} cannot be launched: {why}"),
             Self::Unreachable(why) => write!(f, "the backend has been unreachable for too long: {why}"),
             Self::NoRoomForSpare(wait) => write!(f, "no spare node is launched while {wait}"),
@@ -124,6 +140,8 @@ pub enum Cause {
     Unwanted,
     ReadyAge,
     HoldAge,
+    Dead(String),
+    NoSuchSlot,
     RoomFor(RequestId),
 }
 
@@ -137,6 +155,8 @@ impl fmt::Display for Cause {
             Self::Unwanted => write!(f, "no request wants it any more"),
             Self::ReadyAge => write!(f, "it has reached max-ready-age"),
             Self::HoldAge => write!(f, "its hold has expired"),
+            Self::Dead(why) => write!(f, "it cannot be used: {why}"),
+            Self::NoSuchSlot => write!(f, "the configuration has no slot for it"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }
     }

@@ -8,6 +8,7 @@ use slipway_driver::{Name, Pool};
 use super::pass::Pass;
 use super::{Full, Health, Step, World};
 use crate::config::Provider;
+use crate::store::paths::znode_name;
 use crate::store::records::{Component, PoolKey, Registration, Request, Sighting};
 
 const RENEW_SIGHTING: Duration = Duration::from_secs(60);
@@ -37,6 +38,10 @@ impl Local<'_> {
 
 pub struct Registry<'a> {
     pub local: Vec<Local<'a>>,
+    /// Our pools with fixed hosts that we don't own. They are not registered.
+    pub standby: Vec<Local<'a>>,
+    /// The providers of those that another launcher has, each with that launcher's host.
+    pub run_elsewhere: BTreeMap<Name, Name>,
     /// Other launchers' pools.
     pub peers: Vec<&'a Registration>,
     /// This session's registrations by pool id, each with its znode.
@@ -54,7 +59,14 @@ impl<'a> Registry<'a> {
             Some(Local { key, id: &own.id, provider, pool, health, full: own.full.as_ref() })
         });
         let (local, peers) = (local.collect(), Vec::new());
-        let mut registry = Self { local, peers, registered: BTreeMap::new(), present: BTreeMap::new() };
+        let mut registry = Self {
+            local,
+            standby: Vec::new(),
+            run_elsewhere: BTreeMap::new(),
+            peers,
+            registered: BTreeMap::new(),
+            present: BTreeMap::new(),
+        };
         for (znode, slot) in world.mirror.pools() {
             let Some(pool) = slot.record() else { continue };
             registry.present.entry(pool.key()).or_default().extend(pool.supported_labels.iter().cloned());
@@ -65,7 +77,29 @@ impl<'a> Registry<'a> {
                 registry.peers.push(pool);
             }
         }
+        registry.stand_by(world);
         registry
+    }
+
+    /// Nodepool takes no lock on a provider, so its registration counts as one.
+    fn stand_by(&mut self, world: World<'a>) {
+        let elsewhere = &mut self.run_elsewhere;
+        let is_not_ours = |local: &mut Local| {
+            let provider = &local.key.provider;
+            if !local.provider.offer.has_hosts() {
+                return false;
+            }
+            let owner = world.mirror.owners().get(&znode_name(&[provider]));
+            let mut peers = self.peers.iter().filter(|peer| peer.provider_name == *provider);
+            let nodepool =
+                peers.find(|peer| !peer.component.is_slipway()).map(|peer| peer.component.hostname.clone());
+            let other =
+                owner.filter(|slot| !slot.ours).map(|slot| slot.record().map(|it| it.hostname.clone()));
+            let holder = nodepool.or(other).map(|hostname| hostname.unwrap_or_else(|| "another host".into()));
+            elsewhere.extend(holder.map(|hostname| (provider.clone(), hostname)));
+            owner.is_none() || elsewhere.contains_key(provider)
+        };
+        self.standby = self.local.extract_if(.., is_not_ours).collect();
     }
 
     pub fn find(&self, key: &PoolKey) -> Option<Local<'a>> {
@@ -138,12 +172,13 @@ impl<'a> Pass<'a> {
     }
 
     /// Pools that could serve the request, and may only be restarting.
-    pub fn departed_pools(&self, request: &Request) -> Vec<&'a PoolKey> {
+    pub fn departed_pools(&self, request: &Request) -> BTreeSet<&'a PoolKey> {
         let sightings = self.mirror.sightings().values().filter_map(|slot| slot.record());
-        sightings
-            .filter(|sighting| !self.registry.present.contains_key(&sighting.pool))
-            .filter(|sighting| covers(&sighting.labels, request))
-            .map(|sighting| &sighting.pool)
-            .collect()
+        let seen =
+            sightings.filter(|sighting| covers(&sighting.labels, request)).map(|sighting| &sighting.pool);
+        let standby =
+            self.registry.standby.iter().filter(|local| local.missing_label(&request.labels).is_none());
+        let pools = seen.chain(standby.map(|local| local.key));
+        pools.filter(|pool| !self.registry.present.contains_key(pool)).collect()
     }
 }

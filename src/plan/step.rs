@@ -1,9 +1,10 @@
 //! What the planner asks the launcher to do.
 
-use slipway_driver::{Name, NodeId, RequestId, Resources};
+use slipway_driver::{HostId, Name, NodeId, RequestId, Resources};
 
 use super::{Cause, Refusal};
-use crate::store::records::{PoolKey, Registration, Report, RequestState, Sighting, TenantUse};
+use crate::store::paths::znode_name;
+use crate::store::records::{PoolKey, Registration, Report, RequestState, Sighting, SlotRecord, TenantUse};
 use crate::store::{Key, Scope};
 
 /// One ZooKeeper transaction.
@@ -20,6 +21,20 @@ pub enum Step {
     Remember(Sighting),
     Forget {
         znode: Name,
+    },
+
+    /// Becomes the one launcher that runs a provider with fixed hosts.
+    Own {
+        provider: Name,
+    },
+    Disown {
+        znode: Name,
+    },
+    /// Makes a ready node for each of a host's vacant slots.
+    Enrol {
+        provider: Name,
+        host: HostId,
+        records: Vec<SlotRecord>,
     },
 
     /// Takes the request and all of its nodes, of which some are still to become ready.
@@ -88,6 +103,8 @@ pub enum NodeStep {
     /// To `deleting`, under our lock.
     Delete(Cause),
     Unlock,
+    /// Brings a free slot up to date with its host.
+    Renew(SlotRecord),
     /// Removes the record.
     Remove,
 }
@@ -165,6 +182,12 @@ impl Step {
             Self::Unregister { znode } => keys.push(Key::Pool(znode.clone())),
             Self::Remember(sighting) => keys.push(Key::Sighting(sighting.pool.znode_name())),
             Self::Forget { znode } => keys.push(Key::Sighting(znode.clone())),
+            Self::Own { provider } => keys.push(Key::Owner(znode_name(&[provider]))),
+            Self::Disown { znode } => keys.push(Key::Owner(znode.clone())),
+            // There is no such znode. The key only keeps two steps from filling the same vacancy.
+            Self::Enrol { provider, host, .. } => {
+                keys.push(Key::Owner(znode_name(&[provider, &host.to_string()])))
+            }
             Self::Accept { picks, .. } => keys.extend(picks.iter().filter_map(Pick::node).map(Key::from)),
             Self::Adopt { nodes, .. } | Self::Fulfil { nodes, .. } => {
                 keys.extend(nodes.iter().map(Key::from))

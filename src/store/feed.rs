@@ -13,7 +13,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, poll_fn, ready};
 use futures::stream::{self, BoxStream, FuturesOrdered};
 use futures::{FutureExt, StreamExt};
-use slipway_driver::Name;
+use slipway_driver::{HostId, Name};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::lock::Contender;
@@ -123,6 +123,11 @@ impl Store {
 
     pub fn mirror(&self) -> &Mirror {
         &self.mirror
+    }
+
+    /// The hosts, with their providers, whose slots have changed since the last call.
+    pub fn take_touched_hosts(&mut self) -> BTreeSet<(Name, HostId)> {
+        self.mirror.take_touched_hosts()
     }
 
     /// False for a moment after a guarded transaction has failed, because any other would fail too.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use slipway_driver::{Name, NodeId, RequestId, Resources};
+use slipway_driver::{HostId, Name, NodeId, RequestId, Resources};
 
 use super::mirror::{Body, Slot};
 use super::paths::znode_name;
@@ -63,6 +63,12 @@ impl Scope {
         own.into_iter().chain(tenant.cloned().map(Self::Tenant))
     }
 
+    /// Where a node counts. A free slot counts nowhere.
+    pub fn of(node: &Node) -> impl Iterator<Item = Self> + use<> {
+        let counts = node.host.is_none() || !node.is_spare();
+        Self::all(&node.pool_key(), node.charged_tenant()).filter(move |_| counts)
+    }
+
     pub fn guard(&self) -> Name {
         match self {
             Self::Tenant(tenant) => znode_name(&["tenant", tenant]),
@@ -109,6 +115,9 @@ pub struct Index {
     pub unsettled_nodes: BTreeSet<NodeId>,
     pub allocations: BTreeMap<RequestId, BTreeSet<NodeId>>,
     pub usage: BTreeMap<Scope, Tally>,
+    /// By provider and host.
+    pub slots: BTreeMap<(Name, HostId), BTreeSet<NodeId>>,
+    pub(super) touched_hosts: BTreeSet<(Name, HostId)>,
     pub own_locks: i64,
 }
 
@@ -150,13 +159,18 @@ impl Index {
         if let Some(request) = &node.allocated_to {
             grouped(&mut self.allocations, request.clone(), id.clone(), sign);
         }
+        if let Some(host) = &node.host {
+            let host = (node.provider.clone(), host.clone());
+            self.touched_hosts.insert(host.clone());
+            grouped(&mut self.slots, host, id.clone(), sign);
+        }
         for label in node.labels.iter().filter(|_| node.is_spare()) {
             count(&mut self.spare_counts, label.clone(), sign);
             if slot.lock.is_free() {
                 grouped(&mut self.spares, (pool.clone(), label.clone()), (node.state_time, id.clone()), sign);
             }
         }
-        for scope in Scope::all(&pool, node.charged_tenant()) {
+        for scope in Scope::of(node) {
             let tally = self.usage.entry(scope.clone()).or_default();
             tally.recorded.add_times(&node.resources, sign);
             if node.resources.is_empty() {

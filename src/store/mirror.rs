@@ -1,14 +1,14 @@
 //! The in-memory copy of what ZooKeeper holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use slipway_driver::{Name, NodeId, RequestId};
+use slipway_driver::{HostId, Name, NodeId, RequestId};
 
 use super::document::Document;
 use super::index::Index;
 use super::lock::{Contender, Lock};
 use super::paths::{Key, Part};
-use super::records::{Node, Record, Registration, Request, Sighting};
+use super::records::{Node, Owner, Record, Registration, Request, Sighting};
 use super::session::{Done, Found, Op};
 use crate::time::Time;
 
@@ -65,6 +65,7 @@ pub struct Mirror {
     nodes: BTreeMap<NodeId, Slot<Node>>,
     pools: BTreeMap<Name, Slot<Registration>>,
     sightings: BTreeMap<Name, Slot<Sighting>>,
+    owners: BTreeMap<Name, Slot<Owner>>,
     guards: BTreeMap<Name, i32>,
     index: Index,
     /// How many reads are owed for each key, since a watch said that it changed.
@@ -81,6 +82,7 @@ impl Mirror {
             nodes: BTreeMap::new(),
             pools: BTreeMap::new(),
             sightings: BTreeMap::new(),
+            owners: BTreeMap::new(),
             guards: BTreeMap::new(),
             index: Index::default(),
             stale: BTreeMap::new(),
@@ -104,6 +106,11 @@ impl Mirror {
     /// By znode name.
     pub fn sightings(&self) -> &BTreeMap<Name, Slot<Sighting>> {
         &self.sightings
+    }
+
+    /// By znode name.
+    pub fn owners(&self) -> &BTreeMap<Name, Slot<Owner>> {
+        &self.owners
     }
 
     pub fn request(&self, id: &RequestId) -> Option<&Request> {
@@ -154,6 +161,7 @@ impl Mirror {
             Key::Node(id) => of(self.nodes.get(id)),
             Key::Pool(name) => of(self.pools.get(name)),
             Key::Sighting(name) => of(self.sightings.get(name)),
+            Key::Owner(name) => of(self.owners.get(name)),
             Key::Guard(name) => (self.guard(name), Lock::default()),
         }
     }
@@ -163,11 +171,16 @@ impl Mirror {
             .chain(self.nodes.keys().map(Key::from))
             .chain(self.pools.keys().cloned().map(Key::Pool))
             .chain(self.sightings.keys().cloned().map(Key::Sighting))
+            .chain(self.owners.keys().cloned().map(Key::Owner))
             .chain(self.guards.keys().cloned().map(Key::Guard))
     }
 
     pub fn set_whole_since(&mut self, time: Option<Time>) {
         self.whole_since = time;
+    }
+
+    pub(super) fn take_touched_hosts(&mut self) -> BTreeSet<(Name, HostId)> {
+        std::mem::take(&mut self.index.touched_hosts)
     }
 
     pub(super) fn owe_read(&mut self, key: Key) {
@@ -219,6 +232,7 @@ impl Mirror {
             Key::Node(id) => edit.on(&mut self.nodes, id, |slot, sign| index.count_node(id, slot, sign)),
             Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
             Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
+            Key::Owner(name) => edit.on(&mut self.owners, name, |_, _| ()),
             Key::Guard(name) => {
                 match changes.first() {
                     Some(Change::Data { version, .. }) => self.guards.insert(name.clone(), *version),

@@ -10,11 +10,12 @@ pub const NODES: &str = "/nodepool/nodes";
 pub const POOLS: &str = "/nodepool/components/pool";
 pub const LAUNCHERS: &str = "/nodepool/components/launcher";
 pub const SIGHTINGS: &str = "/slipway/v1/sightings";
+pub const OWNERS: &str = "/slipway/v1/owners";
 pub const GUARDS: &str = "/slipway/v1/guards";
 
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 6] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, SIGHTINGS, GUARDS];
+pub const MIRRORED: [&str; 7] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, SIGHTINGS, OWNERS, GUARDS];
 
 /// One thing that the mirror holds: a record together with its lock, if it can have one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,6 +24,7 @@ pub enum Key {
     Node(NodeId),
     Pool(Name),
     Sighting(Name),
+    Owner(Name),
     Guard(Name),
 }
 
@@ -41,6 +43,7 @@ impl Key {
             Self::Node(id) => format!("{NODES}/{id}"),
             Self::Pool(name) => format!("{POOLS}/{name}"),
             Self::Sighting(name) => format!("{SIGHTINGS}/{name}"),
+            Self::Owner(name) => format!("{OWNERS}/{name}"),
             Self::Guard(name) => format!("{GUARDS}/{name}"),
         }
     }
@@ -67,6 +70,7 @@ impl Key {
             (NODES, Some("lock"), Some(child), None) => (Self::Node(name.into()), Part::Contender(child)),
             (POOLS, None, ..) => (Self::Pool(name.into()), Part::Record),
             (SIGHTINGS, None, ..) => (Self::Sighting(name.into()), Part::Record),
+            (OWNERS, None, ..) => (Self::Owner(name.into()), Part::Record),
             (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),
             _ => return None,
         })

@@ -1,8 +1,10 @@
 //! Each test sets a scene, plans once, and compares the plan as text.
 
+mod checking;
 mod choosing;
 mod cleaning;
 mod launching;
 mod properties;
 mod quota;
 mod scene;
+mod slots;

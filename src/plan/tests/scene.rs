@@ -3,17 +3,18 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use slipway_driver::{
-    Amount, Backend, Calls, Driver, Label, LaunchTimeout, Name, Offer, Pool, Resources, Settings, Survey,
+    Amount, Backend, Calls, Driver, Host, HostId, Label, LaunchTimeout, Name, Offer, Pool, Resources,
+    Settings, Survey,
 };
 use slipway_yaml::Section;
 
 use crate::config::{Config, Text, Texts};
 use crate::plan::{Health, NodeStep, Own, Pick, Plan, Step, Task, Work, World, plan};
-use crate::store::records::Component;
+use crate::store::records::{Component, SlotRecord};
 use crate::store::{Contender, Found, Key, Mirror};
 use crate::time::Time;
 
-/// A driver whose pools have `max-cores`, and whose labels have `cpu`. It can only be planned for.
+/// A driver whose pools have `max-cores` and `hosts`, and whose labels have `cpu` and `perishable`. It can only be planned for.
 #[derive(Debug)]
 struct Paper;
 
@@ -27,10 +28,18 @@ impl Driver for Paper {
             let cores = section.get::<i64>("max-cores").map(|cores| (Resources::CORES, cores));
             let label = |(name, label): (Name, Section)| {
                 let cost = Resources::instance(label.get::<i64>("cpu").unwrap_or(1).into(), Amount::ZERO);
-                (name, Label { cost, perishable: false })
+                (name, Label { cost, perishable: label.get("perishable").unwrap_or(false) })
             };
             let labels = section.named("labels").into_iter().map(label).collect();
-            (name, Pool { labels, ..Pool::read(&section, cores.into_iter().collect()) })
+            let host = |(name, host): (Name, Section)| {
+                let labels =
+                    host.get::<String>("labels").unwrap().chars().map(|it| it.to_string().into()).collect();
+                (host_id(&name), Host { labels, slots: host.get("slots").unwrap_or(1) })
+            };
+            let hosts = section
+                .has("hosts")
+                .then(|| Arc::new(section.named("hosts").into_iter().map(host).collect()));
+            (name, Pool { labels, hosts, ..Pool::read(&section, cores.into_iter().collect()) })
         };
         let pools = provider.named("pools").into_iter().map(pool).collect();
         Offer {
@@ -60,6 +69,10 @@ pub struct Scene {
     pub mirror: Mirror,
     pub own: Own,
     pub now: Time,
+}
+
+pub fn host_id(name: &str) -> HostId {
+    HostId { name: name.into(), username: "zuul".into(), port: 22 }
 }
 
 const START: f64 = 1_000_000.0;
@@ -93,6 +106,11 @@ impl Scene {
             config.providers.keys().map(|name| (name.clone(), Health::Up(Survey::default()))).collect();
         let mirror = Mirror::new(Contender::new(uuid::Uuid::nil()));
         let mut scene = Self { config, mirror, own, now: Time::from_seconds(START) };
+        for step in scene.plan().steps {
+            if let Step::Own { provider } = step {
+                scene.put(Key::Owner(provider), json!({"hostname": "us"}), Held::No, true);
+            }
+        }
         for step in scene.plan().steps {
             let Step::Register { pool, .. } = step else { panic!("{step:?} comes before registering") };
             scene.put(Key::Pool(pool.id.clone()), json!(pool), Held::No, true);
@@ -185,7 +203,8 @@ impl Scene {
             Task::Delete(node) => format!("destroy {node}"),
             Task::Forget(node) => format!("forget {node}"),
         });
-        plan.steps.iter().filter_map(describe).chain(tasks).collect()
+        let checks = plan.checks.iter().map(|node| format!("check {node}"));
+        plan.steps.iter().filter_map(describe).chain(tasks).chain(checks).collect()
     }
 
     pub fn waits(&self) -> Vec<String> {
@@ -212,6 +231,12 @@ fn describe(step: &Step) -> Option<String> {
             format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key())
         }
         Step::Unregister { .. } => "unregister".to_owned(),
+        Step::Own { provider } => format!("own {provider}"),
+        Step::Disown { znode } => format!("disown {znode}"),
+        Step::Enrol { host, records, .. } => {
+            let slot = |record: &SlotRecord| record.new_node(Time::EPOCH).0.get("slot").to_string();
+            format!("enrol {}: {}", host.name, join(records, slot))
+        }
         Step::Accept { request, pool, picks, .. } => {
             format!("accept {request} in {pool}: {}", join(picks, pick))
         }
@@ -232,6 +257,7 @@ fn describe(step: &Step) -> Option<String> {
     };
     let nodes = step.node_steps().into_iter().map(|(node, step)| match step {
         NodeStep::Delete(cause) => format!("delete {node} [{cause}]"),
+        NodeStep::Renew(record) => format!("renew {node} as {}", record.new_node(Time::EPOCH).0.get("slot")),
         step => format!("{} {node}", format!("{step:?}").to_lowercase()),
     });
     Some(Vec::from_iter([head].into_iter().filter(|head| !head.is_empty()).chain(nodes)).join(", "))

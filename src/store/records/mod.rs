@@ -4,12 +4,14 @@ mod node;
 mod pool;
 mod report;
 mod request;
+mod slot;
 
 pub use node::{NewNode, Node, NodeDraft, NodeState};
 pub use pool::{Component, PoolKey, Registration, Sighting};
 pub use report::{Declined, NodeReport, Report, TenantUse};
 pub use request::{MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};
 use serde::{Deserialize, Deserializer};
+pub use slot::{Owner, SlotRecord};
 
 use super::Document;
 

@@ -2,11 +2,12 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::{Value, json};
-use slipway_driver::{Amount, Connection, Details, Name, RequestId, Resources};
+use serde_json::{Map, Value, json};
+use slipway_driver::{Amount, Connection, Details, HostId, Name, RequestId, Resources};
 
-use super::{PoolKey, Record, Request, null_as_default};
+use super::{PoolKey, Record, Request, null_as_default, slot};
 use crate::store::{Document, Draft};
 use crate::time::Time;
 
@@ -50,10 +51,15 @@ pub struct Node {
     pub tenant: Option<Name>,
     #[serde(default, deserialize_with = "amounts")]
     pub resources: Resources,
-    #[serde(default, deserialize_with = "text")]
+    #[serde(default, deserialize_with = "if_fitting")]
     pub external_id: Option<String>,
     #[serde(default, deserialize_with = "positive_seconds")]
     pub hold_expiration: Option<Duration>,
+    #[serde(default, deserialize_with = "if_fitting")]
+    pub slot: Option<u32>,
+    /// Only a slot on a fixed host has one.
+    #[serde(skip)]
+    pub host: Option<HostId>,
     #[serde(skip)]
     pub document: Document,
 }
@@ -62,6 +68,9 @@ impl Record for Node {
     fn parse(_name: &str, document: Document) -> Result<Self, String> {
         let mut node = Self { document: document.clone(), ..document.view()? };
         node.allocated_to.take_if(|request| request.as_str().is_empty());
+        if node.launcher.as_deref() == Some(slot::LAUNCHER) {
+            node.host = slot::host(&document);
+        }
         Ok(node)
     }
 
@@ -89,6 +98,13 @@ impl Node {
         self.tenant.as_ref().filter(|_| !self.is_spare())
     }
 
+    /// Leaves out each key that has another form than our drivers give it.
+    pub fn details(&self) -> Details {
+        let mut keys: Map<String, Value> = self.document.view().unwrap_or_default();
+        keys.retain(|key, value| Details::deserialize(json!({key: value})).is_ok());
+        Details::deserialize(keys).unwrap_or_default()
+    }
+
     pub fn edit(&self) -> NodeDraft {
         NodeDraft(self.document.edit())
     }
@@ -110,9 +126,11 @@ fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::E
         .collect())
 }
 
-/// Some of Nodepool's drivers store an object.
-fn text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    Ok(Value::deserialize(deserializer)?.as_str().map(str::to_owned))
+/// For keys where some of Nodepool's drivers store another type.
+fn if_fitting<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).ok())
 }
 
 /// Zuul passes on what the admin typed, so it may be text, or no integer at all.
