@@ -8,8 +8,11 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::json;
 use slipway_driver::{Connection, Name, NodeId, RequestId};
+use tempfile::NamedTempFile;
 use tokio::signal::unix::SignalKind;
 use tokio::time::timeout;
 
@@ -44,11 +47,15 @@ pub struct Args {
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     let store = open(loader, Access::ReadWrite).await?;
     let signal = first_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
-    let mut client = Client { store, started: Instant::now(), nodes: Vec::new(), child: None };
+    let mut client =
+        Client { store, started: Instant::now(), nodes: Vec::new(), child: None, kubeconfig: None };
     let status = tokio::select! {
-        status = client.request(&args) => status,
-        signal = signal => Ok(by_signal(signal.as_raw_value())),
-    };
+           status = client.request(&args) => status,
+           signal = signal => {
+    client.pass_on(signal);
+    Ok(by_signal(signal.as_raw_value()))
+    }
+       };
     client.leave().await;
     status
 }
@@ -64,6 +71,8 @@ struct Client {
     /// Those that we have locked.
     nodes: Vec<NodeId>,
     child: Option<tokio::process::Child>,
+    /// It has to outlast the command.
+    kubeconfig: Option<NamedTempFile>,
 }
 
 impl Client {
@@ -189,8 +198,8 @@ impl Client {
     ) -> anyhow::Result<ExitCode> {
         let mut command = tokio::process::Command::new(program);
         command.args(arguments).kill_on_drop(true);
-        let kubeconfig = kubeconfig::write(connections).context("cannot write a kubeconfig")?;
-        command.envs(kubeconfig.as_ref().map(|file| ("KUBECONFIG", file.path())));
+        self.kubeconfig = kubeconfig::write(connections).context("cannot write a kubeconfig")?;
+        command.envs(self.kubeconfig.as_ref().map(|file| ("KUBECONFIG", file.path())));
         if let Some(Connection::Cluster { namespace, pod, .. }) = connections.first() {
             command.env("SLIPWAY_NAMESPACE", namespace).envs(pod.as_ref().map(|pod| ("SLIPWAY_POD", pod)));
         }
@@ -207,8 +216,15 @@ impl Client {
         }
     }
 
+    /// Ctrl-C has reached the command by itself, and a second one tells many programs to skip their clean-up.
+    fn pass_on(&self, signal: SignalKind) {
+        let child = self.child.as_ref().and_then(|child| child.id()?.try_into().ok());
+        if let Some(pid) = child.filter(|_| signal != SignalKind::interrupt()) {
+            let _ = kill(Pid::from_raw(pid), Signal::try_from(signal.as_raw_value()).ok());
+        }
+    }
+
     async fn leave(mut self) {
-        // Ctrl-C has reached the command too.
         if let Some(mut child) = self.child.take() {
             let _ = timeout(GRACE, child.wait()).await;
         }

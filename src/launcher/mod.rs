@@ -28,7 +28,7 @@ use self::{
     tasks::{Attempt, Tasks},
 };
 use crate::config::Config;
-use crate::plan::{self, Own, Pick, Step, World};
+use crate::plan::{self, Own, Step, World};
 use crate::store::records::RequestState;
 use crate::store::{Connector, Done, Fault, Key, News, Refusal, Ticket};
 use crate::time::{Backoff, Clock, Time};
@@ -186,11 +186,7 @@ impl Launcher {
             Some((step, txn))
         });
         for (step, txn) in Vec::from_iter(transactions) {
-            if let Step::Accept { pool, picks, .. } = &step
-                && picks.iter().any(|pick| matches!(pick, Pick::Launch { .. }))
-            {
-                providers::spend_allowance(&mut self.own, pool, now);
-            }
+            providers::count_in(&step, store.mirror(), &mut self.own, now);
             self.own.in_flight.insert(store.commit(txn), step);
         }
         for task in plan.tasks {

@@ -9,20 +9,18 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::tasks::{bounded, spawn};
+use super::tasks::{Ordered, bounded, spawn};
 use super::{Event, sweep};
 use crate::config::{Config, Provider};
-use crate::plan::{Failures, Full, Health, Own};
+use crate::plan::{Failures, Health, Own, Step};
 use crate::store::Mirror;
-use crate::store::records::PoolKey;
 use crate::time::{Backoff, Time};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(120);
 const WHILE_DOWN: Backoff = Backoff::seconds(1, 15);
-const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
-/// A pool that has earned this allowance no longer counts as full.
-const ROOMY: u32 = 8;
+/// When launches of a label keep getting no answer and surveys always do, the fault is the label's.
+const MOST_RELAPSES: u32 = 3;
 
 pub struct Providers {
     running: BTreeMap<Name, Running>,
@@ -39,6 +37,8 @@ struct Running {
     /// Kept until a launch works or a second survey does, so that a backend which answers surveys and drops
     /// launches is one long outage and not many short ones.
     outage: Option<(Time, Failures)>,
+    /// By label: the outages in a row that its launches have reported and no survey has confirmed.
+    relapses: BTreeMap<Name, u32>,
 }
 
 impl Providers {
@@ -70,7 +70,14 @@ impl Providers {
             }
             let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
             let lookout = Some(spawn(look_out(name.clone(), backend.clone(), self.events.clone())));
-            let running = Running { config: provider.clone(), backend, survey: None, lookout, outage: None };
+            let running = Running {
+                config: provider.clone(),
+                backend,
+                survey: None,
+                lookout,
+                outage: None,
+                relapses: BTreeMap::new(),
+            };
             self.running.insert(name.clone(), running);
             own.providers.insert(name.clone(), Health::Starting);
             self.survey_in(name, Duration::ZERO);
@@ -107,7 +114,10 @@ impl Providers {
         let Some(running) = self.running.get_mut(name).filter(current) else { return };
         let survey = match result {
             Ok(survey) => survey,
-            Err(error) => return self.on_outage(name, &error, own, now),
+            Err(error) => {
+                running.relapses.clear();
+                return self.on_outage(name, &error, own, now);
+            }
         };
         let known = match own.providers.remove(name) {
             Some(Health::Up(known)) => {
@@ -158,22 +168,31 @@ impl Providers {
         }
     }
 
-    pub fn on_launch(&mut self, pool: &PoolKey, error: Option<&Error>, own: &mut Own, now: Time) {
-        let is_up = matches!(own.providers.get(&pool.provider), Some(Health::Up(_)));
-        match (error, own.pools.get_mut(pool)) {
-            (Some(error), Some(own)) if error.kind == ErrorKind::NoRoom => {
-                let failures = own.full.take().map(|full| full.failures).unwrap_or_default();
-                let failures = failures.and_another(WHILE_FULL, now);
-                own.full = Some(Full { message: error.to_string(), allowance: 0, failures });
+    /// May change the kind of the error.
+    pub fn on_launch(&mut self, order: &Ordered, error: Option<&mut Error>, own: &mut Own, now: Time) {
+        let (name, labels) = (&order.pool.provider, &order.request_labels);
+        let is_up = matches!(own.providers.get(name), Some(Health::Up(_)));
+        let crowded = own.pools.get_mut(&order.pool).map(|pool| &mut pool.crowded);
+        let Some(running) = self.running.get_mut(name) else { return };
+        match error {
+            None => {
+                running.relapses.remove(&order.label);
+                running.outage.take_if(|_| is_up);
+                crowded.into_iter().for_each(|crowded| crowded.launched(labels, now));
             }
-            (Some(error), _) => self.on_error(&pool.provider, error, own, now),
-            (None, _) => {
-                if let Some(running) = self.running.get_mut(&pool.provider).filter(|_| is_up) {
-                    running.outage = None;
+            Some(error) if error.kind == ErrorKind::NoRoom => {
+                crowded.into_iter().for_each(|crowded| crowded.refused(labels, error.to_string(), now));
+            }
+            Some(error) if error.kind == ErrorKind::Unreachable && is_up => {
+                let relapses = running.relapses.entry(order.label.clone()).or_default();
+                *relapses = relapses.saturating_add(1);
+                if *relapses <= MOST_RELAPSES {
+                    return self.on_outage(name, error, own, now);
                 }
-                // More than the one that it spent, so that the rate doubles while launches work.
-                grant_allowance(own, |other| other == pool, 2);
+                error.kind = ErrorKind::TryAgain;
+                self.survey_in(name, Duration::ZERO);
             }
+            Some(_) => {}
         }
     }
 }
@@ -187,18 +206,17 @@ async fn look_out(provider: Name, backend: Arc<dyn Backend>, events: UnboundedSe
     tokio::join!(alerts, sweep::list_now_and_then(provider.clone(), backend.clone(), events.clone()));
 }
 
-pub fn grant_allowance(own: &mut Own, to: impl Fn(&PoolKey) -> bool, requests: u32) {
-    for (_, pool) in own.pools.iter_mut().filter(|(key, _)| to(key)) {
-        pool.full.take_if(|full| {
-            full.allowance += requests;
-            full.allowance >= ROOMY
-        });
+/// Tells a crowded backend's pool of the requests that go in and come out.
+pub fn count_in(step: &Step, mirror: &Mirror, own: &mut Own, now: Time) -> Option<()> {
+    let labels = &mirror.request(step.request()?)?.labels;
+    match step {
+        Step::Accept { pool, picks, .. } if picks.iter().any(|pick| pick.node().is_none()) => {
+            own.pools.get_mut(pool)?.crowded.admitted(labels, now);
+        }
+        Step::Fulfil { nodes, .. } => {
+            own.pools.get_mut(&mirror.node(nodes.first()?)?.pool_key())?.crowded.fulfilled(labels, now);
+        }
+        _ => {}
     }
-}
-
-pub fn spend_allowance(own: &mut Own, pool: &PoolKey, now: Time) {
-    if let Some(full) = own.pools.get_mut(pool).and_then(|pool| pool.full.as_mut()) {
-        full.allowance = full.allowance.saturating_sub(1);
-        full.failures.retry_at = now + WHILE_FULL.after(full.failures.count);
-    }
+    Some(())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use slipway_driver::{
-    Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, NodeId, Order, Progress, Resource, Result,
+    Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, Name, NodeId, Order, Progress, Resource, Result,
 };
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
@@ -17,7 +17,7 @@ use tracing::{Instrument, info_span};
 
 use super::Event;
 use super::journal::WORTH_TELLING;
-use super::providers::{Providers, grant_allowance};
+use super::providers::Providers;
 use crate::plan::{Failures, Own, Task, Work};
 use crate::store::Mirror;
 use crate::store::records::{Node, PoolKey};
@@ -36,10 +36,17 @@ pub struct Tasks {
 
 struct Running {
     serial: u64,
-    pool: PoolKey,
+    ordered: Ordered,
     /// For a deletion: the node had got its room in the backend.
     frees_room: bool,
     _handle: AbortOnDropHandle<()>,
+}
+
+/// What a node was launched as, and for.
+pub struct Ordered {
+    pub pool: PoolKey,
+    pub label: Name,
+    pub request_labels: Vec<Name>,
 }
 
 impl Tasks {
@@ -95,8 +102,10 @@ impl Tasks {
             }
         };
         let frees_room = !matches!(before, Some(Work::LaunchFailed { .. }));
-        self.running
-            .insert(id.clone(), Running { serial, pool: node.pool_key(), frees_room, _handle: handle });
+        let request = node.allocated_to.as_ref().and_then(|request| mirror.request(request));
+        let request_labels = request.map(|request| request.labels.clone()).unwrap_or_default();
+        let ordered = Ordered { pool: node.pool_key(), label: node.label(), request_labels };
+        self.running.insert(id.clone(), Running { serial, ordered, frees_room, _handle: handle });
         own.work.insert(id.clone(), work);
         Some(())
     }
@@ -114,13 +123,14 @@ impl Tasks {
         &mut self,
         node: NodeId,
         serial: u64,
-        Attempt { result, spent }: Attempt,
+        Attempt { mut result, spent }: Attempt,
         providers: &mut Providers,
         own: &mut Own,
         now: Time,
     ) {
-        let Some((Running { pool, .. }, earlier)) = self.end(&node, serial, own) else { return };
-        providers.on_launch(&pool, result.as_ref().err(), own, now);
+        let Some((Running { ordered, .. }, earlier)) = self.end(&node, serial, own) else { return };
+        providers.on_launch(&ordered, result.as_mut().err(), own, now);
+        let pool = ordered.pool;
         let work = result.map_or_else(
             |error| {
                 let failures = earlier.and_another(BETWEEN_ATTEMPTS, now);
@@ -137,10 +147,13 @@ impl Tasks {
     }
 
     pub fn on_deleted(&mut self, node: NodeId, serial: u64, result: Result<()>, own: &mut Own, now: Time) {
-        let Some((Running { pool, frees_room, .. }, earlier)) = self.end(&node, serial, own) else { return };
+        let Some((Running { ordered, frees_room, .. }, earlier)) = self.end(&node, serial, own) else {
+            return;
+        };
         let work = match result {
             Ok(()) => {
-                grant_allowance(own, |other| other.provider == pool.provider, frees_room.into());
+                let pools = own.pools.iter_mut().filter(|(key, _)| key.provider == ordered.pool.provider);
+                pools.filter(|_| frees_room).for_each(|(_, pool)| pool.crowded.node_deleted());
                 Work::Deleted
             }
             Err(error) => {

@@ -75,7 +75,7 @@ impl<'a> Pass<'a> {
             charges.extend(Scope::all(local.key, None).map(|scope| (scope, taken.clone())));
         }
         let mut fill = Fill { local, picks, charges, wait: None };
-        fill.wait = unavailable.or_else(|| self.obstacle(&fill));
+        fill.wait = unavailable.or_else(|| self.obstacle(&fill, want));
         Ok(fill)
     }
 
@@ -158,7 +158,7 @@ impl<'a> Pass<'a> {
             .collect()
     }
 
-    fn obstacle(&mut self, fill: &Fill) -> Option<Wait> {
+    fn obstacle(&mut self, fill: &Fill, want: Want) -> Option<Wait> {
         let local = fill.local;
         if let Some(wait) = fill.charges.iter().find_map(|(scope, cost)| self.ledger.obstacle(scope, cost)) {
             return Some(wait);
@@ -175,9 +175,10 @@ impl<'a> Pass<'a> {
         if fill.launches() == 0 {
             return None;
         }
-        if let Some(full) = local.full {
+        for full in local.crowded.in_the_way(want.labels, self.world.now) {
             let allowance = full.allowance.max(self.is_due(full.failures.retry_at).into());
             if self.admitted.get(local.key).copied().unwrap_or_default() >= allowance {
+                self.is_due(full.right_of_way_until);
                 return Some(Wait::BackendFull(full.message.clone()));
             }
         }
@@ -245,7 +246,10 @@ impl<'a> Pass<'a> {
                 self.victims(fill, spares)
             }
             // The backend does not say by how much it is short, so try one at a time.
-            Some(Wait::BackendFull(_)) if !self.has_leaving_nodes(fill.local.key) => {
+            Some(Wait::BackendFull(_))
+                if !self.has_leaving_nodes(fill.local.key)
+                    && fill.local.crowded.has_right_of_way(self.world.now) =>
+            {
                 spares.truncate(1);
                 Some(spares.into_iter().map(|(id, _)| id).collect()).filter(|one: &Vec<_>| !one.is_empty())
             }
@@ -292,19 +296,23 @@ impl<'a> Pass<'a> {
         Some(victims)
     }
 
-    /// Keeps what the request is waiting for from the requests behind it.
-    pub fn keep_room(&mut self, fill: &Fill) {
+    /// Keeps what the request is waiting for from the requests behind it. Returns whether there is such a thing.
+    pub fn keep_room(&mut self, fill: &Fill) -> bool {
         // One tenant at its limit must hold up no other.
         let tenant_only = match &fill.wait {
             Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) => matches!(blocking, Scope::Tenant(_)),
             Some(Wait::NoFreeSlot(_)) => false,
-            _ => return,
+            _ => return false,
         };
+        if !fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost)) {
+            return false;
+        }
         for (scope, cost) in
             fill.charges.iter().filter(|(scope, _)| matches!(scope, Scope::Tenant(_)) == tenant_only)
         {
             self.ledger.reserve(scope, cost);
         }
         fill.picks.iter().filter_map(Pick::node).filter(|_| !tenant_only).for_each(|node| self.earmark(node));
+        true
     }
 }

@@ -33,12 +33,14 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// A node of an earlier try stays allocated while it is deleted, and is left out.
     fn members(&self, request: &RequestId) -> Vec<Member<'a>> {
         let mirror = self.mirror;
         let ids = mirror.index().allocations.get(request).into_iter().flatten();
         ids.filter_map(|id| {
             mirror.nodes().get(id).and_then(|slot| Some(Member { id, slot, node: slot.record()? }))
         })
+        .filter(|it| matches!(it.node.state, NodeState::Init | NodeState::Building | NodeState::Ready))
         .collect()
     }
 
@@ -55,11 +57,9 @@ impl<'a> Pass<'a> {
         let local = self.registry.find(&members.first()?.node.pool_key())?;
         let mut lined_up = Vec::new();
         for label in &request.labels {
-            let found = members.iter().position(|Member { node, .. }| {
-                matches!(node.state, NodeState::Init | NodeState::Building | NodeState::Ready)
-                    && node.labels.contains(label)
-                    && node.pool_key() == *local.key
-            });
+            let found = members
+                .iter()
+                .position(|Member { node, .. }| node.labels.contains(label) && node.pool_key() == *local.key);
             lined_up.push(members.remove(found?));
         }
         (members.is_empty() && local.missing_label(&request.labels).is_none()).then_some((local, lined_up))
@@ -68,7 +68,8 @@ impl<'a> Pass<'a> {
     fn carry_on(&mut self, id: &RequestId, request: &Request, since: Time) {
         if self.world.own.draining {
             // The nodes stay allocated, so that the next launcher can adopt them.
-            return self.hand_back(id, "the launcher is stopping", Vec::new());
+            let nodes = self.own_members(id).into_iter().map(|member| (member.id.clone(), NodeStep::Unlock));
+            return self.hand_back(id, "the launcher is stopping", nodes.collect());
         }
         let Some((local, members)) = self.line_up(request, self.own_members(id)) else {
             return self.hand_back(id, "its nodes or its pool have changed", self.disband(id));

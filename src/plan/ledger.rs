@@ -58,6 +58,12 @@ impl<'a> World<'a> {
         }
     }
 
+    /// A hold can last for days, so room that needs its end is not worth keeping.
+    pub fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
+        let held = self.mirror.index().usage.get(scope).map(|tally| &tally.held);
+        self.limits(scope).zip(held).is_none_or(|(limits, held)| limits.shortfall(held, cost).is_none())
+    }
+
     /// By the node records alone.
     pub fn used(&self, scope: &Scope) -> Resources {
         let Some(tally) = self.mirror.index().usage.get(scope) else { return Resources::default() };

@@ -52,9 +52,10 @@ impl Pass<'_> {
             if backing_off.is_some_and(|failures| !self.is_due(failures.retry_at)) {
                 continue;
             }
-            let counted = [&index.spare_counts, &index.min_ready_requests].map(|by| by.get(label).copied());
-            let mut missing = i64::from(policy.min_ready) - counted.into_iter().flatten().sum::<i64>();
-            missing -= self.about_to_be_spare(label);
+            let spares = index.spare_counts.get(label).into_iter().flatten();
+            let usable = spares.filter(|(pool, _)| self.is_around(pool)).map(|(_, count)| count);
+            let counted: i64 = usable.chain(index.min_ready_requests.get(label)).sum();
+            let mut missing = i64::from(policy.min_ready) - counted - self.about_to_be_spare(label);
             while missing > 0 && allowed > 0 && self.set_aside_room(label) {
                 labels.push(label.clone());
                 (missing, allowed) = (missing - 1, allowed - 1);
@@ -86,7 +87,10 @@ impl Pass<'_> {
             Want { labels: std::slice::from_ref(label), tenant: None, reuse: false, since: self.world.now };
         for local in self.registry.local.clone() {
             if local.missing_label(want.labels).is_none()
-                && local.full.is_none_or(|full| self.is_due(full.failures.retry_at))
+                && local
+                    .crowded
+                    .in_the_way(want.labels, want.since)
+                    .all(|full| self.is_due(full.failures.retry_at))
                 && !self.paused.contains(local.key)
                 && let Ok(fill) = self.fill(local, want)
                 && fill.wait.is_none()

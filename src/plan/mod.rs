@@ -5,6 +5,7 @@
 //! so a lost reply or a restart needs no path of its own.
 
 mod checks;
+mod crowded;
 mod declining;
 mod fill;
 mod held;
@@ -24,7 +25,8 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use own::{Check, Failures, Full, Health, Own, OwnPool, Work};
+pub use crowded::Crowded;
+pub use own::{Check, Failures, Health, Own, OwnPool, Work};
 pub use reasons::{Cause, Refusal, Wait, Waiting};
 use slipway_driver::{HostId, Name, NodeId};
 pub use step::{Booking, NodeStep, Pick, Step, Task};

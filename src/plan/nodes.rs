@@ -87,7 +87,9 @@ impl<'a> Pass<'a> {
     fn tend_unlocked(&mut self, id: &NodeId, slot: &Slot<Node>, node: &Node) -> Option<NodeStep> {
         let delete = |cause| Some(NodeStep::Delete(cause));
         match node.state {
-            NodeState::Init | NodeState::Building if self.may_yet_be_wanted(node) => None,
+            NodeState::Init | NodeState::Building | NodeState::Ready if self.may_yet_be_wanted(id, node) => {
+                None
+            }
             NodeState::Init => {
                 (self.is_ours(slot) || self.is_due(slot.changed + LOST_INIT)).then_some(NodeStep::Remove)
             }
@@ -99,8 +101,7 @@ impl<'a> Pass<'a> {
                 _ => delete(Cause::Marked),
             },
             NodeState::Deleted => Some(NodeStep::Remove),
-            // While its request exists, nothing but that protects a node that Zuul has yet to lock.
-            NodeState::Ready => self.mirror.is_gone(node.allocated_to.as_ref()?).then_some(NodeStep::Release),
+            NodeState::Ready => node.allocated_to.is_some().then_some(NodeStep::Release),
             NodeState::Hold => {
                 let limit = node.hold_expiration.into_iter().chain(self.world.config.max_hold_age).min()?;
                 self.is_due(node.state_time + limit).then_some(NodeStep::Delete(Cause::HoldAge))
@@ -109,8 +110,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// For an unfinished node that nobody holds. Adopts it, with its request, where that is possible.
-    fn may_yet_be_wanted(&mut self, node: &Node) -> bool {
+    /// For a node that nobody holds. Adopts it, with its request, where that is possible.
+    fn may_yet_be_wanted(&mut self, node_id: &NodeId, node: &Node) -> bool {
         let Some(id) = &node.allocated_to else { return false };
         let mut siblings = self.mirror.index().allocations.get(id).into_iter().flatten();
         let unread =
@@ -118,28 +119,37 @@ impl<'a> Pass<'a> {
         let Some((slot, request)) =
             self.mirror.requests().get(id).and_then(|slot| Some((slot, slot.record()?)))
         else {
-            return unread;
+            return unread || (node.state == NodeState::Ready && !self.mirror.is_gone(id));
         };
         unread
             || self.is_taken(id)
             || match request.state {
                 RequestState::Pending => !slot.lock.is_ours(),
                 RequestState::Requested => !slot.lock.is_free() || self.adopt(id, request),
-                RequestState::Fulfilled | RequestState::Failed => false,
+                // Nothing else protects a node that Zuul has yet to lock.
+                RequestState::Fulfilled => node.state == NodeState::Ready && request.nodes.contains(node_id),
+                RequestState::Failed => false,
             }
     }
 
     pub fn retire_old_spares(&mut self) {
         let config = self.world.config;
         for ((pool, label), spares) in &self.mirror.index().spares {
-            let age = config.labels.get(label).and_then(|label| label.max_ready_age);
-            let Some(age) = age.filter(|_| self.tends(&pool.provider)) else { continue };
+            let provider = config.providers.get(&pool.provider).filter(|_| self.tends(&pool.provider));
+            let Some(offer) = provider.map(|provider| &provider.offer) else { continue };
+            let (age, cause) = match config.labels.get(label).and_then(|label| label.max_ready_age) {
+                _ if !offer.pools.contains_key(&pool.pool) && !offer.has_hosts() && !self.is_around(pool) => {
+                    (Duration::ZERO, Cause::NoSuchPool)
+                }
+                Some(age) => (age, Cause::ReadyAge),
+                None => continue,
+            };
             for (since, id) in spares {
                 if !self.is_due(*since + age) || !self.has_locks_to_spare(1) {
                     break;
                 }
                 // Even if there is no step to spare, it is too old to hand out.
-                self.add(Step::Node(id.clone(), NodeStep::Delete(Cause::ReadyAge)));
+                self.add(Step::Node(id.clone(), NodeStep::Delete(cause.clone())));
                 self.earmark(id);
             }
         }

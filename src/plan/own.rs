@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use slipway_driver::{Details, Error, HostId, Name, NodeId, Result, Survey};
 
-use super::Step;
+use super::{Crowded, Step};
 use crate::config::Config;
 use crate::store::records::PoolKey;
 use crate::store::{Key, Ticket};
@@ -46,7 +46,7 @@ impl Own {
                 let key = PoolKey { provider: name.clone(), pool: pool.clone() };
                 let own = before.remove(&key).unwrap_or_else(|| OwnPool {
                     id: format!("{}-PoolWorker.{name}-{pool}-{}", self.hostname, unique()).into(),
-                    full: None,
+                    crowded: Crowded::default(),
                 });
                 self.pools.insert(key, own);
             }
@@ -73,17 +73,7 @@ pub struct Check {
 #[derive(Clone, Debug)]
 pub struct OwnPool {
     pub id: Name,
-    pub full: Option<Full>,
-}
-
-/// The backend has said "no room". Requests are let through a few at a time, or each free slot would send the
-/// whole queue to be refused again.
-#[derive(Clone, Debug)]
-pub struct Full {
-    pub message: String,
-    /// How many requests may launch before `failures.retry_at`.
-    pub allowance: u32,
-    pub failures: Failures,
+    pub crowded: Crowded,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -11,7 +11,7 @@ use super::pass::Pass;
 use super::registry::covers;
 use super::{Refusal, Wait, Waiting};
 use crate::store::records::{PoolKey, Registration, Request};
-use crate::store::{Place, Scope, Slot};
+use crate::store::{LARGEST_RECORD, Place, Scope, Slot};
 
 /// How long smaller requests may pass one that does not fit. After that, room is kept for it.
 const OVERTAKING: Duration = Duration::from_secs(30);
@@ -20,6 +20,8 @@ const SHARE: Duration = Duration::from_millis(2500);
 /// A Nodepool pool that a request prefers still leaves it to a pool of a better priority, which in turn leaves
 /// it to the preferred one. When that better pool is ours, it serves the request after this long.
 const STANDOFF: Duration = Duration::from_secs(10);
+/// Leaves room for all that is added to a request, so that no write of ours makes it too large to read.
+const LARGEST_REQUEST: usize = LARGEST_RECORD / 2;
 
 enum Outcome {
     Handled,
@@ -75,6 +77,9 @@ impl<'a> Pass<'a> {
                 continue;
             }
             match self.fill(local, want) {
+                _ if request.document.size() > LARGEST_REQUEST => {
+                    refusals.push((local, Refusal::TooLarge { most: LARGEST_REQUEST }));
+                }
                 Ok(Fill { wait: Some(wait), .. }) if request.is_min_ready() && wait.pauses_the_pool() => {
                     refusals.push((local, Refusal::NoRoomForSpare(wait)));
                 }
@@ -162,7 +167,8 @@ impl<'a> Pass<'a> {
             self.keep_room(fill);
             outcome = Outcome::Waits;
         } else if !fills.is_empty() && self.is_due(slot.seen + OVERTAKING) {
-            self.keep_room_everywhere(&fills);
+            // One pool is enough, and the first is the nearest to having room.
+            fills.iter().any(|fill| self.keep_room(fill));
         }
 
         self.paused.extend(fills.iter().filter(|fill| is_paused(fill)).map(|fill| fill.local.key.clone()));
@@ -171,13 +177,6 @@ impl<'a> Pass<'a> {
         );
         reasons.extend(peers.iter().map(|peer| (peer.key(), Wait::Peer { paused: peer.paused })));
         outcome(reasons)
-    }
-
-    fn keep_room_everywhere(&mut self, fills: &[Fill]) {
-        let on_tenant = |fill: &&Fill| !fill.wait.as_ref().is_some_and(Wait::pauses_the_pool);
-        // The tenant's room is the same whichever pool serves, so it is kept once.
-        let (tenant, pools): (Vec<_>, Vec<_>) = fills.iter().partition(on_tenant);
-        tenant.into_iter().take(1).chain(pools).for_each(|fill| self.keep_room(fill));
     }
 
     /// Sorts the emptiest pool first: by the share of its limits in use, then by its number of nodes.

@@ -96,6 +96,7 @@ pub enum Refusal {
     MissingLabel(Name),
     SwitchedOff,
     TooManyNodes { most: usize },
+    TooLarge { most: usize },
     NeverFits(Scope, Shortfall),
     TooFewSlots(Name),
     LaunchesNothing,
@@ -111,6 +112,7 @@ impl fmt::Display for Refusal {
             Self::MissingLabel(label) => write!(f, "the pool does not offer label {label}"),
             Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
             Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
+            Self::TooLarge { most } => write!(f, "the request's record is larger than {} KiB", most / 1024),
             Self::NeverFits(scope, shortfall) => write!(f, "it can never fit {scope}: {shortfall}"),
             Self::TooFewSlots(label) => {
                 write!(f, "its hosts have too few slots with label {label} for this request")
@@ -142,6 +144,7 @@ pub enum Cause {
     HoldAge,
     Dead(String),
     NoSuchSlot,
+    NoSuchPool,
     RoomFor(RequestId),
 }
 
@@ -157,6 +160,7 @@ impl fmt::Display for Cause {
             Self::HoldAge => write!(f, "its hold has expired"),
             Self::Dead(why) => write!(f, "it cannot be used: {why}"),
             Self::NoSuchSlot => write!(f, "the configuration has no slot for it"),
+            Self::NoSuchPool => write!(f, "no launcher has its pool any more"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }
     }

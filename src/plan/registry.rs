@@ -6,7 +6,7 @@ use std::time::Duration;
 use slipway_driver::{Name, Pool};
 
 use super::pass::Pass;
-use super::{Full, Health, Step, World};
+use super::{Crowded, Health, Step, World};
 use crate::config::Provider;
 use crate::store::paths::znode_name;
 use crate::store::records::{Component, PoolKey, Registration, Request, Sighting};
@@ -23,7 +23,7 @@ pub struct Local<'a> {
     pub provider: &'a Provider,
     pub pool: &'a Pool,
     pub health: &'a Health,
-    pub full: Option<&'a Full>,
+    pub crowded: &'a Crowded,
 }
 
 impl Local<'_> {
@@ -56,7 +56,7 @@ impl<'a> Registry<'a> {
             let provider = world.config.providers.get(&key.provider)?;
             let (pool, health) =
                 (provider.offer.pools.get(&key.pool)?, world.own.providers.get(&key.provider)?);
-            Some(Local { key, id: &own.id, provider, pool, health, full: own.full.as_ref() })
+            Some(Local { key, id: &own.id, provider, pool, health, crowded: &own.crowded })
         });
         let (local, peers) = (local.collect(), Vec::new());
         let mut registry = Self {
@@ -169,6 +169,11 @@ impl<'a> Pass<'a> {
                 self.add(Step::Forget { znode: znode.clone() });
             }
         }
+    }
+
+    /// Whether the pool is registered, or may only be restarting.
+    pub fn is_around(&self, pool: &PoolKey) -> bool {
+        self.registry.present.contains_key(pool) || self.mirror.sightings().contains_key(&pool.znode_name())
     }
 
     /// Pools that could serve the request, and may only be restarting.

@@ -32,6 +32,10 @@ impl Document {
         Ok(Self(if plain { text.into() } else { quote_non_finite(text).into() }))
     }
 
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn is(&self, bytes: &[u8]) -> bool {
         self.0.as_bytes() == bytes
     }

@@ -92,6 +92,8 @@ impl fmt::Display for Scope {
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub recorded: Resources,
+    /// The part of it that is on hold.
+    pub held: Resources,
     /// Counts by pool and label of the nodes without `resources`, which Nodepool writes late or never.
     pub unpriced: BTreeMap<(PoolKey, Name), i64>,
     nodes: i64,
@@ -109,8 +111,8 @@ pub struct Index {
     pub min_ready_requests: BTreeMap<Name, i64>,
     /// Ready, unallocated and unlocked nodes by pool and label, the oldest first.
     pub spares: BTreeMap<(PoolKey, Name), BTreeSet<(Time, NodeId)>>,
-    /// Ready and unallocated nodes of all providers, by label.
-    pub spare_counts: BTreeMap<Name, i64>,
+    /// Ready and unallocated nodes of all providers, by label and pool.
+    pub spare_counts: BTreeMap<Name, BTreeMap<PoolKey, i64>>,
     /// Nodes that are neither spare nor in another's hands.
     pub unsettled_nodes: BTreeSet<NodeId>,
     pub allocations: BTreeMap<RequestId, BTreeSet<NodeId>>,
@@ -165,7 +167,10 @@ impl Index {
             grouped(&mut self.slots, host, id.clone(), sign);
         }
         for label in node.labels.iter().filter(|_| node.is_spare()) {
-            count(&mut self.spare_counts, label.clone(), sign);
+            update(&mut self.spare_counts, label.clone(), |by_pool| {
+                count(by_pool, pool.clone(), sign);
+                !by_pool.is_empty()
+            });
             if slot.lock.is_free() {
                 grouped(&mut self.spares, (pool.clone(), label.clone()), (node.state_time, id.clone()), sign);
             }
@@ -173,6 +178,9 @@ impl Index {
         for scope in Scope::of(node) {
             let tally = self.usage.entry(scope.clone()).or_default();
             tally.recorded.add_times(&node.resources, sign);
+            if node.state == NodeState::Hold {
+                tally.held.add_times(&node.resources, sign);
+            }
             if node.resources.is_empty() {
                 count(&mut tally.unpriced, (pool.clone(), node.label()), sign);
             }

@@ -12,7 +12,7 @@ mod tls;
 mod txn;
 mod zookeeper;
 
-pub use document::{Document, Draft};
+pub use document::{Document, Draft, LARGEST_RECORD};
 pub use feed::{Access, News, Store, Ticket, make_directories};
 pub use index::{Class, Place, Scope, Tally};
 pub use lock::{Contender, Lock};

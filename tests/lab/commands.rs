@@ -151,6 +151,18 @@ async fn ctrl_c_gives_everything_back_while_waiting_and_while_running() {
 }
 
 #[tokio::test]
+async fn sigterm_reaches_the_command_while_it_still_has_its_kubeconfig() {
+    let site = Site::new().await;
+    let _launcher = site.start(&config("", "", "")).await;
+    let script = r#"trap 'test -s "$KUBECONFIG" && echo tidied; exit' TERM; echo running; while sleep 0.1; do :; done"#;
+    let mut request = site.spawn(&["-c", "nodepool.yaml", "request", "small", "--", "sh", "-c", script]);
+    request.wait_for_log("running").await;
+    request.signal("TERM");
+    assert_eq!(request.exit_code().await, Some(143));
+    assert_eq!(request.lines_with("tidied").len(), 1);
+}
+
+#[tokio::test]
 async fn the_listings_are_nodepools_and_hide_the_token() {
     let site = Site::new().await;
     let _launcher = site.start(&config("", "", "")).await;

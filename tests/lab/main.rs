@@ -4,6 +4,7 @@
 //! run has `kubelet` in its name.
 #![allow(clippy::unwrap_used)]
 
+mod all_drivers;
 mod commands;
 mod harness;
 mod kubernetes;

@@ -31,7 +31,7 @@ async fn site_on(server: String) -> (Site, Access) {
     (site, access)
 }
 
-async fn site() -> (Site, Access) {
+pub async fn site() -> (Site, Access) {
     site_on(lab("OPENSHIFT_URL")).await
 }
 

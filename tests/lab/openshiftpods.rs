@@ -22,7 +22,7 @@ fn config(keys: &str, min_ready: u32) -> String {
     )
 }
 
-fn least_rules() -> Vec<Value> {
+pub fn least_rules() -> Vec<Value> {
     Account::rules_of("openshiftpods")
 }
 
@@ -42,7 +42,7 @@ async fn add_namespace(site: &Site, account: &Account, name: &str, rules: &[Valu
 }
 
 /// The launcher has `rules` in the namespace named after the site, and no rights elsewhere.
-async fn site_with(rules: &[Value]) -> (Site, Account) {
+pub async fn site_with(rules: &[Value]) -> (Site, Account) {
     let mut site = Site::new().await;
     let account = Account::new(&site.cluster.client, &site.name).await;
     add_namespace(&site, &account, &site.name, rules).await;

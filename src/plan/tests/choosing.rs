@@ -42,6 +42,7 @@ fn a_node_is_reused_only_if_it_is_free_and_of_the_pool_and_the_request_allows_it
         (Held::No, json!({}), json!({"reuse": false})),
     ] {
         let mut scene = Scene::pool("");
+        scene.peer("other", json!({"provider_name": "p", "name": "y", "supported_labels": []}));
         scene.node("1", "a", "ready", held, node.clone()).request("200-1", "a", request);
         assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"], "{node}");
     }

@@ -100,3 +100,20 @@ fn what_others_leave_behind_is_removed() {
     assert_eq!(scene.steps(), ["remove 1", "remove locks 200-1"]);
     assert_eq!(scene.after(60).steps(), ["remove 1", "remove 2", "remove locks 200-1"]);
 }
+
+#[test]
+fn a_ready_node_is_freed_when_its_request_has_gone_on_without_it() {
+    for (request, held, expected) in [
+        (json!({"state": "requested"}), Held::No, &["release 1", "pause p/x"][..]),
+        (json!({"state": "requested"}), Held::ByThem, &[]),
+        (json!({"state": "pending"}), Held::ByThem, &[]),
+        (json!({"state": "failed"}), Held::No, &["release 1"]),
+        (json!({"state": "fulfilled", "nodes": ["7", "8"]}), Held::No, &["release 1"]),
+        (json!({"state": "malformed"}), Held::No, &[]),
+    ] {
+        let mut scene = Scene::pool("max-servers: 2");
+        scene.request_held("200-1", "aa", request.clone(), held);
+        scene.node("1", "a", "ready", Held::No, json!({"allocated_to": "200-1"}));
+        assert_eq!(scene.steps(), expected, "{request}");
+    }
+}

@@ -124,7 +124,7 @@ fn a_request_goes_back_if_a_node_vanishes_or_the_pool_is_removed() {
 fn a_stopping_launcher_hands_requests_back_and_the_next_adopts_them() {
     let mut scene = Scene::pool("");
     scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), LAUNCHING).own.draining = true;
-    assert_eq!(scene.steps(), ["unregister", "hand back 200-1 [the launcher is stopping]"]);
+    assert_eq!(scene.steps(), ["unregister", "hand back 200-1 [the launcher is stopping], unlock 1"]);
 
     for state in ["requested", "pending"] {
         let mut scene = Scene::pool("");
@@ -146,4 +146,12 @@ fn a_lost_request_of_any_provider_is_put_back_without_waiting_for_a_lock() {
         scene.pending("200-1", "aaaa", Held::No).steps(),
         ["hand back 200-1 [its launcher has gone], release 1, remove 2"]
     );
+}
+
+#[test]
+fn a_node_of_an_earlier_try_does_not_upset_the_next() {
+    let mut scene = Scene::pool("");
+    scene.pending("200-1", "a", Held::ByUs).building("2", Some("200-1"), launched());
+    scene.node("1", "a", "deleting", Held::ByUs, json!({"allocated_to": "200-1"}));
+    assert_eq!(scene.steps(), ["fulfil 200-1: 2", "destroy 1"]);
 }

@@ -10,7 +10,7 @@ use slipway_driver::Resources;
 
 use super::scene::{Held, Scene};
 use crate::plan::{Pick, Step};
-use crate::store::records::{NodeState, RequestState};
+use crate::store::records::NodeState;
 use crate::store::{Key, Place, Scope};
 
 const STATES: &[&str] =
@@ -62,7 +62,10 @@ fn stage(sketch: &Sketch) -> Scene {
         scene.node(&number.to_string(), label, state, held(locked), changes);
     }
     for (number, (labels, state, locked, tenant, priority)) in sketch.requests.iter().enumerate() {
-        let changes = json!({"state": state, "tenant_name": tenant, "relative_priority": priority});
+        let nodes =
+            Vec::from_iter((0..12).step_by(2).filter(|_| *state == "fulfilled").map(|id| id.to_string()));
+        let changes =
+            json!({"state": state, "tenant_name": tenant, "relative_priority": priority, "nodes": nodes});
         scene.request_held(&format!("200-{number:02}"), labels, changes, held(locked));
     }
     scene.after(sketch.age);
@@ -84,7 +87,7 @@ proptest! {
                     prop_assert!(scene.mirror.nodes()[id].lock.is_free());
                     let node = scene.mirror.node(id).unwrap();
                     let request = node.allocated_to.as_ref().and_then(|request| scene.mirror.request(request));
-                    let promised = request.is_some_and(|request| request.state == RequestState::Fulfilled);
+                    let promised = request.is_some_and(|request| request.nodes.contains(id));
                     prop_assert!(!(promised && node.state == NodeState::Ready));
                 }
                 _ => {}

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Failures, Full, Step, Work};
+use crate::plan::{Failures, Step, Work};
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-cores: 5}]";
 
@@ -128,18 +128,58 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
     assert_eq!(scene.waits(), ["200-2 p/x: the provider is at max-concurrency 2"]);
 }
 
+fn refuse(scene: &mut Scene, label: &str) {
+    for pool in scene.own.pools.values_mut() {
+        pool.crowded.refused(&[label.into()], "quota".into(), scene.now);
+    }
+}
+
 #[test]
 fn a_full_backend_is_probed_by_one_request_at_a_time() {
     let mut scene = Scene::pool("");
-    let failures = Failures { count: 1, retry_at: scene.now + std::time::Duration::from_secs(2) };
-    scene
-        .own
-        .pools
-        .values_mut()
-        .for_each(|pool| pool.full = Some(Full { message: "quota".into(), allowance: 0, failures }));
+    refuse(&mut scene, "a");
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({}));
     assert_eq!(scene.waits(), ["200-1 p/x: the backend has no room: quota"]);
-    assert_eq!(scene.after(2).steps(), ["accept 200-1 in p/x: +a", "pause p/x"]);
+    assert_eq!(scene.after(1).steps(), ["accept 200-1 in p/x: +a", "pause p/x"]);
+}
+
+#[test]
+fn what_a_backend_keeps_refusing_holds_up_other_labels_and_evicts_for_five_minutes_only() {
+    let mut scene = Scene::pool("");
+    refuse(&mut scene, "b");
+    scene.spare("1", "a").request("200-1", "b", json!({})).request("200-2", "a", json!({"reuse": false}));
+    refuse(scene.after(299), "b");
+    assert_eq!(scene.steps(), ["delete 1 [request 200-1 needs the room]", "pause p/x"]);
+    assert_eq!(scene.after(1).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+}
+
+#[test]
+fn room_is_kept_in_one_pool_only_and_not_where_holds_are_in_the_way() {
+    for (state, expected) in [("in-use", "q/x"), ("hold", "p/x")] {
+        let mut scene = Scene::with("", &[("p", "max-cores: 4"), ("q", "max-cores: 4")]);
+        scene.node("1", "a", state, Held::ByThem, json!({}));
+        scene.node("2", "a", "in-use", Held::ByThem, json!({"provider": "q"}));
+        scene.request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+        assert_eq!(scene.after(30).steps()[0], format!("accept 200-2 in {expected}: +a"));
+    }
+}
+
+#[test]
+fn a_request_without_room_for_our_additions_is_declined() {
+    let mut scene = Scene::pool("");
+    scene.request("200-1", "a", json!({"requestor_data": "x".repeat(128 * 1024)}));
+    assert_eq!(scene.steps(), ["fail 200-1 [p/x: the request's record is larger than 128 KiB]"]);
+}
+
+#[test]
+fn spares_of_a_pool_that_nobody_runs_do_not_count_and_ours_are_deleted() {
+    let mut scene = with_min_ready("", 1);
+    scene.node("1", "a", "ready", Held::No, json!({"pool": "old"}));
+    scene.node("2", "a", "ready", Held::No, json!({"provider": "n"}));
+    assert_eq!(scene.steps(), ["delete 1 [no launcher has its pool any more]", "top up a"]);
+    let sighting = json!({"provider": "p", "pool": "old", "labels": ["a"], "seen": 0});
+    scene.put(crate::store::Key::Sighting("p:old".into()), sighting, Held::No, false);
+    assert_eq!(scene.steps(), NOTHING);
 }
 
 #[test]
@@ -165,6 +205,7 @@ fn with_min_ready(pool: &str, count: u32) -> Scene {
 #[test]
 fn min_ready_counts_everyones_spares_and_open_requests() {
     let mut scene = with_min_ready("", 5);
+    scene.peer("n", json!({}));
     scene.spare("1", "a").node("2", "a", "ready", Held::No, json!({"provider": "n"})).in_use("3", "a", "t");
     scene.request_held(
         "900-1",

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures::FutureExt;
 use http::header::AUTHORIZATION;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -56,15 +57,17 @@ impl Login {
 
     /// kube keeps a token fresh but does not show it, so it is read off a request that goes nowhere.
     pub(super) async fn token(&self) -> Result<Option<Token>, Fault> {
-        let read = |request: http::Request<()>| {
+        let read = |request: http::Request<String>| {
             let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
             let bearer = header.and_then(|text| text.strip_prefix("Bearer "));
             let bearer = bearer.map(|text| Secret::from(text.trim().to_owned()));
             std::future::ready(Ok::<_, BoxError>(http::Response::new(bearer)))
         };
         let Some(auth) = &self.auth else { return Ok(None) };
-        let asking = ServiceBuilder::new().layer(auth).service_fn(read).oneshot(http::Request::new(()));
-        let bearer = asking.await.map_err(|error| Fault::unreachable(&*error))?.into_body();
+        let asking =
+            ServiceBuilder::new().layer(auth).service_fn(read).oneshot(http::Request::new(String::new()));
+        // Unboxed, the compiler cannot prove that the callers' futures are `Send`.
+        let bearer = asking.boxed().await.map_err(|error| Fault::unreachable(&*error))?.into_body();
         Ok(bearer.map(|bearer| Token { bearer, ca: self.ca.clone() }))
     }
 }

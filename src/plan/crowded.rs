@@ -1,0 +1,85 @@
+//! A backend that has said "no room". Requests are then let through a few at a time, or each free slot would
+//! send the whole queue to be refused again.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use slipway_driver::Name;
+
+use super::Failures;
+use crate::time::{Backoff, Time};
+
+const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
+/// A backend that has earned this allowance no longer counts as full.
+const ROOMY: u32 = 8;
+/// For this long, a refused request holds up those with other labels, so that it gets the next room. No longer,
+/// since the backend does not say whether it will ever fit.
+const RIGHT_OF_WAY: Duration = Duration::from_secs(5 * 60);
+
+/// One pool's refusals, by the labels of the request that was refused.
+#[derive(Clone, Debug, Default)]
+pub struct Crowded(BTreeMap<Vec<Name>, Full>);
+
+#[derive(Clone, Debug)]
+pub struct Full {
+    pub message: String,
+    /// How many requests may launch before `failures.retry_at`.
+    pub allowance: u32,
+    pub failures: Failures,
+    pub right_of_way_until: Time,
+}
+
+impl Crowded {
+    /// The refusals that hold up a request for `labels`.
+    pub fn in_the_way<'a>(&'a self, labels: &'a [Name], now: Time) -> impl Iterator<Item = &'a Full> {
+        let applies = move |(refused, full): &(&Vec<Name>, &Full)| full.applies(refused, labels, now);
+        self.0.iter().filter(applies).map(|(_, full)| full)
+    }
+
+    /// If not, there is no sign that making room would help.
+    pub fn has_right_of_way(&self, now: Time) -> bool {
+        self.0.values().any(|full| now < full.right_of_way_until)
+    }
+
+    pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {
+        // A request that still waited would have tried again by now.
+        self.0.retain(|_, full| now.since(full.failures.retry_at) < RIGHT_OF_WAY);
+        let before = self.0.remove(labels).map(|full| (full.failures, full.right_of_way_until));
+        let (failures, right_of_way_until) = before.unwrap_or((Failures::default(), now + RIGHT_OF_WAY));
+        let failures = failures.and_another(WHILE_FULL, now);
+        self.0.insert(labels.to_vec(), Full { message, allowance: 0, failures, right_of_way_until });
+    }
+
+    pub fn admitted(&mut self, labels: &[Name], now: Time) {
+        for (_, full) in self.0.iter_mut().filter(|(refused, full)| full.applies(refused, labels, now)) {
+            full.allowance = full.allowance.saturating_sub(1);
+            full.failures.retry_at = now + WHILE_FULL.after(full.failures.count);
+        }
+    }
+
+    /// Grants more than the one that was spent, so that the rate doubles while launches work.
+    pub fn launched(&mut self, labels: &[Name], now: Time) {
+        self.0.retain(|refused, full| !full.applies(refused, labels, now) || full.grant(2));
+    }
+
+    /// Such requests do fit, so the next one has the right of way again.
+    pub fn fulfilled(&mut self, labels: &[Name], now: Time) {
+        self.0.get_mut(labels).into_iter().for_each(|full| full.right_of_way_until = now + RIGHT_OF_WAY);
+    }
+
+    pub fn node_deleted(&mut self) {
+        self.0.retain(|_, full| full.grant(1));
+    }
+}
+
+impl Full {
+    fn applies(&self, refused: &[Name], wanted: &[Name], now: Time) -> bool {
+        refused == wanted || now < self.right_of_way_until
+    }
+
+    /// Returns whether it still counts as full.
+    fn grant(&mut self, requests: u32) -> bool {
+        self.allowance += requests;
+        self.allowance < ROOMY
+    }
+}

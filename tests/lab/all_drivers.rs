@@ -1,0 +1,128 @@
+//! What every driver does alike.
+
+use serde_json::{Value, json};
+
+use crate::harness::sshd::Sshd;
+use crate::harness::{Launcher, Site, until};
+use crate::kubernetes::{get, namespace_path, pod_path};
+use crate::{openshift, openshiftpods};
+
+/// A provider that offers the label `node`.
+struct Case {
+    site: Site,
+    provider: Value,
+    pool: Value,
+    /// Whether the backend still has the resource with this `external_id`. A static host has none to leak.
+    exists: Option<Exists>,
+    _sshd: Option<Sshd>,
+}
+
+type Exists = for<'a> fn(&'a Site, &'a str) -> futures::future::LocalBoxFuture<'a, bool>;
+
+const NAMESPACE_EXISTS: Exists = |site, name| Box::pin(is_live(site, namespace_path(name)));
+const POD_EXISTS: Exists = |site, name| Box::pin(is_live(site, pod_path(&site.name, name)));
+
+async fn is_live(site: &Site, path: String) -> bool {
+    get(site, &path).await.is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null())
+}
+
+fn with(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+fn for_ansible(keys: Value) -> Value {
+    with(keys, json!({"shell-type": "csh", "python-path": "/opt/python"}))
+}
+
+impl Case {
+    async fn new(driver: &str) -> Self {
+        let pod = for_ansible(json!({"name": "node", "image": "IMAGE"}));
+        let typed_pod = json!({"labels": [with(pod.clone(), json!({"type": "pod"}))]});
+        let (site, pool, exists, sshd) = match driver {
+            "kubernetes" => (Site::new().await, typed_pod, Some(NAMESPACE_EXISTS), None),
+            "openshift" => (openshift::site().await.0, typed_pod, Some(NAMESPACE_EXISTS), None),
+            "openshiftpods" => {
+                let (site, _) = openshiftpods::site_with(&openshiftpods::least_rules()).await;
+                (site, json!({"labels": [pod]}), Some(POD_EXISTS), None)
+            }
+            "static" => {
+                let sshd = Sshd::start(&["ed25519"]).await;
+                let host = json!({
+                    "name": "127.0.0.1", "connection-port": sshd.port, "labels": "node", "max-parallel-jobs": 5,
+                });
+                (Site::new().await, json!({"nodes": [for_ansible(host)]}), None, Some(sshd))
+            }
+            other => panic!("no case for {other}"),
+        };
+        Self { site, provider: json!({"name": "SITE", "driver": driver}), pool, exists, _sshd: sshd }
+    }
+
+    async fn start(&self) -> Launcher {
+        let common = json!({"name": "SITE", "max-servers": 2, "node-attributes": {"executor-zone": "east"}});
+        let provider = with(self.provider.clone(), json!({"pools": [with(self.pool.clone(), common)]}));
+        let tenants = "tenant-resource-limits: [{tenant-name: acme, max-servers: 1}]";
+        self.site.start(&format!("labels: [{{name: node}}]\n{tenants}\nproviders: [{provider}]")).await
+    }
+}
+
+async fn has_what_all_drivers_have(driver: &str) {
+    let case = Case::new(driver).await;
+    let (launcher, zuul) = (case.start().await, &case.site.zuul);
+    let first = zuul.take(&zuul.submit_for("acme", &["node"]).await).await;
+    let report = &first.request["report"];
+    for record in [&first.nodes[0], &report["nodes"][0]] {
+        assert_eq!(
+            json!([record["attributes"], record["shell_type"], record["python_path"]]),
+            json!([{"executor-zone": "east"}, "csh", "/opt/python"])
+        );
+    }
+    assert_eq!(report["tenant"]["used"]["instances"], 1);
+
+    let over_tenant = zuul.submit_for("acme", &["node"]).await;
+    launcher.wait_for_log("tenant acme is full: max-servers is at 1 of 1").await;
+    let second = zuul.take(&zuul.submit_for("other", &["node"]).await).await;
+    let over_pool = zuul.submit_for("other", &["node"]).await;
+    launcher.wait_for_log(&format!("pool {0}/{0} is full: max-servers is at 2 of 2", case.site.name)).await;
+    zuul.give_back(&second).await;
+    let third = zuul.take(&over_pool).await;
+    assert_eq!(zuul.request(&over_tenant).await["state"], "requested");
+    zuul.give_back(&first).await;
+    let fourth = zuul.take(&over_tenant).await;
+
+    launcher.stop().await;
+    zuul.give_back(&third).await;
+    for below in ["/lock", ""] {
+        zuul.delete(&format!("/nodepool/nodes/{}{below}", third.ids[0])).await;
+    }
+    let _launcher = case.start().await;
+    let Some(exists) = case.exists else { return drop(zuul.wait_for_spares(4).await) };
+    let [leaked, in_use] = [&third, &fourth].map(|lease| lease.nodes[0]["external_id"].as_str().unwrap());
+    until("the leak to be swept", async || !exists(&case.site, leaked).await).await;
+    assert!(exists(&case.site, in_use).await);
+    zuul.give_back(&fourth).await;
+    zuul.wait_until_gone(&fourth.ids[0]).await;
+}
+
+macro_rules! for_each {
+    ($($test:ident: $driver:literal,)*) => {
+        $(#[tokio::test]
+        async fn $test() {
+            has_what_all_drivers_have($driver).await;
+        })*
+
+        #[test]
+        fn no_driver_is_left_out() {
+            for driver in slipway::DRIVERS {
+                assert!([$($driver),*].contains(&driver.name()), "{}", driver.name());
+            }
+        }
+    };
+}
+
+for_each! {
+    kubernetes_pods: "kubernetes",
+    openshift_pods: "openshift",
+    pods_in_one_namespace: "openshiftpods",
+    static_slots: "static",
+}
