@@ -1,5 +1,6 @@
 //! `nodepool.yaml` and the secure file. Each driver reads its own part of a provider.
 
+mod diskimages;
 mod files;
 mod provider;
 mod substitution;
@@ -13,18 +14,20 @@ use std::time::Duration;
 use slipway_driver::{Amount, Driver, HostId, Hosts, Name, Resources};
 use slipway_yaml::Section;
 
+pub use diskimages::DiskImage;
 pub use files::{Files, Text, Texts};
 pub use provider::Provider;
 pub use zookeeper::{Server, Tls, ZooKeeper};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
 const UNUSED_KEYS: &[&str] =
-    &["webapp", "diskimages", "elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
+    &["webapp", "elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub zookeeper: ZooKeeper,
     pub labels: BTreeMap<Name, LabelPolicy>,
+    pub diskimages: BTreeMap<Name, DiskImage>,
     pub max_hold_age: Option<Duration>,
     /// Each tenant's limits.
     pub tenants: BTreeMap<Name, Resources>,
@@ -55,9 +58,11 @@ impl Config {
         root.ignore(UNUSED_KEYS);
         let labels = root.named("labels").into_iter().map(|(name, label)| (name, LabelPolicy::read(&label)));
         let labels = labels.collect();
+        let diskimages = diskimages::read(root);
         let tenants = root.named_by("tenant-resource-limits", "tenant-name").into_iter();
         let providers = root.named("providers").into_iter().filter_map(|(name, section)| {
             let provider = Provider::read(&name, &section, drivers, &labels)?;
+            provider::check_images(&section, &diskimages);
             Some((name, provider))
         });
         Self {
@@ -66,6 +71,7 @@ impl Config {
             tenants: tenants.map(|(name, tenant)| (name, tenant_limits(&tenant))).collect(),
             providers: providers.collect(),
             labels,
+            diskimages,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use slipway_driver::{CallLimits, Driver, Name, Offer};
 use slipway_yaml::{FromYaml, Section};
 
-use super::{LabelPolicy, saturate};
+use super::{DiskImage, LabelPolicy, saturate};
 
 const DEFAULT_DRIVER: &str = "openstack";
 const DEFAULT_PRIORITY: i64 = 100;
@@ -92,6 +92,18 @@ fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, Lab
             // Some drivers name their labels elsewhere in the pool.
             let place = entries.get(label).unwrap_or(&pool);
             place.error("name", format!("the label {label} is not in the top-level labels"));
+        }
+    }
+}
+
+/// What the builder is to upload to a provider has to be in the top-level `diskimages`.
+pub(super) fn check_images(provider: &Section, declared: &BTreeMap<Name, DiskImage>) {
+    // Asking for the key would hide that it is stray in a driver without images.
+    if provider.was_asked_for("diskimages") {
+        for (name, image) in
+            provider.named("diskimages").into_iter().filter(|it| !declared.contains_key(&it.0))
+        {
+            image.error("name", format!("{name} is not in the top-level diskimages, or is abstract"));
         }
     }
 }

@@ -280,3 +280,31 @@ fn files_are_compared_by_content_and_refused_with_a_cause() {
     assert!(read(b"\xff\xfea\0").err().unwrap().contains("nodepool.yaml: it is not UTF-8"));
     assert!(read(&vec![b' '; MAX_BYTES + 1]).err().unwrap().ends_with("it is larger than 8 MiB"));
 }
+
+#[test]
+fn a_diskimage_inherits_what_it_leaves_empty() {
+    let config = clean(
+        "diskimages:
+          - {name: base, abstract: true, username: ci, shell-type: csh, elements: [vm]}
+          - {name: debian, parent: base, python-path: /usr/bin/python3, pause: true}
+          - {name: trixie, parent: debian, username: '', shell-type: sh}
+          - {name: bare}",
+    );
+    let images = config.diskimages.iter().map(|(name, it)| {
+        format!("{name} {} {} {:?} {}", it.username, it.python_path, it.shell_type, it.paused)
+    });
+    let expected = [
+        "bare zuul auto None false",
+        "debian ci /usr/bin/python3 Some(\"csh\") true",
+        "trixie ci /usr/bin/python3 Some(\"sh\") true",
+    ];
+    assert_eq!(Vec::from_iter(images), expected);
+}
+
+#[test]
+fn a_missing_or_circular_parent_is_an_error() {
+    let (config, findings) = parse("diskimages:\n- {name: a, parent: a}\n- {name: b, parent: c}");
+    assert!(config.is_none());
+    assert!(findings[0].ends_with("the parents of a form a circle"), "{findings:?}");
+    assert!(findings[1].ends_with("there is no diskimage c"), "{findings:?}");
+}

@@ -1,8 +1,9 @@
 //! Turns a step into its transaction.
 
 use serde::Serialize;
-use slipway_driver::{NodeId, RequestId};
+use slipway_driver::{Details, Name, NodeId, RequestId};
 
+use super::order::{Launch, with_image};
 use super::providers::Providers;
 use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
 use crate::store::records::{
@@ -65,7 +66,10 @@ impl Writer<'_> {
                 // A new owner's mirror may not show yet what the last one wrote just before it went.
                 self.txn.guard(Scope::Provider(provider.clone()).guard());
             }
-            Step::Accept { request, pool, picks, booking } => self.accept(request, pool, picks, booking)?,
+            Step::Accept { request, pool, picks, zone, booking } => {
+                self.accept(request, pool, picks, zone.as_ref())?;
+                self.book(booking);
+            }
             Step::Adopt { request, nodes } => {
                 nodes.iter().for_each(|node| self.txn.update(mirror, node, None, Then::Hold));
                 self.request(request, edit(request, RequestState::Pending)?, Then::Hold);
@@ -99,7 +103,7 @@ impl Writer<'_> {
         Some(())
     }
 
-    fn accept(&mut self, id: &RequestId, key: &PoolKey, picks: &[Pick], booking: &Booking) -> Option<()> {
+    fn accept(&mut self, id: &RequestId, key: &PoolKey, picks: &[Pick], zone: Option<&Name>) -> Option<()> {
         let World { mirror, now, own, config } = self.world;
         let request = mirror.request(id)?;
         let attributes = config.providers.get(&key.provider)?.offer.pools.get(&key.pool)?.attributes.as_ref();
@@ -113,11 +117,10 @@ impl Writer<'_> {
                 Pick::Launch { label, cost } => {
                     let new =
                         NewNode { pool: key, pool_id: &own.pools.get(key)?.id, label, cost, attributes };
-                    self.append_node(NodeDraft::new(&new, now).allocate(id, request));
+                    self.append_node(NodeDraft::new(&new, now).in_zone(zone).allocate(id, request));
                 }
             }
         }
-        self.book(booking);
         Some(())
     }
 
@@ -150,13 +153,17 @@ impl Writer<'_> {
             (NodeStep::Unlock, _) => self.txn.update(mirror, id, None, Then::Unlock),
             (_, None) => return None,
             (NodeStep::Start, Some(node)) => {
-                let foreseen =
-                    self.providers.backend(&node.provider)?.foresee(&super::tasks::order(mirror, id)?);
+                let Launch { order, image } = Launch::of(id, self.world)?;
+                let foreseen = with_image(self.providers.backend(&node.provider)?.foresee(&order), image);
                 self.write_node(
                     id,
                     node.edit().details(&foreseen).state(NodeState::Building, now),
                     Then::Hold,
                 );
+            }
+            (NodeStep::Identify(external_id), Some(node)) => {
+                let details = Details { external_id: Some(external_id.clone()), ..Details::default() };
+                self.write_node(id, node.edit().details(&details), Then::Hold);
             }
             (NodeStep::Finish, Some(node)) => {
                 self.write_node(id, self.finished(id)?, hold_if(node.allocated_to.is_some()));

@@ -105,6 +105,7 @@ pub fn committed(step: &Step, mirror: &Mirror) {
             NodeStep::Delete(cause) => info!(node, "Deleting, as {cause}"),
             NodeStep::Remove => info!(node, "Deleted"),
             NodeStep::Renew(_) => info!(node, "Updated to match its host"),
+            NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
             NodeStep::Unlock => {}
         }
     }

@@ -6,6 +6,7 @@ mod checks;
 mod commit;
 mod journal;
 mod link;
+mod order;
 mod providers;
 mod reload;
 mod sweep;
@@ -28,7 +29,7 @@ use self::{
     tasks::{Attempt, Tasks},
 };
 use crate::config::Config;
-use crate::plan::{self, Own, Step, World};
+use crate::plan::{self, NodeStep, Own, Step, Task, World};
 use crate::store::records::RequestState;
 use crate::store::{Connector, Done, Fault, Key, News, Refusal, Ticket};
 use crate::time::{Backoff, Clock, Time};
@@ -56,6 +57,7 @@ pub struct Surroundings {
 enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
     Listed { provider: Name, resources: Vec<Resource> },
+    Created { node: NodeId, serial: u64, external_id: Option<String> },
     Launched { node: NodeId, serial: u64, attempt: Attempt },
     Checked { provider: Name, node: NodeId, serial: u64, result: Result<Box<Details>> },
     Alerted { provider: Name, alert: Alert },
@@ -147,6 +149,7 @@ impl Launcher {
         self.tasks.stop_all();
         self.sweep.forget_session();
         self.own.work.clear();
+        self.own.unlaunched.clear();
         self.own.in_flight.clear();
         self.own.refusals.clear();
         self.review_all_hosts = true;
@@ -181,17 +184,25 @@ impl Launcher {
         let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
         let plan = plan::plan(world);
         let checks = self.checks.start(plan.checks, world, &self.providers);
+        let work =
+            Vec::from_iter(plan.tasks.iter().map(|task| self.tasks.start(task, world, &self.providers)));
         let transactions = plan.steps.into_iter().filter_map(|step| {
             let txn = commit::transaction(&step, world, &self.providers)?;
             Some((step, txn))
         });
         for (step, txn) in Vec::from_iter(transactions) {
             providers::count_in(&step, store.mirror(), &mut self.own, now);
+            if let Step::Node(node, NodeStep::Start) = &step {
+                self.own.unlaunched.insert(node.clone());
+            }
             self.own.in_flight.insert(store.commit(txn), step);
         }
-        for task in plan.tasks {
-            self.tasks.start(task, store.mirror(), &self.providers, &mut self.own);
+        for (node, work) in plan.tasks.iter().map(Task::node).zip(work) {
+            self.own.work.remove(node);
+            self.own.work.extend(work.map(|work| (node.clone(), work)));
         }
+        let own = &mut self.own;
+        own.unlaunched.retain(|id| !own.work.contains_key(id) && store.mirror().node(id).is_some());
         self.checks.keep_up(checks, store.mirror(), &mut self.own, now);
         for (provider, host) in plan.reviewed {
             self.own.hosts_to_review.entry(provider).or_default().remove(&host);
@@ -282,6 +293,9 @@ impl Launcher {
                 self.checks.on_checked(&node, serial, result, own, now);
             }
             Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
+            Event::Created { node, serial, external_id } => {
+                self.tasks.on_created(&node, serial, external_id, own)
+            }
             Event::Launched { node, serial, attempt } => {
                 self.tasks.on_launched(node, serial, attempt, providers, own, now);
             }

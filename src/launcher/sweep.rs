@@ -36,11 +36,13 @@ pub(super) async fn list_now_and_then(
 ) {
     let mut reported = None;
     loop {
-        match bounded(LIST_TIMEOUT, backend.list()).await {
-            Ok(resources) => {
-                reported = None;
-                let _ = events.send(Event::Listed { provider: provider.clone(), resources });
-            }
+        let round = async {
+            let resources = backend.list().await?;
+            let _ = events.send(Event::Listed { provider: provider.clone(), resources });
+            backend.tidy().await
+        };
+        match bounded(LIST_TIMEOUT, round).await {
+            Ok(()) => reported = None,
             // The survey reports an outage.
             Err(error) if error.kind == ErrorKind::Unreachable || reported.as_ref() == Some(&error) => {}
             Err(error) => {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -17,9 +16,9 @@ use tracing::{Instrument, info_span};
 
 use super::Event;
 use super::journal::WORTH_TELLING;
+use super::order::{Launch, with_image};
 use super::providers::Providers;
-use crate::plan::{Failures, Own, Task, Work};
-use crate::store::Mirror;
+use crate::plan::{Failures, Own, Task, Work, World};
 use crate::store::records::{Node, PoolKey};
 use crate::time::{Backoff, Time};
 
@@ -58,32 +57,40 @@ impl Tasks {
         self.running.clear();
     }
 
-    pub fn start(&mut self, task: Task, mirror: &Mirror, providers: &Providers, own: &mut Own) -> Option<()> {
-        let (Task::Launch(id) | Task::Delete(id) | Task::Forget(id)) = &task;
+    /// Gives the node's work from now on.
+    pub fn start(&mut self, task: &Task, world: World, providers: &Providers) -> Option<Work> {
+        let (id, mirror) = (task.node(), world.mirror);
         self.running.remove(id);
-        let before = own.work.remove(id);
+        let before = world.own.work.get(id);
         let node = mirror.node(id)?;
         let (backend, resource) = (providers.backend(&node.provider)?.clone(), resource(id, node));
         self.serials += 1;
         let (serial, events) = (self.serials, self.events.clone());
-        let (work, handle) = match (&task, &before) {
+        let (work, handle) = match (task, before) {
             (Task::Forget(_), _) => return None,
             (Task::Launch(_), before) => {
                 let (earlier, spent) = match before {
                     Some(Work::LaunchFailed { failures, spent, .. }) => (*failures, *spent),
                     _ => Default::default(),
                 };
-                let (order, limit) =
-                    (order(mirror, id)?, providers.config(&node.provider)?.offer.launch_timeout);
+                let Launch { order, image } = Launch::of(id, world)?;
+                let limit = providers.config(&node.provider)?.offer.launch_timeout;
                 let event = order.request.event_id.as_deref();
                 let span =
                     info_span!("launch", event, request = order.request.id.as_str(), node = id.as_str());
                 let attempt = async move {
                     let leftovers = (earlier.count > 0).then_some(&resource);
-                    let attempt = launch(&*backend, &order, leftovers, limit, spent).await;
+                    let progress = Progress::default();
+                    let mut attempt = tokio::select! {
+                        biased;
+                        attempt = launch(&*backend, &order, &progress, leftovers, limit, spent) => attempt,
+                        never = log_waits(&progress) => match never {},
+                        never = pass_on_ids(&progress, &order.node, serial, &events) => match never {},
+                    };
+                    attempt.result = attempt.result.map(|details| Box::new(with_image(*details, image)));
                     let _ = events.send(Event::Launched { node: order.node, serial, attempt });
                 };
-                (Work::Launching { earlier }, spawn(attempt.instrument(span)))
+                (Work::Launching { earlier, external_id: None }, spawn(attempt.instrument(span)))
             }
             (Task::Delete(_), before) => {
                 let earlier = if let Some(Work::DeleteFailed { failures }) = before {
@@ -106,14 +113,21 @@ impl Tasks {
         let request_labels = request.map(|request| request.labels.clone()).unwrap_or_default();
         let ordered = Ordered { pool: node.pool_key(), label: node.label(), request_labels };
         self.running.insert(id.clone(), Running { serial, ordered, frees_room, _handle: handle });
-        own.work.insert(id.clone(), work);
-        Some(())
+        Some(work)
+    }
+
+    pub fn on_created(&self, node: &NodeId, serial: u64, id: Option<String>, own: &mut Own) {
+        if self.running.get(node).is_some_and(|running| running.serial == serial)
+            && let Some(Work::Launching { external_id, .. }) = own.work.get_mut(node)
+        {
+            *external_id = id;
+        }
     }
 
     /// `None` if the task has been replaced or stopped since it sent its result.
     fn end(&mut self, node: &NodeId, serial: u64, own: &Own) -> Option<(Running, Failures)> {
         self.running.get(node).filter(|running| running.serial == serial)?;
-        let (Work::Launching { earlier } | Work::Deleting { earlier }) = own.work.get(node)? else {
+        let (Work::Launching { earlier, .. } | Work::Deleting { earlier }) = own.work.get(node)? else {
             return None;
         };
         Some((self.running.remove(node)?, *earlier))
@@ -170,14 +184,6 @@ impl Tasks {
     }
 }
 
-/// `None` unless the node is allocated to a request that exists.
-pub fn order(mirror: &Mirror, id: &NodeId) -> Option<Order> {
-    let node = mirror.node(id)?;
-    let request = node.allocated_to.as_ref()?;
-    let request = Arc::new(mirror.request(request)?.facts(request));
-    Some(Order { node: id.clone(), pool: node.pool.clone(), label: node.label(), request })
-}
-
 pub fn resource(id: &NodeId, node: &Node) -> Resource {
     Resource { node: id.clone(), pool: node.pool.clone(), external_id: node.external_id.clone() }
 }
@@ -191,6 +197,7 @@ pub struct Attempt {
 async fn launch(
     backend: &dyn Backend,
     order: &Order,
+    progress: &Progress,
     leftovers: Option<&Resource>,
     timeout: LaunchTimeout,
     spent: Duration,
@@ -199,20 +206,15 @@ async fn launch(
         LaunchTimeout::EachAttempt(limit) => (limit, limit, ErrorKind::TryAgain),
         LaunchTimeout::AllAttempts(limit) => (limit, limit.saturating_sub(spent), ErrorKind::Never),
     };
-    let progress = Progress::default();
     let work = async {
         if let Some(resource) = leftovers {
             progress.waiting("the last attempt is being removed");
             delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
             progress.waiting("");
         }
-        backend.launch(order, &progress).await
+        backend.launch(order, progress).await
     };
-    let outcome = tokio::select! {
-        biased;
-        outcome = Calls::spend(&mut left, without_panics(work)) => outcome,
-        never = log_waits(&progress) => match never {},
-    };
+    let outcome = Calls::spend(&mut left, without_panics(work)).await;
     let result = outcome.unwrap_or_else(|| {
         let (seconds, reason) = (limit.as_secs_f64(), progress.subscribe().borrow().clone());
         let separator = if reason.is_empty() { "" } else { ": " };
@@ -222,6 +224,22 @@ async fn launch(
         ))
     });
     Attempt { result: result.map(Box::new), spent: limit - left }
+}
+
+async fn pass_on_ids(
+    progress: &Progress,
+    node: &NodeId,
+    serial: u64,
+    events: &UnboundedSender<Event>,
+) -> Infallible {
+    let mut ids = progress.external_ids();
+    ids.mark_changed();
+    loop {
+        let _ = ids.changed().await;
+        if let external_id @ Some(_) = ids.borrow_and_update().clone() {
+            let _ = events.send(Event::Created { node: node.clone(), serial, external_id });
+        }
+    }
 }
 
 async fn log_waits(progress: &Progress) -> Infallible {

@@ -72,7 +72,7 @@ impl<'a> Pass<'a> {
         let taken = if local.pool.hosts.is_some() { all.clone() } else { launched };
         let mut charges = Vec::from_iter(want.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), all)));
         if !taken.is_empty() {
-            charges.extend(Scope::all(local.key, None).map(|scope| (scope, taken.clone())));
+            charges.extend(local.scopes(None).map(|scope| (scope, taken.clone())));
         }
         let mut fill = Fill { local, picks, charges, wait: None };
         fill.wait = unavailable.or_else(|| self.obstacle(&fill, want));
@@ -98,7 +98,7 @@ impl<'a> Pass<'a> {
         }
         let mut whole = Resources::default();
         want.labels.iter().for_each(|label| whole += &self.world.price(local.key, label));
-        for scope in Scope::all(local.key, want.tenant) {
+        for scope in local.scopes(want.tenant) {
             let limits = self.world.limits(&scope);
             let Some(shortfall) = limits.and_then(|it| it.shortfall(&Resources::default(), &whole)) else {
                 continue;
@@ -117,6 +117,13 @@ impl<'a> Pass<'a> {
             Health::Down { message, .. } => return Ok(Some(Wait::Unreachable(message.clone()))),
         };
         for label in want.labels {
+            let image = local.pool.labels.get(label).and_then(|label| label.image.as_ref());
+            if let Some(image) =
+                image.filter(|it| self.mirror.uploads.newest(it, &local.key.provider).is_none())
+            {
+                let why = format!("the builder has no ready upload of {image} to this provider");
+                return Err(Refusal::Unusable { label: label.clone(), why });
+            }
             if let Some(Err(error)) = survey.labels.get(&(local.key.pool.clone(), label.clone())) {
                 let (label, why) = (label.clone(), error.to_string());
                 if error.kind == ErrorKind::Never || self.is_due(want.since + PATIENCE) {
@@ -131,21 +138,20 @@ impl<'a> Pass<'a> {
     /// In a pool of fixed hosts, a [`Pick::Launch`] stands for a slot that is not free yet.
     fn pick(&self, local: Local, want: Want) -> Vec<Pick> {
         let most = if want.reuse { want.labels.len() } else { 0 };
-        let candidates = |label: &Name| {
+        let free = |label: &'_ Name| {
             let spares = self.mirror.index().spares.get(&(local.key.clone(), label.clone()));
-            let ready = |slow| {
+            let ready = move |slow| {
                 let ids = spares.into_iter().flatten().map(|(_, id)| id);
                 ids.filter(move |id| self.world.is_slow_to_answer(id) == slow)
             };
-            let suits = |node: &Node| node.labels.contains(label) && node.pool_key() == *local.key;
-            let building = self.unclaimed.iter().filter(|(_, node)| suits(node)).map(|(id, _)| *id);
-            ready(false)
-                .chain(ready(true))
-                .chain(building)
-                .filter(|id| !self.is_taken(*id))
-                .take(most)
-                .collect()
+            let label = label.clone();
+            let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *local.key;
+            let building = self.unclaimed.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
+            ready(false).chain(ready(true)).chain(building).filter(|id| !self.is_taken(*id))
         };
+        // The first node that is reused decides the zone.
+        let zone = want.labels.iter().flat_map(free).next().and_then(|id| self.zone_of(id));
+        let candidates = |label| free(label).filter(|id| self.zone_of(id) == zone).take(most).collect();
         let pick = |(label, node): (&Name, Option<&NodeId>)| match node {
             Some(id) if self.mirror.node(id).is_some_and(Node::is_spare) => Pick::Ready(id.clone()),
             Some(id) => Pick::Building(id.clone()),
@@ -156,6 +162,17 @@ impl<'a> Pass<'a> {
             .zip(assign(&Vec::from_iter(want.labels.iter().map(candidates))))
             .map(pick)
             .collect()
+    }
+
+    fn zone_of(&self, id: &NodeId) -> Option<&'a Name> {
+        self.mirror.node(id)?.zone.as_ref()
+    }
+
+    /// That of a reused node, or else any. A request that comes back may get another.
+    fn zone_for(&self, id: &RequestId, local: Local, picks: &[Pick]) -> Option<Name> {
+        let reused = picks.iter().filter_map(Pick::node).find_map(|node| self.zone_of(node));
+        let turn = id.number().wrapping_add(self.world.now.since(Time::EPOCH).as_millis() as usize);
+        reused.or_else(|| local.zones().get(turn.checked_rem(local.zones().len())?)).cloned()
     }
 
     fn obstacle(&mut self, fill: &Fill, want: Want) -> Option<Wait> {
@@ -211,7 +228,10 @@ impl<'a> Pass<'a> {
                 let tenant = self.tenant_use(request, &booking);
                 Step::Fulfil { request: id.clone(), nodes, tenant, booking }
             }
-            None => Step::Accept { request: id.clone(), pool: local.key.clone(), picks, booking },
+            None => {
+                let zone = self.zone_for(id, local, &picks);
+                Step::Accept { request: id.clone(), pool: local.key.clone(), picks, zone, booking }
+            }
         };
         if self.add(step) && launches {
             *self.admitted.entry(local.key.clone()).or_default() += 1;

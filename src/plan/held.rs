@@ -121,6 +121,11 @@ impl<'a> Pass<'a> {
             {
                 self.plan.tasks.push(Task::Launch(id.clone()));
             }
+            (NodeState::Building, Some(Work::Launching { external_id: Some(learnt), .. }))
+                if node.external_id.as_ref() != Some(learnt) =>
+            {
+                self.add(Step::Node(id.clone(), NodeStep::Identify(learnt.clone())));
+            }
             (NodeState::Building, None) => self.plan.tasks.push(Task::Launch(id.clone())),
             _ => {}
         }

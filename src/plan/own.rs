@@ -30,6 +30,8 @@ pub struct Own {
 
     // The rest ends with the session.
     pub work: BTreeMap<NodeId, Work>,
+    /// Nodes that we have just set to `building`, so that no launch of theirs can have begun.
+    pub unlaunched: BTreeSet<NodeId>,
     pub in_flight: BTreeMap<Ticket, Step>,
     /// Records that ZooKeeper keeps refusing to change.
     pub refusals: BTreeMap<Key, Failures>,
@@ -107,6 +109,7 @@ impl Failures {
 pub enum Work {
     Launching {
         earlier: Failures,
+        external_id: Option<String>,
     },
     Launched(Box<Details>),
     /// `spent` is the time of all attempts so far.

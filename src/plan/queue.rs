@@ -204,9 +204,8 @@ impl<'a> Pass<'a> {
         let any_ready = equals.iter().any(|(ready, ..)| *ready);
         equals.retain(|(ready, ..)| *ready == any_ready);
         equals.sort();
-        let number = id.as_str().rsplit('-').next().and_then(|number| number.parse::<usize>().ok());
         // A ready node of our own is never left waiting for a peer.
-        fills[chosen].launches() > 0 && equals[number.unwrap_or_default() % equals.len()].2
+        fills[chosen].launches() > 0 && equals[id.number() % equals.len()].2
     }
 
     fn has_spares(&self, pool: &PoolKey, request: &Request) -> bool {

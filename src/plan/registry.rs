@@ -8,6 +8,7 @@ use slipway_driver::{Name, Pool};
 use super::pass::Pass;
 use super::{Crowded, Health, Step, World};
 use crate::config::Provider;
+use crate::store::Scope;
 use crate::store::paths::znode_name;
 use crate::store::records::{Component, PoolKey, Registration, Request, Sighting};
 
@@ -29,6 +30,17 @@ pub struct Local<'a> {
 impl Local<'_> {
     pub fn priority(&self) -> i64 {
         self.pool.priority.unwrap_or(self.provider.priority)
+    }
+
+    /// Those whose limits a launch here has to keep.
+    pub fn scopes(&self, tenant: Option<&Name>) -> impl Iterator<Item = Scope> + use<> {
+        let ignored = self.pool.ignores_backend_limits;
+        Scope::all(self.key, tenant).filter(move |scope| !(ignored && matches!(scope, Scope::Provider(_))))
+    }
+
+    pub fn zones(&self) -> &[Name] {
+        let Health::Up(survey) = self.health else { return &[] };
+        survey.zones.get(&self.key.pool).map_or(&[], Vec::as_slice)
     }
 
     pub fn missing_label<'l>(&self, labels: &'l [Name]) -> Option<&'l Name> {

@@ -42,6 +42,7 @@ pub enum Step {
         request: RequestId,
         pool: PoolKey,
         picks: Vec<Pick>,
+        zone: Option<Name>,
         booking: Booking,
     },
     /// Takes over a request and its nodes from a launcher that has gone.
@@ -96,6 +97,8 @@ pub enum Step {
 pub enum NodeStep {
     /// From `init` to `building`, under our lock.
     Start,
+    /// Stores the `external_id` that its launch has learnt.
+    Identify(String),
     /// From `building` to `ready`. The lock is kept while a request of ours waits for other nodes.
     Finish,
     /// Clears the allocation. The lock is kept while the node is building.
@@ -146,6 +149,13 @@ pub enum Task {
     Delete(NodeId),
     /// Stops and forgets the work on a node that is no longer ours.
     Forget(NodeId),
+}
+
+impl Task {
+    pub fn node(&self) -> &NodeId {
+        let (Self::Launch(node) | Self::Delete(node) | Self::Forget(node)) = self;
+        node
+    }
 }
 
 impl Step {

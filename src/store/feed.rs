@@ -16,6 +16,7 @@ use futures::{FutureExt, StreamExt};
 use slipway_driver::{HostId, Name};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::images::{Uploads, concerns_images};
 use super::lock::Contender;
 use super::mirror::Mirror;
 use super::paths::{self, Key};
@@ -55,6 +56,7 @@ pub enum News {
 enum Reply {
     Watching(Result<BoxStream<'static, Event>, Fault>),
     Listed(Result<Vec<Found>, Fault>),
+    Uploads(Result<Uploads, Fault>),
     Read {
         keys: Vec<Key>,
         owed: bool,
@@ -89,6 +91,8 @@ pub struct Store {
     /// Counts the times that the mirror was found incomplete, so that a scan from before cannot finish.
     epoch: u64,
     changed: BTreeSet<Key>,
+    images_changed: bool,
+    image_reads: usize,
     scan: Option<Vec<Key>>,
     scan_reads: usize,
     next_scan: Pin<Box<Sleep>>,
@@ -111,6 +115,8 @@ impl Store {
             pipeline: FuturesOrdered::new(),
             epoch: 0,
             changed: BTreeSet::new(),
+            images_changed: false,
+            image_reads: 0,
             scan: None,
             scan_reads: 0,
             next_scan: Box::pin(sleep(Duration::ZERO)),
@@ -191,6 +197,9 @@ impl Store {
             }
             if idle {
                 self.read_changed();
+                if self.images_changed && self.image_reads == 0 {
+                    self.read_images();
+                }
                 self.continue_scan();
                 if self.pipeline.len() == sent {
                     return;
@@ -205,7 +214,7 @@ impl Store {
                 Some((key, _)) => self.mark_changed(key),
                 // One of our directories was made or deleted.
                 None if paths::MIRRORED.contains(&path.as_str()) => self.scan_in(Duration::ZERO),
-                None => {}
+                None => self.images_changed |= concerns_images(&path),
             },
             Event::Disconnected => {
                 self.lose_track(POLL);
@@ -230,6 +239,14 @@ impl Store {
             Reply::Listed(Ok(listings)) if current => self.plan_scan(&listings),
             Reply::Watching(Err(fault)) | Reply::Listed(Err(fault)) if current => self.on_lost(&fault),
             Reply::Watching(_) | Reply::Listed(_) => {}
+            Reply::Uploads(uploads) => {
+                self.image_reads -= 1;
+                match uploads {
+                    Ok(uploads) => self.mirror.uploads = uploads,
+                    Err(fault) if current => self.on_lost(&fault),
+                    Err(_) => {}
+                }
+            }
             Reply::Read { keys, owed, found } => self.on_read(&keys, owed, found, current),
             Reply::Written { ticket, txn, result } => self.on_written(ticket, &txn, result, current),
             Reply::Guard { key, found } => self.mirror.enter(&key, &found, None, now),
@@ -368,6 +385,12 @@ impl Store {
     fn list(&mut self) {
         let listings = self.session.read(paths::MIRRORED.map(|dir| Read::Children(dir.to_owned())).into());
         self.push(listings.map(Reply::Listed));
+        self.read_images();
+    }
+
+    fn read_images(&mut self) {
+        (self.images_changed, self.image_reads) = (false, self.image_reads + 1);
+        self.push(Uploads::read(self.session.clone()).map(Reply::Uploads));
     }
 
     fn plan_scan(&mut self, listings: &[Found]) {

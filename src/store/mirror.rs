@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slipway_driver::{HostId, Name, NodeId, RequestId};
 
 use super::document::Document;
+use super::images::Uploads;
 use super::index::Index;
 use super::lock::{Contender, Lock};
 use super::paths::{Key, Part};
@@ -67,6 +68,7 @@ pub struct Mirror {
     sightings: BTreeMap<Name, Slot<Sighting>>,
     owners: BTreeMap<Name, Slot<Owner>>,
     guards: BTreeMap<Name, i32>,
+    pub uploads: Uploads,
     index: Index,
     /// How many reads are owed for each key, since a watch said that it changed.
     stale: BTreeMap<Key, u32>,
@@ -84,6 +86,7 @@ impl Mirror {
             sightings: BTreeMap::new(),
             owners: BTreeMap::new(),
             guards: BTreeMap::new(),
+            uploads: Uploads::default(),
             index: Index::default(),
             stale: BTreeMap::new(),
             whole_since: None,

@@ -2,6 +2,7 @@
 
 mod document;
 mod feed;
+mod images;
 mod index;
 mod lock;
 mod mirror;
@@ -14,6 +15,7 @@ mod zookeeper;
 
 pub use document::{Document, Draft, LARGEST_RECORD};
 pub use feed::{Access, News, Store, Ticket, make_directories};
+pub use images::{Upload, Uploads};
 pub use index::{Class, Place, Scope, Tally};
 pub use lock::{Contender, Lock};
 pub use mirror::{Body, Mirror, Slot};

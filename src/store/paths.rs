@@ -7,6 +7,7 @@ use slipway_driver::{Name, NodeId, RequestId};
 pub const REQUESTS: &str = "/nodepool/requests";
 pub const REQUEST_LOCKS: &str = "/nodepool/requests-lock";
 pub const NODES: &str = "/nodepool/nodes";
+pub const IMAGES: &str = "/nodepool/images";
 pub const POOLS: &str = "/nodepool/components/pool";
 pub const LAUNCHERS: &str = "/nodepool/components/launcher";
 pub const SIGHTINGS: &str = "/slipway/v1/sightings";

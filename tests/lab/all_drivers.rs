@@ -20,7 +20,8 @@ struct Case {
 type Exists = for<'a> fn(&'a Site, &'a str) -> futures::future::LocalBoxFuture<'a, bool>;
 
 const NAMESPACE_EXISTS: Exists = |site, name| Box::pin(is_live(site, namespace_path(name)));
-const POD_EXISTS: Exists = |site, name| Box::pin(is_live(site, pod_path(&site.name, name)));
+const POD_EXISTS: Exists =
+    |site, id| Box::pin(is_live(site, pod_path(&site.name, &id[site.name.len() + 1..])));
 
 async fn is_live(site: &Site, path: String) -> bool {
     get(site, &path).await.is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null())

@@ -36,6 +36,11 @@ pub trait Backend: Send + Sync {
     /// Every resource that carries this provider's name and is not already on its way out.
     async fn list(&self) -> Result<Vec<Resource>>;
 
+    /// Removes debris that belongs to no node, such as ports. Called once a minute, after [`Self::list`].
+    async fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Looks afresh at a ready node of a [`crate::Label::perishable`] label, just before a job gets it and
     /// when it is suspected. The details are what has changed, such as a token or host keys.
     ///
@@ -67,6 +72,8 @@ pub struct Survey {
     /// By pool and label: the cost where the configuration cannot tell it, or why no launch can work. Requests
     /// wait a while for a label to recover, unless its error is [`crate::ErrorKind::Never`].
     pub labels: BTreeMap<(Name, Name), Result<Resources>>,
+    /// By pool. All nodes of a request are in one of these, and a pool without any has no zones.
+    pub zones: BTreeMap<Name, Vec<Name>>,
     /// For [`crate::Pool::hosts`]: what goes into the records of a host's slots, or why it should have none.
     /// The records of a host that is left out, as not yet looked at, stay as they are.
     pub hosts: BTreeMap<HostId, Result<Arc<Details>>>,
@@ -79,6 +86,11 @@ pub struct Order {
     pub pool: Name,
     pub label: Name,
     pub request: Arc<RequestFacts>,
+    pub zone: Option<Name>,
+    /// For a [`crate::Label::image`], the backend's id of its newest upload. `None` if that has just vanished.
+    pub image: Option<String>,
+    /// Another launcher may have begun this launch, so look for its resource before making one.
+    pub adopted: bool,
 }
 
 /// A node's resource in the backend.
@@ -105,11 +117,15 @@ pub struct ReadyNode {
 pub struct Details {
     pub external_id: Option<String>,
     pub cloud: Option<String>,
+    pub region: Option<String>,
+    pub az: Option<String>,
+    pub image_id: Option<String>,
     pub host_id: Option<String>,
     pub hostname: Option<String>,
     pub interface_ip: Option<String>,
     pub public_ipv4: Option<String>,
     pub public_ipv6: Option<String>,
+    pub private_ipv4: Option<String>,
     pub username: Option<String>,
     /// Each a type, a space and Base64.
     pub host_keys: Option<Vec<String>>,
@@ -166,16 +182,28 @@ impl fmt::Debug for Secret {
 
 /// How a launch tells the core what it is waiting for.
 #[derive(Clone, Debug, Default)]
-pub struct Progress(watch::Sender<String>);
+pub struct Progress {
+    reason: watch::Sender<String>,
+    external_id: watch::Sender<Option<String>>,
+}
 
 impl Progress {
     /// Gives the reason in the backend's words. It is logged when it changes, and named if time runs out.
     pub fn waiting(&self, reason: impl Into<String>) {
         let reason = reason.into();
-        self.0.send_if_modified(|last| std::mem::replace(last, reason) != *last);
+        self.reason.send_if_modified(|last| std::mem::replace(last, reason) != *last);
     }
 
     pub fn subscribe(&self) -> watch::Receiver<String> {
-        self.0.subscribe()
+        self.reason.subscribe()
+    }
+
+    /// Has an id that could not be foreseen stored soon. The launcher may crash first, so tag the resource too.
+    pub fn created(&self, external_id: impl Into<String>) {
+        self.external_id.send_replace(Some(external_id.into()));
+    }
+
+    pub fn external_ids(&self) -> watch::Receiver<Option<String>> {
+        self.external_id.subscribe()
     }
 }

@@ -44,3 +44,10 @@ id! {
     /// A priority and a sequence number, such as `200-0000000042`.
     RequestId
 }
+
+impl RequestId {
+    /// The sequence number, or 0 if there is none.
+    pub fn number(&self) -> usize {
+        self.0.rsplit('-').next().and_then(|number| number.parse().ok()).unwrap_or_default()
+    }
+}

@@ -53,6 +53,8 @@ pub struct Pool {
     /// Lower is preferred. `None` takes the provider's.
     pub priority: Option<i64>,
     pub limits: Resources,
+    /// The [`crate::Survey::limits`] do not apply to it.
+    pub ignores_backend_limits: bool,
     /// `node-attributes`, copied to each node.
     pub attributes: Option<serde_json::Value>,
     pub labels: BTreeMap<Name, Label>,
@@ -70,6 +72,7 @@ impl Pool {
         Self {
             priority: pool.get("priority"),
             limits,
+            ignores_backend_limits: false,
             attributes: pool.get::<serde_json::Map<_, _>>("node-attributes").map(Into::into),
             labels: BTreeMap::new(),
             hosts: None,
@@ -83,4 +86,7 @@ pub struct Label {
     pub cost: Resources,
     /// A ready node can die unnoticed, so [`Backend::check`] is asked before it is handed out.
     pub perishable: bool,
+    /// The top-level diskimage that it boots. The core then finds the builder's upload, and writes the node's
+    /// `image_id`, `username`, `python_path` and `shell_type`.
+    pub image: Option<Name>,
 }

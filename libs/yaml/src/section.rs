@@ -53,6 +53,10 @@ impl Section {
         self.visit.entries.contains_key(key)
     }
 
+    pub fn was_asked_for(&self, key: &str) -> bool {
+        self.visit.known.borrow().contains(key)
+    }
+
     pub fn section(&self, key: &str) -> Option<Self> {
         self.get(key)
     }

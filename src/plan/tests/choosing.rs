@@ -38,10 +38,11 @@ fn a_node_is_reused_only_if_it_is_free_and_of_the_pool_and_the_request_allows_it
         (Held::ByThem, json!({}), json!({})),
         (Held::No, json!({"pool": "y"}), json!({})),
         (Held::No, json!({"provider": "q"}), json!({})),
-        (Held::No, json!({"allocated_to": "200-1"}), json!({})),
+        (Held::No, json!({"allocated_to": "100-0"}), json!({})),
         (Held::No, json!({}), json!({"reuse": false})),
     ] {
         let mut scene = Scene::pool("");
+        scene.pending("100-0", "a", Held::ByThem);
         scene.peer("other", json!({"provider_name": "p", "name": "y", "supported_labels": []}));
         scene.node("1", "a", "ready", held, node.clone()).request("200-1", "a", request);
         assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"], "{node}");

@@ -9,8 +9,10 @@ use super::scene::{Held, NOTHING, Scene};
 use crate::plan::{Failures, Work};
 use crate::store::{Found, Key};
 
-const LAUNCHING: Option<Work> =
-    Some(Work::Launching { earlier: Failures { count: 0, retry_at: crate::time::Time::EPOCH } });
+const LAUNCHING: Option<Work> = Some(Work::Launching {
+    external_id: None,
+    earlier: Failures { count: 0, retry_at: crate::time::Time::EPOCH },
+});
 
 fn launched() -> Option<Work> {
     Some(Work::Launched(Box::default()))
@@ -154,4 +156,14 @@ fn a_node_of_an_earlier_try_does_not_upset_the_next() {
     scene.pending("200-1", "a", Held::ByUs).building("2", Some("200-1"), launched());
     scene.node("1", "a", "deleting", Held::ByUs, json!({"allocated_to": "200-1"}));
     assert_eq!(scene.steps(), ["fulfil 200-1: 2", "destroy 1"]);
+}
+
+#[test]
+fn an_id_that_a_launch_learns_is_stored_once() {
+    let mut scene = Scene::pool("");
+    let work = Work::Launching { earlier: Failures::default(), external_id: Some("u".into()) };
+    scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), Some(work));
+    assert_eq!(scene.steps(), ["identify(\"u\") 1"]);
+    scene.node("1", "a", "building", Held::ByUs, json!({"allocated_to": "200-1", "external_id": "u"}));
+    assert_eq!(scene.steps(), NOTHING);
 }

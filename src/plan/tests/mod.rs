@@ -3,6 +3,7 @@
 mod checking;
 mod choosing;
 mod cleaning;
+mod clouds;
 mod launching;
 mod properties;
 mod quota;

@@ -122,7 +122,11 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
     let mut scene = Scene::pool("");
     scene.config.providers.get_mut("p").unwrap().max_concurrency = Some(2);
     scene.pending("100-0", "a", Held::ByUs).spare("2", "b");
-    scene.building("1", Some("100-0"), Some(Work::Launching { earlier: Failures::default() }));
+    scene.building(
+        "1",
+        Some("100-0"),
+        Some(Work::Launching { external_id: None, earlier: Failures::default() }),
+    );
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({})).request("200-3", "b", json!({}));
     assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a", "fulfil 200-3: 2"]);
     assert_eq!(scene.waits(), ["200-2 p/x: the provider is at max-concurrency 2"]);

@@ -28,7 +28,14 @@ impl Driver for Paper {
             let cores = section.get::<i64>("max-cores").map(|cores| (Resources::CORES, cores));
             let label = |(name, label): (Name, Section)| {
                 let cost = Resources::instance(label.get::<i64>("cpu").unwrap_or(1).into(), Amount::ZERO);
-                (name, Label { cost, perishable: label.get("perishable").unwrap_or(false) })
+                (
+                    name,
+                    Label {
+                        cost,
+                        perishable: label.get("perishable").unwrap_or(false),
+                        image: label.get("diskimage"),
+                    },
+                )
             };
             let labels = section.named("labels").into_iter().map(label).collect();
             let host = |(name, host): (Name, Section)| {

@@ -53,6 +53,8 @@ pub struct Node {
     pub resources: Resources,
     #[serde(default, deserialize_with = "if_fitting")]
     pub external_id: Option<String>,
+    #[serde(rename = "az", default, deserialize_with = "if_fitting")]
+    pub zone: Option<Name>,
     #[serde(default, deserialize_with = "positive_seconds")]
     pub hold_expiration: Option<Duration>,
     #[serde(default, deserialize_with = "if_fitting")]
@@ -181,6 +183,11 @@ impl NodeDraft {
             .set("allocated_to", id)
             .set("tenant_name", &request.tenant)
             .set("requestor", &request.requestor);
+        self
+    }
+
+    pub fn in_zone(mut self, zone: Option<&Name>) -> Self {
+        self.0.set("az", zone);
         self
     }
 

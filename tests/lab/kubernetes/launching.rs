@@ -9,12 +9,15 @@ async fn pods_are_awaited_through_one_watch() {
     let (site, proxy) = site_with_proxy().await;
     let launcher = site.start(&config("")).await;
     proxy.wait_for("the watch", |call| call.is("GET", "/pods") && call.is_watch()).await;
-    let request = site.zuul.submit(&["pending"; 3]).await;
+    // A pod that has had to wait for its request's other pods is read once more, so each is asked for alone.
+    let requests = join_all((0..3).map(|_| site.zuul.submit(&["pending"]))).await;
     launcher.wait_for_logs("/pending: Pending", 3).await;
     for namespace in site.cluster.namespaces().await {
         schedule(&site, &namespace).await;
     }
-    site.zuul.take(&request).await;
+    for request in requests {
+        site.zuul.take(&request).await;
+    }
 
     let reads = proxy.calls(|call| call.method == "GET" && call.path.contains("/pods"));
     let selector = format!("labelSelector=nodepool_provider_name%3D{}", site.name);

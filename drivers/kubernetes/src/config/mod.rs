@@ -108,7 +108,11 @@ impl Pool {
             let label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
             offer.labels.insert(
                 name.clone(),
-                slipway_driver::Label { cost: label.cost.clone(), perishable: label.pod.is_some() },
+                slipway_driver::Label {
+                    cost: label.cost.clone(),
+                    perishable: label.pod.is_some(),
+                    image: None,
+                },
             );
             labels.insert(name, label);
         }

@@ -21,6 +21,9 @@ fn objects(pool_keys: &str, label_keys: &str) -> NodeObjects {
         tenant_name: Some("acme".into()),
     };
     let order = Order {
+        zone: None,
+        image: None,
+        adopted: false,
         node: "0000000042".into(),
         pool: "ci".into(),
         label: "lint".into(),

@@ -1,0 +1,1 @@
+//! The `openstack` driver: Nova servers and Zun capsules.

@@ -1,0 +1,75 @@
+//! Zones, the builder's uploads, and a backend's own limits.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+use slipway_driver::{Resources, Survey};
+
+use super::scene::{Held, Scene};
+use crate::plan::{Health, Step};
+
+fn surveyed(pool: &str, survey: Survey) -> Scene {
+    let mut scene = Scene::pool(pool);
+    scene.own.providers.insert("p".into(), Health::Up(survey));
+    scene
+}
+
+fn with_zones() -> Scene {
+    surveyed(
+        "",
+        Survey { zones: [("x".into(), vec!["east".into(), "west".into()])].into(), ..Survey::default() },
+    )
+}
+
+fn zones(scene: &Scene) -> BTreeSet<String> {
+    let zone = |step| if let Step::Accept { zone, .. } = step { Some(zone?.to_string()) } else { None };
+    scene.plan().steps.into_iter().filter_map(zone).collect()
+}
+
+#[test]
+fn requests_are_spread_over_the_zones() {
+    let mut scene = with_zones();
+    scene.request("200-1", "aa", json!({})).request("200-2", "aa", json!({}));
+    assert_eq!(zones(&scene), ["east".into(), "west".into()].into());
+}
+
+#[test]
+fn a_reused_node_fixes_the_zone_and_spares_elsewhere_are_passed_over() {
+    for id in ["200-1", "200-2"] {
+        let mut scene = with_zones();
+        scene.node("1", "a", "ready", Held::No, json!({"az": "west"}));
+        scene.node("2", "b", "ready", Held::No, json!({"az": "east"})).request(id, "ab", json!({}));
+        assert_eq!(scene.steps(), [format!("accept {id} in p/x: 1 +b")]);
+        assert_eq!(zones(&scene), ["west".into()].into());
+    }
+}
+
+#[test]
+fn a_backends_limits_hold_unless_the_pool_ignores_them() {
+    let mut scene =
+        surveyed("", Survey { limits: Resources::from_iter([("cores", 4)]), ..Survey::default() });
+    scene.in_use("1", "a", "t").request("200-1", "b", json!({}));
+    let full = "the backend of provider p is full: max-cores is at 1 of 4, and the request needs 4";
+    assert_eq!(scene.waits(), [format!("200-1 p/x: {full}")]);
+    scene.config.providers.get_mut("p").unwrap().offer.pools.get_mut("x").unwrap().ignores_backend_limits =
+        true;
+    assert_eq!(scene.steps(), ["accept 200-1 in p/x: +b"]);
+}
+
+#[test]
+fn a_diskimage_needs_a_ready_upload_to_this_provider_and_the_newest_counts() {
+    let mut scene = Scene::pool("labels: [{name: a, diskimage: noble}]");
+    let upload = |scene: &mut Scene, build, provider, state, time| {
+        let path = format!("/nodepool/images/noble/builds/{build}/providers/{provider}/images/0000000001");
+        let record = json!({"state": state, "state_time": time, "external_id": build});
+        scene.mirror.uploads.consider(&path, record.to_string().as_bytes());
+    };
+    upload(&mut scene, "b1", "q", "ready", 9);
+    upload(&mut scene, "b2", "p", "uploading", 9);
+    let why = "label a cannot be launched: the builder has no ready upload of noble to this provider";
+    assert_eq!(scene.request("200-1", "a", json!({})).steps(), [format!("fail 200-1 [p/x: {why}]")]);
+    upload(&mut scene, "b3", "p", "ready", 2);
+    upload(&mut scene, "b4", "p", "ready", 1);
+    assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"]);
+    assert_eq!(scene.mirror.uploads.newest(&"noble".into(), &"p".into()).unwrap().external_id, "b3");
+}
