@@ -112,7 +112,7 @@ fn evicted() -> Value {
     json!({"phase": "Failed", "reason": "Evicted", "message": "low on memory"})
 }
 
-async fn impose_quota(site: &Site, namespace: &str, hard: Value) {
+pub async fn impose_quota(site: &Site, namespace: &str, hard: Value) {
     let quotas = format!("{}/resourcequotas", namespace_path(namespace));
     create(site, &quotas, json!({"metadata": {"name": "small"}, "spec": {"hard": hard}})).await;
     let counted = async || get(site, &format!("{quotas}/small")).await.unwrap()["status"]["used"].is_object();

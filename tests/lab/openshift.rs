@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Account, Site, lab, until};
-use crate::kubernetes::{Access, create, get, namespace_path, pod_path, wait_for_object};
-use crate::openshiftpods::may;
+use crate::kubernetes::{Access, call, create, get, namespace_path, pod_path, wait_for_object};
+use crate::openshiftpods::{POD_KEYS, assert_has_pod_keys, may};
 
 fn config(pool: &str) -> String {
     format!(
@@ -185,4 +185,17 @@ async fn a_launch_waits_for_a_terminating_project_that_it_may_no_longer_read() {
     crate::kubernetes::call(&site, "DELETE", &path, None).await;
     assert_eq!(site.zuul.take(&request).await.ids, ["0000000000"]);
     wait_for_object(&site, &format!("{path}/secrets/zuul-worker")).await;
+}
+
+#[tokio::test]
+async fn a_dead_spare_is_not_handed_out_and_its_successor_has_the_pod_keys() {
+    let (site, _) = site().await;
+    let config = config("SITE").replace("{name: pod}", "{name: pod, min-ready: 1}");
+    let _launcher = site.start(&config.replace("image: IMAGE", POD_KEYS)).await;
+    let pod_of = |node: &str| pod_path(&format!("{}-{node}", site.name), "pod");
+    let spare = site.zuul.wait_for_spares(1).await.remove(0);
+    call(&site, "DELETE", &pod_of(&spare), None).await.unwrap();
+    let node = site.zuul.get(&["pod"]).await.ids.remove(0);
+    assert_ne!(node, spare);
+    assert_has_pod_keys(&get(&site, &pod_of(&node)).await.unwrap());
 }

@@ -261,3 +261,47 @@ async fn a_mistyped_choice_of_credentials_is_an_error() {
     let (code, output, errors) = site.run(&["config-validate"]).await;
     assert!(code != 0 && (output + &errors).contains(r#"expected scoped or launcher, found "scopd""#));
 }
+
+#[tokio::test]
+async fn a_full_resource_quota_is_a_wait_that_ends_when_a_pod_goes() {
+    let (site, _) = site_with(&least_rules()).await;
+    crate::kubernetes::impose_quota(&site, &site.name, json!({"pods": "1"})).await;
+    let launcher = site.start(&config("launch-retries: 1", 0)).await;
+    let first = site.zuul.get(&["lint"]).await;
+    let second = site.zuul.submit(&["lint"]).await;
+    launcher.wait_for_log("the backend has no room: ").await;
+    site.zuul.give_back(&first).await;
+    site.zuul.take(&second).await;
+}
+
+/// The keys of a label, and what they make of its pod. `openshift` is tested with the same.
+pub const POD_KEYS: &str = "image: IMAGE, cpu: 50m, scheduler-name: default-scheduler, annotations: {a: b}, \
+    tolerations: [{key: virtual, operator: Exists}], env: [{name: A, value: b}], \
+    dynamic-labels: {tenant: '{request.tenant_name}'}";
+
+pub fn assert_has_pod_keys(pod: &Value) {
+    let (metadata, container) = (&pod["metadata"], &pod["spec"]["containers"][0]);
+    let found = json!([
+        container["resources"]["requests"]["cpu"],
+        container["env"],
+        metadata["annotations"]["a"],
+        metadata["labels"]["tenant"],
+        pod["spec"]["tolerations"][0]["key"],
+    ]);
+    assert_eq!(found, json!(["50m", [{"name": "A", "value": "b"}], "b", "lab", "virtual"]));
+}
+
+#[tokio::test]
+async fn the_pod_keys_of_the_kubernetes_driver_apply_and_a_mistyped_account_fails_at_once() {
+    let (site, _) = site_with(&least_rules()).await;
+    let typo = "}, {name: typo, spec: {serviceAccountName: typo, containers: [{name: job, image: IMAGE}]}";
+    let config = config("", 0).replace("image: IMAGE", &format!("{POD_KEYS}{typo}"));
+    let _launcher = site.start(&config.replace("min-ready: 0}", "min-ready: 0}, {name: typo}")).await;
+    let lease = site.zuul.get(&["lint"]).await;
+    assert_has_pod_keys(&get(&site, &pod_path(&site.name, pod_of(&lease.nodes[0]))).await.unwrap());
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["typo"]).await).await;
+    assert!(
+        reasons[0].starts_with("launching typo failed: ") && reasons[0].ends_with("not found"),
+        "{reasons:?}"
+    );
+}

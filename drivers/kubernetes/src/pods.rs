@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
@@ -70,6 +71,9 @@ impl Pods {
         })?;
         let pod = found.ok_or_else(|| Error::new(ErrorKind::Gone, format!("{what} no longer exists")))?;
         match readiness::pod(&pod) {
+            Readiness::Ready(_) if readiness::restarted_since(&pod, Timestamp::now() - PROBATION) => {
+                Err(Error::new(ErrorKind::Gone, "a container has just restarted").during(what))
+            }
             Readiness::Ready(_) => labels::owned(pod, &self.provider.name, node),
             Readiness::Waiting(why) | Readiness::Ended(why) | Readiness::Hopeless(why) => {
                 Err(Error::new(ErrorKind::Gone, why).during(what))

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 use slipway_driver::{Progress, Result};
 use slipway_kubernetes::Backoff;
-use slipway_kubernetes::cluster::{Cluster, Collection};
+use slipway_kubernetes::cluster::{Cluster, Collection, STOCK_ACCOUNTS};
 use slipway_kubernetes::objects::Manifest;
 
 const HOST: &str = "image-registry.openshift-image-registry.svc";
@@ -43,6 +43,8 @@ impl Registry {
             let account = match cluster.get(&accounts, name).await {
                 // One of several API servers may not know of our rights yet.
                 Err(fault) if fault.is_denied() => None,
+                // Creating the pod will say so.
+                Ok(None) if !STOCK_ACCOUNTS.contains(&name) => return Ok(()),
                 found => found.map_err(|fault| fault.during(format!("reading account {project}/{name}")))?,
             };
             if account.is_some_and(|account| has_pull_secrets(&account.data)) {

@@ -15,6 +15,8 @@ use slipway_driver::{Error, ErrorKind, Overload, quantity};
 pub const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
 /// The controllers that furnish a new namespace work through a queue, which a burst makes long.
 const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
+/// Those that Kubernetes or OpenShift put into every new namespace.
+pub const STOCK_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 /// A proxy's error page can be of any length.
 const LONGEST_MESSAGE: usize = 1000;
 
@@ -88,13 +90,21 @@ impl Fault {
             // Creates made together race to update the namespace's ResourceQuota.
             Self::Refused { reason, .. } if reason == "Conflict" => NAMESPACE_SETTLES_WITHIN,
             _ if self.is_denied() && self.says(" cannot create resource ") => ROLES_ARRIVE_WITHIN,
+            // An operator may be about to add it.
+            _ if self.missing_account().is_some() => ROLES_ARRIVE_WITHIN,
             _ => Duration::ZERO,
         }
     }
 
     fn is_unsettled_namespace(&self) -> bool {
-        self.is(StatusCode::FORBIDDEN)
-            && (self.says("error looking up service account") || self.says("status unknown for quota"))
+        let awaits_account = self.missing_account().is_some_and(|name| STOCK_ACCOUNTS.contains(&name));
+        awaits_account || (self.is(StatusCode::FORBIDDEN) && self.says("status unknown for quota"))
+    }
+
+    fn missing_account(&self) -> Option<&str> {
+        let Self::Refused { message, .. } = self else { return None };
+        let (_, account) = message.split_once("error looking up service account ")?.1.split_once('/')?;
+        account.split(':').next()
     }
 
     fn says(&self, words: &str) -> bool {
@@ -217,6 +227,7 @@ mod tests {
             (403, "failed quota: small: must specify limits.cpu for: lint", Never, false),
             (403, "status unknown for quota: small, resources: pods", TryAgain, true),
             (403, "error looking up service account ci-1/default", TryAgain, true),
+            (403, "error looking up service account ci-1/typo: not found", Never, true),
             (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, false),
             (403, r#"violates PodSecurity "baseline:latest": privileged"#, Never, false),
             (422, r#"Pod "Lint" is invalid"#, Never, false),

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use slipway_driver::{Error, ErrorKind, Progress, Result, Secret};
 
 pub use self::pod::pod;
-pub(crate) use self::pod::{Pulls, restarts};
+pub(crate) use self::pod::{Pulls, restarted_since, restarts};
 use crate::cluster::{Fault, Object};
 use crate::watch::Follower;
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{DELETED, Readiness};
@@ -52,6 +53,13 @@ pub fn pod(pod: &Object) -> Readiness<Option<String>> {
 pub(crate) fn restarts(pod: &Object) -> u64 {
     let running = containers(&pod.data["status"]).filter(|found| found["state"]["running"].is_object());
     running.filter_map(|found| found["restartCount"].as_u64()).fold(0, u64::saturating_add)
+}
+
+pub(crate) fn restarted_since(pod: &Object, time: Timestamp) -> bool {
+    let started = |found: &Value| found["state"]["running"]["startedAt"].as_str()?.parse::<Timestamp>().ok();
+    let mut restarted =
+        containers(&pod.data["status"]).filter(|found| found["restartCount"].as_u64() > Some(0));
+    restarted.any(|found| started(found) > Some(time))
 }
 
 /// Tells a second pull from the first, which a single status cannot: one "not found" may be a lagging mirror.

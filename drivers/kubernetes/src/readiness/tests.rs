@@ -100,3 +100,13 @@ fn the_token_is_decoded_and_the_certificate_is_not() {
     let filled = object(json!({"data": {"token": "YWJj", "ca.crt": "cGVt"}}));
     assert_eq!(token(&filled), Ready(Token { bearer: "abc".to_owned().into(), ca: Some("cGVt".into()) }));
 }
+
+#[test]
+fn only_a_recent_restart_makes_a_ready_pod_suspect() {
+    for (count, started, suspect) in [(0, "12:00:09", false), (1, "12:00:09", true), (1, "12:00:01", false)] {
+        let running = json!({"running": {"startedAt": format!("2030-01-01T{started}Z")}});
+        let pod =
+            object(json!({"status": {"containerStatuses": [{"restartCount": count, "state": running}]}}));
+        assert_eq!(restarted_since(&pod, "2030-01-01T12:00:05Z".parse().unwrap()), suspect);
+    }
+}

@@ -1,6 +1,7 @@
 //! The task that watches or polls one collection.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -33,6 +34,15 @@ pub(super) async fn run(shared: Arc<Shared>, way: Way, collection: Collection) {
             _ => feed.poll().await,
         };
         match outcome {
+            // Others can be watched, so this one is still being set up or already torn down.
+            Err(fault)
+                if fault.is_denied()
+                    && way == Way::WatchNamespace
+                    && feed.shared.can_watch_namespaces.load(Relaxed) =>
+            {
+                feed.shared.tell_all(feed.collection.namespace.as_deref(), Vec::new());
+                denial.pause().await;
+            }
             Err(fault) if fault.is_denied() && denial.paused() >= patience => {
                 return feed.shared.give_up(way, &fault);
             }
@@ -85,6 +95,7 @@ impl Feed {
         let longest_silence = Duration::from_secs(u64::from(seconds) + 10);
         let params = WatchParams::default().labels(&self.selector).timeout(seconds);
         let mut events = self.shared.cluster.watch(&self.collection, &params, &version).await?;
+        self.shared.can_watch_namespaces.fetch_or(self.collection.namespace.is_some(), Relaxed);
         let stuck = |_| Fault::Unreachable("the watch has gone silent".into());
         while let Some(event) = timeout(longest_silence, events.next()).await.map_err(stuck)? {
             let (object, sighting): (_, fn(_) -> _) = match event? {

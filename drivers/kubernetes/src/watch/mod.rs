@@ -7,6 +7,7 @@
 mod feed;
 
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
@@ -81,6 +82,7 @@ struct Shared {
     all: Collection,
     provider: String,
     way: watch::Sender<Way>,
+    can_watch_namespaces: AtomicBool,
     state: Mutex<State>,
     observer: Box<Observer>,
 }
@@ -117,6 +119,7 @@ impl Watcher {
             all,
             provider: provider.to_owned(),
             way,
+            can_watch_namespaces: AtomicBool::new(false),
             state: Mutex::new(state),
             observer: Box::new(observer),
         };
