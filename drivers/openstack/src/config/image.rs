@@ -1,0 +1,99 @@
+//! A provider's `diskimages` and `cloud-images`.
+
+use std::collections::BTreeMap;
+
+use slipway_driver::{Details, Name};
+use slipway_yaml::Section;
+
+use super::text;
+use crate::access::Access;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image {
+    pub name: Name,
+    pub source: ImageSource,
+    pub config_drive: bool,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ImageSource {
+    /// nodepool-builder's newest, which the core finds.
+    Upload,
+    Id(String),
+    /// A name or an id, to be found in Glance.
+    Lookup(String),
+}
+
+impl Image {
+    pub fn diskimage(&self) -> Option<Name> {
+        (self.source == ImageSource::Upload).then(|| self.name.clone())
+    }
+
+    pub fn details(&self) -> Details {
+        let image_id = (self.source != ImageSource::Upload).then(|| self.name.to_string());
+        Details { image_id, ..self.access.details() }
+    }
+}
+
+pub(super) struct Images {
+    disk: BTreeMap<Name, Image>,
+    cloud: BTreeMap<Name, Image>,
+}
+
+impl Images {
+    pub fn read(provider: &Section) -> Self {
+        let list = |key, read: fn(&Name, &Section) -> (ImageSource, Access)| {
+            let image = |(name, section): (Name, Section)| {
+                let (source, access) = read(&name, &section);
+                let config_drive = section.get("config-drive").unwrap_or(false);
+                (name.clone(), Image { name, source, config_drive, access })
+            };
+            provider.named(key).into_iter().map(image).collect()
+        };
+        Self { disk: list("diskimages", read_diskimage), cloud: list("cloud-images", read_cloud_image) }
+    }
+
+    /// The error has been reported: as a warning where Nodepool would load the file.
+    pub fn of(&self, label: &Section) -> Result<Image, String> {
+        let find = |images: &BTreeMap<Name, Image>, key: &str, name: String| {
+            let unknown = || crate::names::unknown(key, &name, "the provider", images.keys());
+            images.get(&*name).cloned().ok_or_else(unknown)
+        };
+        match (text(label, "diskimage"), text(label, "cloud-image")) {
+            (Some(name), other) => {
+                if other.is_some() {
+                    label.warn("cloud-image", "has no effect beside diskimage");
+                }
+                find(&self.disk, "diskimage", name).inspect_err(|why| label.warn("diskimage", why))
+            }
+            (None, Some(name)) => {
+                find(&self.cloud, "cloud-image", name).inspect_err(|why| label.error("cloud-image", why))
+            }
+            (None, None) => {
+                let why = "the label has neither diskimage nor cloud-image";
+                label.warn("name", why);
+                Err(why.to_owned())
+            }
+        }
+    }
+}
+
+fn read_diskimage(_: &Name, image: &Section) -> (ImageSource, Access) {
+    // These are the builder's.
+    image.ignore(&["pause", "meta"]);
+    (ImageSource::Upload, Access::read_connection(image))
+}
+
+fn read_cloud_image(name: &Name, image: &Section) -> (ImageSource, Access) {
+    let source = match (text(image, "image-id"), text(image, "image-name")) {
+        (Some(id), other) => {
+            if other.is_some() {
+                image.warn("image-name", "has no effect beside image-id");
+            }
+            ImageSource::Id(id)
+        }
+        (None, wanted) => ImageSource::Lookup(wanted.unwrap_or_else(|| name.to_string())),
+    };
+    (source, Access::read(image))
+}

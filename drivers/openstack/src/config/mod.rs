@@ -1,0 +1,160 @@
+//! A provider's part of the configuration.
+
+mod image;
+mod server;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use slipway_driver::{Amount, Details, Error, ErrorKind, Name, Order, Resources, Result};
+use slipway_yaml::Section;
+
+use self::image::Images;
+pub use self::image::{Image, ImageSource};
+pub use self::server::{FlavorWish, RootVolume, ServerLabel};
+
+pub const VOLUMES: &str = "volumes";
+pub const VOLUME_GB: &str = "volume-gb";
+const BUILDERS_KEYS: &[&str] = &["image-name-format", "image-upload-timeout", "post-upload-hook"];
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: Name,
+    pub cloud: Option<String>,
+    pub region: Option<String>,
+    pub attempts: u32,
+    /// For each attempt.
+    pub launch_timeout: Duration,
+    pub boot_timeout: Duration,
+    pub clean_floating_ips: bool,
+    pub port_cleanup_interval: Option<Duration>,
+    pub pools: BTreeMap<Name, Pool>,
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    pub offer: slipway_driver::Pool,
+    /// Empty for all that are available.
+    pub zones: Vec<Name>,
+    pub security_groups: Vec<String>,
+    pub auto_floating_ip: bool,
+    pub labels: BTreeMap<Name, Label>,
+}
+
+#[derive(Debug)]
+pub struct Label {
+    pub host_key_checking: bool,
+    pub kind: Kind,
+}
+
+#[derive(Debug)]
+pub enum Kind {
+    Server(Box<ServerLabel>),
+    /// Nodepool loads a file with such a label and fails its launches. This says why.
+    Flawed(String),
+}
+
+impl Provider {
+    pub fn read(name: &Name, provider: &Section) -> Self {
+        provider.ignore(BUILDERS_KEYS);
+        if provider.has("nodepool-id") {
+            provider.note(
+                "nodepool-id",
+                "has no effect, as in Nodepool 11; the provider's name marks its servers",
+            );
+        }
+        let images = Images::read(provider);
+        let seconds = |key, default| provider.get(key).unwrap_or(Duration::from_secs(default));
+        let attempts = provider.get::<i64>("launch-retries").unwrap_or(3);
+        let port_cleanup_interval = provider.get::<i64>("port-cleanup-interval").unwrap_or(600);
+        let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, &images));
+        Self {
+            name: name.clone(),
+            cloud: text(provider, "cloud"),
+            region: text(provider, "region-name"),
+            attempts: attempts.max(1).try_into().unwrap_or(u32::MAX),
+            launch_timeout: seconds("launch-timeout", 3600),
+            boot_timeout: seconds("boot-timeout", 60),
+            clean_floating_ips: provider.get("clean-floating-ips").unwrap_or(false),
+            port_cleanup_interval: (port_cleanup_interval > 0)
+                .then(|| Duration::from_secs(port_cleanup_interval.unsigned_abs())),
+            pools: provider.named("pools").into_iter().map(pool).collect(),
+        }
+    }
+
+    pub fn ordered(&self, order: &Order) -> Result<(&Pool, &Label)> {
+        let found = self.pools.get(&order.pool).and_then(|pool| Some((pool, pool.labels.get(&order.label)?)));
+        found.ok_or_else(|| {
+            Error::new(ErrorKind::Never, format!("{} has no label {}", order.pool, order.label))
+        })
+    }
+
+    /// Each with the names of its pool and itself.
+    pub fn labels(&self) -> impl Iterator<Item = ((Name, Name), &Label)> {
+        self.pools.iter().flat_map(|(pool_name, pool)| {
+            pool.labels.iter().map(|(name, label)| ((pool_name.clone(), name.clone()), label))
+        })
+    }
+
+    pub fn server_labels(&self) -> impl Iterator<Item = &ServerLabel> {
+        self.labels().filter_map(|(_, label)| match &label.kind {
+            Kind::Server(server) => Some(&**server),
+            _ => None,
+        })
+    }
+
+    /// What the configuration tells of a node's record.
+    pub fn foresee(&self, label: &Label) -> Details {
+        let details = match &label.kind {
+            Kind::Server(server) => server.image.details(),
+            Kind::Flawed(_) => Details::default(),
+        };
+        Details { cloud: self.cloud.clone(), region: self.region.clone(), ..details }
+    }
+}
+
+impl Pool {
+    fn read(pool: &Section, images: &Images) -> Self {
+        let mut offer = slipway_driver::Pool::read(pool, read_limits(pool));
+        offer.ignores_backend_limits = pool.get("ignore-provider-quota").unwrap_or(false);
+        let networks: Vec<String> = pool.get("networks").unwrap_or_default();
+        let checking = pool.get("host-key-checking").unwrap_or(true);
+        let label = |(name, label): (Name, Section)| {
+            let kind = ServerLabel::read(&label, images, &networks).map_or_else(Kind::Flawed, Kind::Server);
+            (name, Label { host_key_checking: label.get("host-key-checking").unwrap_or(checking), kind })
+        };
+        let labels: BTreeMap<_, _> = pool.named("labels").into_iter().map(label).collect();
+        offer.labels = labels.iter().map(|(name, label)| (name.clone(), label.offer())).collect();
+        Self {
+            offer,
+            zones: pool.get("availability-zones").unwrap_or_default(),
+            security_groups: pool.get("security-groups").unwrap_or_default(),
+            auto_floating_ip: pool.get("auto-floating-ip").unwrap_or(true),
+            labels,
+        }
+    }
+}
+
+impl Label {
+    fn offer(&self) -> slipway_driver::Label {
+        let (cost, image) = match &self.kind {
+            Kind::Server(server) => (server.cost(0, 0), server.image.diskimage()),
+            Kind::Flawed(_) => (Resources::instance(Amount::ZERO, Amount::ZERO), None),
+        };
+        slipway_driver::Label { cost, image, perishable: false }
+    }
+}
+
+fn read_limits(pool: &Section) -> Resources {
+    let limit = |resource: &'static str| Some((resource, pool.get::<i64>(&format!("max-{resource}"))?));
+    // To Nodepool, a limit of 0 on volumes is none.
+    let volumes = [VOLUMES, VOLUME_GB].into_iter().filter_map(limit).filter(|(_, most)| *most != 0);
+    [Resources::CORES, Resources::RAM].into_iter().filter_map(limit).chain(volumes).collect()
+}
+
+/// Empty text counts as none, as it does in Python.
+fn text(section: &Section, key: &str) -> Option<String> {
+    section.get::<String>(key).filter(|text| !text.is_empty())
+}
