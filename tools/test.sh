@@ -28,6 +28,7 @@ test_lab() {
     local run=(cargo test --workspace --test lab) options=(--test-threads=4)
     "${run[@]}" --no-run
     use_lab required
+    [[ $("${run[@]}" -q -- --list "$@") != *openstack* ]] || use_openstack
     step "Tests against the lab"
     ((SLIPWAY_LAB_KUBELET)) || options+=(--skip kubelet)
     "${run[@]}" -- "${options[@]}" "$@"
@@ -40,6 +41,7 @@ test_lab() {
 test_compat() {
     build debug
     use_lab required
+    [[ $(tox compat --collect-only -qq "$@") != *test_openstack* ]] || use_openstack
     step "Tests with Zuul and Nodepool"
     tox compat "$@"
 }
