@@ -7,7 +7,6 @@ mod failing;
 mod launching;
 mod objects;
 mod permissions;
-pub mod proxy;
 mod pull_secrets;
 mod roles;
 mod spares;
@@ -18,8 +17,8 @@ use futures::future::join_all;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
-use self::proxy::Proxy;
-use crate::harness::{Site, eventually, lab, until};
+use crate::harness::proxy::{self, Proxy};
+use crate::harness::{Cluster, Site, eventually, lab, until};
 
 /// A provider with one attempt unless `keys` say otherwise. No scheduler places the pod of `pending`.
 fn config(keys: &str) -> String {
@@ -176,7 +175,7 @@ impl Access {
     }
 
     pub async fn install_behind_proxy(&self, site: &mut Site) -> Proxy {
-        let proxy = Proxy::start().await;
+        let proxy = Cluster::proxy().await;
         Self { server: proxy.url.clone(), ..self.clone() }.install(site);
         proxy
     }

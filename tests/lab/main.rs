@@ -1,7 +1,7 @@
 //! The real binary against the lab's real servers. Run it with `./dev test lab`.
 //!
 //! Each test has a [`harness::Site`] of its own on the shared servers. A test that needs containers to really
-//! run has `kubelet` in its name.
+//! run has `kubelet` in its name, and one that needs OpenStack has `openstack`.
 #![allow(clippy::unwrap_used)]
 
 mod all_drivers;
@@ -10,6 +10,8 @@ mod harness;
 mod kubernetes;
 mod openshift;
 mod openshiftpods;
+#[allow(dead_code)]
+mod openstack;
 mod scheduling;
 mod sessions;
 mod static_hosts;

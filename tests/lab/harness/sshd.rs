@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
 use tokio::io::copy_bidirectional;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -45,6 +45,15 @@ impl Sshd {
     pub async fn host(&self) -> Host {
         Host::new(Mood::Like(self.port)).await
     }
+
+    /// One port on all loopback addresses, and so on every instance of the lab's OpenStack.
+    #[allow(dead_code)]
+    pub fn on_every_instance(&self) -> Host {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind_device(Some(b"lo")).unwrap();
+        socket.bind(([0, 0, 0, 0], 0).into()).unwrap();
+        Host::on(socket.listen(1024).unwrap(), Mood::Like(self.port))
+    }
 }
 
 impl Drop for Sshd {
@@ -80,7 +89,10 @@ pub struct Host {
 
 impl Host {
     pub async fn new(mood: Mood) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::on(TcpListener::bind("127.0.0.1:0").await.unwrap(), mood)
+    }
+
+    fn on(listener: TcpListener, mood: Mood) -> Self {
         let port = listener.local_addr().unwrap().port();
         let (mood, moods) = watch::channel(mood);
         let connections = Arc::<AtomicUsize>::default();

@@ -1,4 +1,4 @@
-//! A loopback proxy in front of the API server, which records calls and can interfere with them.
+//! A loopback proxy in front of a backend, which records calls and can interfere with them.
 //!
 //! It speaks plain HTTP and passes the caller's token on, so the server still decides what is allowed.
 
@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use async_trait::async_trait;
 use http::{Request, Response, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -13,13 +14,22 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::eventually;
+use super::eventually;
+
+#[async_trait]
+pub trait Upstream: Send + Sync + 'static {
+    /// `proxy` is the URL at which the caller sees the backend.
+    async fn forward(&self, request: Request<String>, proxy: &str) -> anyhow::Result<Response<Body>>;
+
+    /// The body of an error, as this backend words it.
+    fn refusal(&self, code: u16, message: &str) -> Value;
+}
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -31,9 +41,13 @@ pub struct Call {
 }
 
 impl Call {
-    /// Such as `is("POST", "/pods")`.
+    /// Such as `is("POST", "/pods")`. A final `/*` stands for one name.
     pub fn is(&self, method: &str, path_end: &str) -> bool {
-        self.method == method && self.path.ends_with(path_end)
+        let ends_so = match path_end.strip_suffix("/*") {
+            Some(parent_end) => self.path.rsplit_once('/').is_some_and(|it| it.0.ends_with(parent_end)),
+            None => self.path.ends_with(path_end),
+        };
+        self.method == method && ends_so
     }
 
     pub fn is_watch(&self) -> bool {
@@ -58,14 +72,17 @@ pub enum Mishap {
     Hold(oneshot::Receiver<()>),
     /// As an admission webhook would.
     Mutate(fn(&mut Value)),
+    MutateReply(fn(&mut Value)),
 }
 
-type Rule = (&'static str, &'static str, Mishap);
+type Rule<T> = (&'static str, &'static str, T);
 
 struct State {
-    upstream: kube::Client,
+    url: String,
+    upstream: Box<dyn Upstream>,
     calls: Mutex<Vec<Call>>,
-    planned: Mutex<Vec<Rule>>,
+    planned: Mutex<Vec<Rule<Mishap>>>,
+    standing: Mutex<Vec<Rule<fn() -> Mishap>>>,
     connections: AtomicUsize,
 }
 
@@ -76,23 +93,32 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    pub async fn start() -> Self {
-        let mut upstream = kube::Config::infer().await.unwrap();
-        (upstream.auth_info, upstream.default_retry) = (Default::default(), false);
-        let state = Arc::new(State {
-            upstream: upstream.try_into().unwrap(),
-            calls: Mutex::default(),
-            planned: Mutex::default(),
-            connections: AtomicUsize::new(0),
-        });
+    pub async fn start(upstream: impl Upstream) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
+        let state = Arc::new(State {
+            url: url.clone(),
+            upstream: Box::new(upstream),
+            calls: Mutex::default(),
+            planned: Mutex::default(),
+            standing: Mutex::default(),
+            connections: AtomicUsize::new(0),
+        });
         Self { url, _server: AbortOnDropHandle::new(tokio::spawn(serve(listener, state.clone()))), state }
     }
 
     /// Befalls the next such call, once.
     pub fn plan(&self, method: &'static str, path_end: &'static str, mishap: Mishap) {
         self.state.planned.lock().unwrap().push((method, path_end, mishap));
+    }
+
+    /// Befalls every such call, until [`Self::mend`].
+    pub fn always(&self, method: &'static str, path_end: &'static str, mishap: fn() -> Mishap) {
+        self.state.standing.lock().unwrap().push((method, path_end, mishap));
+    }
+
+    pub fn mend(&self) {
+        self.state.standing.lock().unwrap().clear();
     }
 
     /// Holds the next such call until the result is dropped.
@@ -132,43 +158,57 @@ async fn serve(listener: TcpListener, state: Arc<State>) {
 async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Response<Body>> {
     let at = Instant::now();
     let (mut head, body) = request.into_parts();
-    let body = body.collect().await?.to_bytes();
+    let body = String::from_utf8(body.collect().await?.to_bytes().to_vec())?;
     let call = Call {
         at,
         method: head.method.to_string(),
         path: head.uri.path().to_owned(),
         query: head.uri.query().unwrap_or_default().to_owned(),
-        body: String::from_utf8(body.to_vec())?,
+        body: body.clone(),
     };
     let mishap = {
         let mut planned = state.planned.lock().unwrap();
         let due = planned.iter().position(|(method, path_end, _)| call.is(method, path_end));
         due.map(|index| planned.remove(index).2)
     };
+    let mishap = mishap.or_else(|| {
+        let standing = state.standing.lock().unwrap();
+        standing.iter().find(|(method, path_end, _)| call.is(method, path_end)).map(|rule| rule.2())
+    });
     state.calls.lock().unwrap().push(call);
     head.headers.remove(header::HOST);
     head.headers.remove(header::CONTENT_LENGTH);
-    let forward = |body: Body| state.upstream.send(Request::from_parts(head, body));
+    let forward = |body| state.upstream.forward(Request::from_parts(head, body), &state.url);
     let overload = |code: u16, seconds: u64| {
         Response::builder().status(code).header(header::RETRY_AFTER, seconds).body(Body::empty())
     };
     Ok(match mishap {
-        None => forward(body.into()).await?,
+        None => forward(body).await?,
         Some(Mishap::Refuse { code, message }) => {
-            let status = json!({"kind": "Status", "code": code, "message": message});
-            Response::builder().status(code).body(status.to_string().into_bytes().into())?
+            let body = state.upstream.refusal(code, message).to_string().into_bytes();
+            Response::builder()
+                .status(code)
+                .header(header::CONTENT_TYPE, "application/json")
+                .body(body.into())?
         }
         Some(Mishap::Overload { code, retry_after }) => overload(code, retry_after)?,
-        Some(Mishap::LoseReply) => forward(body.into()).await.map(|_| overload(503, 0))??,
-        Some(Mishap::HangUp) => forward(body.into()).await.map(|_| Err(anyhow::anyhow!("hanging up")))??,
+        Some(Mishap::LoseReply) => forward(body).await.map(|_| overload(503, 0))??,
+        Some(Mishap::HangUp) => forward(body).await.map(|_| Err(anyhow::anyhow!("hanging up")))??,
         Some(Mishap::Hold(released)) => {
             let _ = released.await;
-            forward(body.into()).await?
+            forward(body).await?
         }
         Some(Mishap::Mutate(change)) => {
-            let mut object = serde_json::from_slice(&body)?;
+            let mut object = serde_json::from_str(&body)?;
             change(&mut object);
-            forward(object.to_string().into_bytes().into()).await?
+            forward(object.to_string()).await?
+        }
+        Some(Mishap::MutateReply(change)) => {
+            let (mut head, reply) = forward(body).await?.into_parts();
+            let mut object = serde_json::from_slice(&reply.collect().await?.to_bytes())?;
+            change(&mut object);
+            head.headers.remove(header::CONTENT_LENGTH);
+            Response::from_parts(head, object.to_string().into_bytes().into())
         }
     })
 }
