@@ -31,6 +31,15 @@ impl Default for CallLimits {
     }
 }
 
+/// What a backend's own settings ask of one call.
+#[derive(Clone, Copy, Default)]
+pub struct Terms<'a> {
+    /// Replaces [`CallLimits::deadline`].
+    pub deadline: Option<Duration>,
+    /// Another gate whose rate limit applies too, such as that of one service among several.
+    pub pace: Option<&'a Calls>,
+}
+
 /// Implemented by a client's errors, to tell the gate that the backend wants the call again later.
 pub trait Overload {
     fn retry_after(&self) -> Option<Duration>;
@@ -79,20 +88,34 @@ impl Calls {
     /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
     ///
     /// The outer error means that no answer came in time. The call may still have taken effect.
-    pub async fn run<T, E, F>(&self, mut call: impl FnMut() -> F) -> Result<Result<T, E>>
+    pub async fn run<T, E, F>(&self, call: impl FnMut() -> F) -> Result<Result<T, E>>
+    where
+        E: Overload,
+        F: Future<Output = Result<T, E>>,
+    {
+        self.run_on(Terms::default(), call).await
+    }
+
+    /// As [`Self::run`], on other terms.
+    pub async fn run_on<T, E, F>(&self, terms: Terms<'_>, mut call: impl FnMut() -> F) -> Result<Result<T, E>>
     where
         E: Overload,
         F: Future<Output = Result<T, E>>,
     {
         let gate = &self.0;
+        let deadline = terms.deadline.unwrap_or(gate.deadline);
         let mut repeats = 0;
         loop {
             let throttled = Throttled::start();
+            // Before a slot is taken, or one slow service would leave none for the others.
+            if let Some(pace) = terms.pace {
+                pace.0.take_turn().await;
+            }
             let _slot = gate.slots.acquire().await;
             gate.take_turn().await;
             drop(throttled);
-            let answer = timeout(gate.deadline, call()).await.map_err(|_| {
-                Error::new(ErrorKind::Unreachable, format!("no answer within {} s", gate.deadline.as_secs()))
+            let answer = timeout(deadline, call()).await.map_err(|_| {
+                Error::new(ErrorKind::Unreachable, format!("no answer within {} s", deadline.as_secs_f64()))
             })?;
             match answer.as_ref().err().and_then(Overload::retry_after) {
                 Some(pause) if repeats < REPEATS => {
@@ -227,6 +250,21 @@ mod tests {
     async fn a_silent_backend_is_unreachable() {
         let answer = Calls::new(CallLimits::default()).run(std::future::pending::<Result<(), Later>>).await;
         assert_eq!(answer, Err(Error::new(ErrorKind::Unreachable, "no answer within 30 s")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn terms_slow_only_their_own_calls_and_give_them_longer() {
+        let calls = Calls::new(CallLimits { in_flight: 2, ..CallLimits::default() });
+        let pace = Calls::new(CallLimits { gap: Some(60 * SECOND), ..CallLimits::default() });
+        let terms = Terms { deadline: Some(50 * SECOND), pace: Some(&pace) };
+        let zero = Instant::now();
+        let slow = || async {
+            sleep(40 * SECOND).await;
+            Ok::<_, Later>(zero.elapsed().as_secs())
+        };
+        let paced = Calls::within(125 * SECOND, join_all((0..3).map(|_| calls.run_on(terms, slow))));
+        let (ends, others) = futures::join!(paced, starts(&calls, 1, SECOND));
+        assert_eq!((ends, others), (Some(vec![Ok(Ok(40)), Ok(Ok(100)), Ok(Ok(160))]), vec![0]));
     }
 
     #[tokio::test(start_paused = true)]

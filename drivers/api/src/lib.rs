@@ -13,13 +13,14 @@ mod hosts;
 mod ids;
 mod offer;
 pub mod quantity;
+pub mod refusal;
 mod resources;
 mod template;
 
 pub use backend::{
     Alert, Backend, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
 };
-pub use calls::{CallLimits, Calls, Overload};
+pub use calls::{CallLimits, Calls, Overload, Terms};
 pub use error::{Error, ErrorKind, Result};
 pub use hosts::{Host, HostId, Hosts};
 pub use ids::{Name, NodeId, RequestId};

@@ -6,3 +6,6 @@ pub mod config;
 pub mod listing;
 pub mod names;
 pub mod tags;
+
+pub mod clouds;
+pub mod session;

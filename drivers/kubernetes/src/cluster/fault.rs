@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use http::StatusCode;
-use http::header::{HeaderMap, RETRY_AFTER};
-use jiff::Timestamp;
+use http::{HeaderMap, StatusCode};
 use kube::client::AuthError;
 use kube::core::Status;
+use slipway_driver::refusal::{one_line, retry_after};
 use slipway_driver::{Error, ErrorKind, Overload, quantity};
 
 /// An API server that has just started refuses everyone until it has read its roles.
@@ -17,8 +16,6 @@ pub const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
 const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
 /// Those that Kubernetes or OpenShift put into every new namespace.
 pub const STOCK_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
-/// A proxy's error page can be of any length.
-const LONGEST_MESSAGE: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -37,13 +34,7 @@ impl Fault {
             Some(status) => (status.reason, status.message),
             None => (String::new(), format!("{code} {}", String::from_utf8_lossy(body))),
         };
-        let asked = headers.get(RETRY_AFTER).and_then(|value| parse_retry_after(value.to_str().ok()?));
-        let retry_after = match code {
-            StatusCode::TOO_MANY_REQUESTS => asked.or(Some(Duration::from_secs(1))),
-            StatusCode::SERVICE_UNAVAILABLE => asked,
-            _ => None,
-        };
-        Self::Refused { code, reason, message: one_line(&message), retry_after }
+        Self::Refused { code, reason, message: one_line(&message), retry_after: retry_after(code, headers) }
     }
 
     pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
@@ -158,24 +149,11 @@ impl From<kube::core::request::Error> for Fault {
     }
 }
 
-pub(crate) fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
-}
-
 /// A list such as `pods=1,requests.cpu=500m` in a quota's refusal.
 fn amounts<'a>(message: &'a str, heading: &str) -> HashMap<&'a str, f64> {
     let list = message.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
     let entries = list.split(',').filter_map(|entry| entry.split_once('='));
     entries.filter_map(|(name, amount)| Some((name, quantity::parse(amount)?))).collect()
-}
-
-/// The header gives seconds or a date.
-fn parse_retry_after(text: &str) -> Option<Duration> {
-    text.parse().map(Duration::from_secs).ok().or_else(|| {
-        let until = jiff::fmt::rfc2822::parse(text).ok()?.timestamp();
-        Some(Timestamp::now().duration_until(until).try_into().unwrap_or_default())
-    })
 }
 
 /// The layers of an HTTP client say nothing useful, and those of a login quote secrets.
@@ -194,7 +172,9 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
 
 #[cfg(test)]
 mod tests {
+    use http::header::RETRY_AFTER;
     use serde_json::json;
+    use slipway_driver::refusal::LONGEST_MESSAGE;
 
     use super::*;
 

@@ -20,7 +20,6 @@ use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
 use tokio_util::io::StreamReader;
 
-pub(crate) use self::fault::one_line;
 pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN, STOCK_ACCOUNTS};
 pub use self::login::Endpoint;
 use self::login::Login;
