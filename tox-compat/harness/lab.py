@@ -43,7 +43,7 @@ def server(name: str, *arguments: str | Path) -> str:
 
 
 class Lab:
-    """The ZooKeeper and Kubernetes in $SLIPWAY_LAB."""
+    """The servers in $SLIPWAY_LAB."""
 
     def __init__(self) -> None:
         if "SLIPWAY_LAB" not in os.environ:

@@ -51,7 +51,7 @@ class Site:
             "pools": [{"name": self.name, "labels": list(labels), **(pool or {})}],
         }
 
-    def configure(self, *providers: Record, min_ready: int = 0) -> None:
+    def configure(self, *providers: Record, min_ready: int = 0, **sections: object) -> None:
         """Write the file that launchers start on, declaring every label that is offered."""
         env = self.lab.env
         pools = [pool for provider in providers for pool in provider["pools"]]
@@ -65,6 +65,7 @@ class Site:
             "webapp": {"listen_address": "127.0.0.1", "port": 0},
             "labels": [{"name": name, "min-ready": min_ready} for name in labels],
             "providers": list(providers),
+            **sections,
         }
         self.config.write_text(yaml.safe_dump(config))
 
