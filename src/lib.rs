@@ -14,5 +14,6 @@ pub const DRIVERS: &[&dyn Driver] = &[
     &slipway_kubernetes::Kubernetes,
     &slipway_openshift::OpenShift,
     &slipway_openshiftpods::OpenShiftPods,
+    &slipway_openstack::OpenStack,
     &slipway_static::Static,
 ];

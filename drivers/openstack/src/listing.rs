@@ -36,6 +36,10 @@ impl<S: Source> Listing<S> {
         Self { source, state: Mutex::new(State { last: None, next: Instant::now() }) }
     }
 
+    pub fn source(&self) -> &S {
+        &self.source
+    }
+
     /// The result of a listing that began after this call, and so reflects what the caller did before.
     pub async fn next(&self) -> Result<Arc<S::Contents>> {
         let asked = Instant::now();

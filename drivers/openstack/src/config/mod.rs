@@ -13,7 +13,7 @@ use slipway_yaml::Section;
 
 use self::image::Images;
 pub use self::image::{Image, ImageSource};
-pub use self::server::{FlavorWish, RootVolume, ServerLabel};
+pub use self::server::{FlavorWish, ServerLabel};
 
 pub const VOLUMES: &str = "volumes";
 pub const VOLUME_GB: &str = "volume-gb";

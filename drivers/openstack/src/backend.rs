@@ -1,0 +1,154 @@
+//! One provider at work: what is the same for every kind of label.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use slipway_driver::{
+    Alert, Backend, Calls, Details, Error, ErrorKind, Order, Progress, Resource, Result, Survey,
+};
+use slipway_keyscan::Scanner;
+use tokio::sync::{Mutex, Notify};
+
+use crate::access::Access;
+use crate::config::{Kind, Label, Provider};
+use crate::ports::{self, PortSweep};
+use crate::refusals::Refusals;
+use crate::servers::Servers;
+use crate::session::{Service, Session};
+
+pub struct Project {
+    provider: Arc<Provider>,
+    session: Arc<Session>,
+    servers: Servers,
+    scanner: Scanner,
+    refusals: Refusals,
+    port_sweep: Mutex<PortSweep>,
+    /// The last survey is out of date.
+    changed: Arc<Notify>,
+}
+
+impl Project {
+    pub fn new(provider: Arc<Provider>, calls: Calls) -> Self {
+        let session = Arc::new(Session::new(provider.cloud.clone(), provider.region.clone(), calls));
+        let changed = Arc::<Notify>::default();
+        Self {
+            servers: Servers::new(provider.clone(), session.clone(), changed.clone()),
+            scanner: Scanner::default(),
+            refusals: Refusals::default(),
+            port_sweep: Mutex::default(),
+            provider,
+            session,
+            changed,
+        }
+    }
+
+    async fn has(&self, service: Service) -> Result<bool> {
+        self.session.has(service).await.map_err(|fault| fault.during("logging in"))
+    }
+
+    async fn attempt(&self, order: &Order, progress: &Progress) -> Result<Details> {
+        let (pool, label) = self.provider.ordered(order)?;
+        match &label.kind {
+            Kind::Server(server) => {
+                let id = self.servers.create(order, pool, server, progress).await?;
+                let ready = async {
+                    let details = self.servers.start(&id, order, pool, progress).await?;
+                    self.finish(label, &server.image.access, details, progress).await
+                };
+                let result = ready.await;
+                if result.is_err() && server.console_log {
+                    self.servers.log_console(&id).await;
+                }
+                result.map_err(|error| error.during(format!("server {id}")))
+            }
+            Kind::Flawed(why) => Err(Error::new(ErrorKind::Never, why)),
+        }
+    }
+
+    /// Completes the record of a node that runs and has its addresses.
+    async fn finish(
+        &self,
+        label: &Label,
+        access: &Access,
+        details: Details,
+        progress: &Progress,
+    ) -> Result<Details> {
+        let host_keys = match details.interface_ip.as_deref().filter(|_| label.host_key_checking) {
+            Some(host) => access.scan(&self.scanner, host, self.provider.boot_timeout, progress).await?,
+            None => Vec::new(),
+        };
+        let cloud = self.session.cloud().await.map_err(|fault| fault.during("logging in"))?;
+        Ok(Details { cloud: Some(cloud.name.clone()), host_keys: Some(host_keys), ..details })
+    }
+}
+
+#[async_trait]
+impl Backend for Project {
+    async fn survey(&self) -> Result<Survey> {
+        let mut survey = Survey::default();
+        // Asked first, so that a provider without labels also learns of a bad login.
+        let has_nova = self.has(Service::Compute).await?;
+        if self.provider.server_labels().next().is_some() {
+            if !has_nova {
+                return Err(Error::new(
+                    ErrorKind::Unreachable,
+                    "the catalog has no compute service in this region",
+                ));
+            }
+            survey = self.servers.survey().await?;
+        }
+        for (key, label) in self.provider.labels() {
+            if let Kind::Flawed(why) = &label.kind {
+                survey.labels.insert(key, Err(Error::new(ErrorKind::Never, why)));
+            }
+        }
+        for (name, pool) in self.provider.pools.iter().filter(|(_, pool)| !pool.zones.is_empty()) {
+            survey.zones.insert(name.clone(), pool.zones.clone());
+        }
+        Ok(survey)
+    }
+
+    fn foresee(&self, order: &Order) -> Details {
+        self.provider.ordered(order).map(|(_, label)| self.provider.foresee(label)).unwrap_or_default()
+    }
+
+    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
+        let result = self.attempt(order, progress).await;
+        result.inspect(|_| self.refusals.launched(&order.pool)).map_err(|error| {
+            if crate::refusals::is_quota(&error.message) {
+                self.changed.notify_one();
+            }
+            self.refusals.judge(order, error, jiff::Timestamp::now().as_duration().as_secs_f64())
+        })
+    }
+
+    async fn delete(&self, resource: &Resource) -> Result<()> {
+        if self.has(Service::Compute).await? {
+            self.servers.delete(resource).await?;
+        }
+        Ok(())
+    }
+
+    async fn list(&self) -> Result<Vec<Resource>> {
+        if self.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
+    }
+
+    async fn tidy(&self) -> Result<()> {
+        if !self.has(Service::Network).await? {
+            return Ok(());
+        }
+        let mut outcome = Ok(());
+        if let Some(interval) = self.provider.port_cleanup_interval {
+            outcome = self.port_sweep.lock().await.run_if_due(&self.session, interval).await;
+        }
+        if self.provider.clean_floating_ips {
+            outcome = outcome.and(ports::sweep_floating_ips(&self.session).await);
+        }
+        outcome
+    }
+
+    async fn alert(&self) -> Alert {
+        self.changed.notified().await;
+        Alert::Changed
+    }
+}

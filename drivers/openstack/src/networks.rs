@@ -1,0 +1,92 @@
+//! The project's networks, and the part that each plays.
+
+use serde::Deserialize;
+use slipway_driver::{Error, ErrorKind, Result};
+
+use crate::addresses::{Routing, host_has_ipv6};
+use crate::clouds::{Cloud, NetworkHint};
+use crate::names;
+use crate::replies::{list_if_offered, or_default};
+use crate::session::{Call, Service, Session};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Network {
+    pub id: String,
+    #[serde(deserialize_with = "or_default")]
+    pub name: String,
+    #[serde(rename = "router:external", deserialize_with = "or_default")]
+    is_external: bool,
+    #[serde(rename = "provider:physical_network")]
+    physical_network: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Networks {
+    pub all: Vec<Network>,
+    pub routing: Routing,
+    /// The id of the one for a server whose label names none.
+    pub default: Option<String>,
+    /// The id of the one that floating IPs come from.
+    pub nat_source: Option<String>,
+    /// The id of the one that floating IPs lead to, if `clouds.yaml` says.
+    pub nat_destination: Option<String>,
+}
+
+impl Networks {
+    pub async fn fetch(session: &Session) -> Result<Self> {
+        let logging_in = |fault: crate::session::Fault| fault.during("logging in");
+        let cloud = session.cloud().await.map_err(logging_in)?;
+        let all = match session.has(Service::Network).await.map_err(logging_in)? {
+            true => list_if_offered(session, Call::get(Service::Network, &["networks"]), "networks").await?,
+            false => Vec::new(),
+        };
+        Ok(Self::classify(all, &cloud, host_has_ipv6().await))
+    }
+
+    fn classify(all: Vec<Network>, cloud: &Cloud, host_has_ipv6: bool) -> Self {
+        let hint = |network: &Network| cloud.networks.iter().find(|hint| network.is(&hint.name));
+        let marked =
+            |mark: fn(&NetworkHint) -> bool| all.iter().find(|network| hint(network).is_some_and(mark));
+        let (external, internal): (Vec<_>, Vec<_>) = all.iter().partition(|network| match hint(network) {
+            Some(hint) => hint.routes_ipv4_externally,
+            None => network.is_external || network.physical_network.is_some(),
+        });
+        let name = |network: &Network| network.name.clone();
+        let id = |network: &Network| network.id.clone();
+        let default = marked(|hint| hint.default_interface);
+        Self {
+            routing: Routing {
+                external: external.into_iter().map(name).collect(),
+                internal: internal.into_iter().map(name).collect(),
+                default_interface: default.map(name),
+                private: cloud.private,
+                force_ipv4: cloud.force_ipv4,
+                no_public_ipv4: !cloud.use_external_network,
+                no_private_ipv4: !cloud.use_internal_network,
+                host_has_ipv6,
+            },
+            default: default.map(id),
+            nat_source: marked(|hint| hint.nat_source)
+                .or_else(|| all.iter().find(|it| it.is_external))
+                .map(id),
+            nat_destination: marked(|hint| hint.nat_destination).map(id),
+            all,
+        }
+    }
+
+    /// The id of the network with this name or id.
+    pub fn find(&self, wanted: &str) -> Result<String> {
+        let ids = self.all.iter().filter(|network| network.is(wanted)).map(|network| &*network.id).collect();
+        names::at_most_one("network", wanted, ids)?.map(str::to_owned).ok_or_else(|| {
+            let known = self.all.iter().map(|network| &network.name);
+            Error::new(ErrorKind::Never, names::unknown("network", wanted, "the project", known))
+        })
+    }
+}
+
+impl Network {
+    fn is(&self, name_or_id: &str) -> bool {
+        self.name == name_or_id || self.id == name_or_id
+    }
+}

@@ -1,0 +1,117 @@
+//! The project's servers, kept current by asking for what has changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use slipway_driver::{NodeId, Result};
+use tokio::time::Instant;
+
+use super::server::Server;
+use crate::listing::Source;
+use crate::replies::{found, parse, parse_each};
+use crate::session::{Call, Service, Session};
+use crate::tags;
+
+/// Not every change moves a server's time of update: a new address does not.
+const WHOLE_EVERY: Duration = Duration::from_secs(45);
+/// Covers the clocks of Nova's hosts against each other, and a change that is stamped before it is committed.
+const OVERLAP: Duration = Duration::from_secs(10);
+/// From here a server tells the size of its flavor, even of a deleted or a private one.
+const WITH_FLAVORS: (u8, u8) = (2, 47);
+/// Listings between two direct questions about a server that they lack.
+const MISSES_PER_QUESTION: u32 = 10;
+
+pub struct Roster {
+    /// By id. Those deleted since the last whole listing are still here.
+    servers: BTreeMap<String, Arc<Server>>,
+    whole_at: Instant,
+    /// By the cloud's clock, which need not agree with ours.
+    changes_since: Option<Timestamp>,
+}
+
+impl Roster {
+    pub fn whole(servers: Vec<Server>) -> Self {
+        let servers = servers.into_iter().map(|server| (server.id.clone(), Arc::new(server))).collect();
+        Self { servers, whole_at: Instant::now(), changes_since: None }
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Arc<Server>> {
+        self.servers.get(id)
+    }
+
+    pub fn existing(&self) -> impl Iterator<Item = &Arc<Server>> {
+        self.servers.values().filter(|server| !server.is_gone())
+    }
+
+    pub fn tagged(&self, provider: &str, node: &NodeId) -> impl Iterator<Item = &Arc<Server>> {
+        self.existing().filter(move |server| tags::node(&server.metadata, provider) == Some(node.as_str()))
+    }
+}
+
+pub struct Nova(pub Arc<Session>);
+
+impl Source for Nova {
+    type Contents = Roster;
+
+    async fn list(&self, last: Option<&Roster>) -> Result<Roster> {
+        let listing = |fault: crate::session::Fault| fault.during("listing servers");
+        let mut call = Call::get(Service::Compute, &["servers", "detail"]);
+        if self.0.max_microversion(Service::Compute).await.map_err(listing)? >= Some(WITH_FLAVORS) {
+            call = call.microversion(WITH_FLAVORS.0, WITH_FLAVORS.1);
+        }
+        let base = last.filter(|last| last.whole_at.elapsed() < WHOLE_EVERY);
+        let base = base.and_then(|last| Some((last, last.changes_since?)));
+        if let Some((_, since)) = base {
+            call = call.query("changes-since", format_args!("{since:.0}"));
+        }
+        let began = Instant::now();
+        let (servers, date) = self.0.pages_dated(call, "servers").await.map_err(listing)?;
+        let mut roster = Roster::whole(parse_each("servers", &servers)?);
+        roster.changes_since = date.and_then(|date| date.checked_sub(began.elapsed() + OVERLAP).ok());
+        if let Some((last, _)) = base {
+            let changed = std::mem::replace(&mut roster.servers, last.servers.clone());
+            roster.servers.extend(changed);
+            roster.whole_at = last.whole_at;
+        }
+        Ok(roster)
+    }
+}
+
+/// Follows one server through the listings.
+pub struct Trail {
+    pub id: String,
+    misses: u32,
+}
+
+pub enum News {
+    Seen(Arc<Server>),
+    Gone,
+    Nothing,
+}
+
+impl Trail {
+    pub fn new(id: &str) -> Self {
+        Self { id: id.to_owned(), misses: 0 }
+    }
+
+    /// Absence proves nothing, since Nova leaves out the servers of a cell that is down. So then Nova is asked.
+    pub async fn news(&mut self, roster: &Roster, session: &Session) -> Result<News> {
+        let server = match roster.get(&self.id) {
+            Some(server) => server.clone(),
+            None => {
+                self.misses += 1;
+                if self.misses % MISSES_PER_QUESTION != 1 {
+                    return Ok(News::Nothing);
+                }
+                let reply = found(session.send(Call::get(Service::Compute, &["servers", &self.id])).await);
+                let Some(reply) = reply.map_err(|fault| fault.during("looking for the server"))? else {
+                    return Ok(News::Gone);
+                };
+                Arc::new(parse("server", &reply["server"])?)
+            }
+        };
+        Ok(if server.is_gone() { News::Gone } else { News::Seen(server) })
+    }
+}
