@@ -1,5 +1,10 @@
 //! The `openstack` driver.
 
+mod mishaps;
+mod room;
+mod servers;
+mod strays;
+
 use crate::harness::Site;
 use crate::harness::cloud::Project;
 use crate::harness::cloud_proxy::CloudProxy;
