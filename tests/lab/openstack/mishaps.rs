@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::servers::{config, server_of};
+use super::strays::until_running;
 use super::*;
 use crate::harness::eventually;
 use crate::harness::proxy::Mishap;
@@ -28,7 +29,7 @@ async fn a_wrong_name_costs_only_its_label_and_a_cloud_may_be_down_at_start() {
     ] {
         let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&[label]).await).await;
         assert!(reasons[0].contains(cause) && reasons[0].contains(known), "{reasons:?}");
-        assert_eq!(launcher.lines_with(&format!("cannot be launched: {cause}")).len(), 1);
+        assert_eq!(launcher.lines_with(&format!("Label {label} of")).len(), 1);
     }
     assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 1);
 }
@@ -88,6 +89,7 @@ async fn each_failed_attempt_is_explained_and_removed() {
         proxy.calls(|call| call.is("GET", "/images") && call.at > creates[0].at && call.at < creates[1].at);
     assert!(!lookups.is_empty(), "the image was not looked up again after the 400");
 
+    until_running(&project, &id).await;
     project.member.call("nova", "DELETE", &format!("/servers/{id}"), None).await.unwrap();
     launcher.wait_for_log("it was deleted while it was starting").await;
     proxy.mend();

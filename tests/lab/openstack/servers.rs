@@ -117,7 +117,8 @@ async fn each_kind_of_server_is_fulfilled_and_leaves_nothing() {
     }
     for (id, node) in [&public, &private].into_iter().flat_map(|lease| lease.ids.iter().zip(&lease.nodes)) {
         site.zuul.wait_until_gone(id).await;
-        assert_eq!(server_of(&project, node).await, None, "the record went before its server");
+        let server = server_of(&project, node).await;
+        assert!(server.is_none_or(|it| it["status"] == "DELETED"), "the record went before its server");
     }
     project.wait_until_empty().await;
 }

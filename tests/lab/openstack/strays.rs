@@ -19,13 +19,18 @@ pub async fn foreign_server(project: &Project, flavor: &str, metadata: Value) ->
         "networks": [{"uuid": user.id_of("neutron", "network", "lab-net").await}],
     });
     let server = id(&user.create("nova", "server", fields).await);
+    until_running(project, &server).await;
+    let port = id(&user.list("neutron", &format!("/ports?device_id={server}")).await[0]);
+    (server, port)
+}
+
+pub async fn until_running(project: &Project, server: &str) {
+    let user = &project.member;
     eventually("the server to run", async || {
         tokio::time::sleep(Duration::from_millis(500)).await;
         (user.get("nova", &format!("/servers/{server}")).await?["server"]["status"] == "ACTIVE").then_some(())
     })
     .await;
-    let port = id(&user.list("neutron", &format!("/ports?device_id={server}")).await[0]);
-    (server, port)
 }
 
 #[tokio::test]

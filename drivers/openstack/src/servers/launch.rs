@@ -14,7 +14,7 @@ use crate::names::printable;
 use crate::replies::parse;
 use crate::session::{Call, Service};
 
-/// Nova stores a server's fault after its state, so a listing can fall between the two.
+/// Nova stores a server's fault after its state, so a call can fall between the two.
 const LISTINGS_FOR_A_FAULT: u32 = 3;
 const CONSOLE_LINES: u32 = 2000;
 
@@ -109,10 +109,18 @@ impl Servers {
 
     async fn until_active(&self, id: &str, progress: &Progress) -> Result<Arc<Server>> {
         let failed = |why: &str| Err(Error::new(ErrorKind::TryAgain, printable(why)));
-        let (mut trail, mut without_fault) = (Trail::new(id), 0);
+        let (mut trail, mut without_fault) = (Trail::starting(id), 0);
         progress.waiting(format!("server {id} is not listed yet"));
         loop {
-            let news = async { trail.news(&*self.roster.next().await?, &self.session).await };
+            let news = async {
+                match trail.news(&*self.roster.next().await?, &self.session).await? {
+                    // Listings lack the fault of a server that never got a host.
+                    News::Seen(it) if it.status == "ERROR" && it.fault().is_none() => {
+                        trail.ask(&self.session).await
+                    }
+                    news => Ok(news),
+                }
+            };
             let server = match news.await {
                 Ok(News::Seen(server)) => server,
                 Ok(News::Gone) => return failed("it was deleted while it was starting"),

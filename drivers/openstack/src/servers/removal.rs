@@ -40,6 +40,6 @@ impl Servers {
     async fn dismiss(&self, id: &str, node: &NodeId) -> Result<Option<Trail>> {
         self.floating.release(id, node).await?;
         let reply = found(self.session.send(Call::delete(Service::Compute, &["servers", id])).await);
-        Ok(reply.map_err(|fault| fault.during(format!("deleting server {id}")))?.map(|_| Trail::new(id)))
+        Ok(reply.map_err(|fault| fault.during(format!("deleting server {id}")))?.map(|_| Trail::leaving(id)))
     }
 }

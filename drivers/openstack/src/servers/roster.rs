@@ -81,7 +81,9 @@ impl Source for Nova {
 
 /// Follows one server through the listings.
 pub struct Trail {
-    pub id: String,
+    id: String,
+    /// Whether a listing's entry can be believed.
+    is_current: fn(&Server) -> bool,
     misses: u32,
 }
 
@@ -92,26 +94,41 @@ pub enum News {
 }
 
 impl Trail {
-    pub fn new(id: &str) -> Self {
-        Self { id: id.to_owned(), misses: 0 }
+    pub fn starting(id: &str) -> Self {
+        Self { id: id.to_owned(), is_current: |_| true, misses: 0 }
+    }
+
+    /// A server that is deleted before it has a cell drops out of the changes without a last entry.
+    pub fn leaving(id: &str) -> Self {
+        Self { is_current: Server::is_leaving, ..Self::starting(id) }
     }
 
     /// Absence proves nothing, since Nova leaves out the servers of a cell that is down. So then Nova is asked.
     pub async fn news(&mut self, roster: &Roster, session: &Session) -> Result<News> {
-        let server = match roster.get(&self.id) {
-            Some(server) => server.clone(),
+        match roster.get(&self.id).filter(|server| (self.is_current)(server)) {
+            Some(server) => Ok(News::of(server.clone())),
             None => {
                 self.misses += 1;
-                if self.misses % MISSES_PER_QUESTION != 1 {
-                    return Ok(News::Nothing);
+                if self.misses % MISSES_PER_QUESTION == 1 {
+                    self.ask(session).await
+                } else {
+                    Ok(News::Nothing)
                 }
-                let reply = found(session.send(Call::get(Service::Compute, &["servers", &self.id])).await);
-                let Some(reply) = reply.map_err(|fault| fault.during("looking for the server"))? else {
-                    return Ok(News::Gone);
-                };
-                Arc::new(parse("server", &reply["server"])?)
             }
-        };
-        Ok(if server.is_gone() { News::Gone } else { News::Seen(server) })
+        }
+    }
+
+    pub async fn ask(&self, session: &Session) -> Result<News> {
+        let reply = found(session.send(Call::get(Service::Compute, &["servers", &self.id])).await);
+        match reply.map_err(|fault| fault.during("looking for the server"))? {
+            Some(reply) => Ok(News::of(Arc::new(parse("server", &reply["server"])?))),
+            None => Ok(News::Gone),
+        }
+    }
+}
+
+impl News {
+    fn of(server: Arc<Server>) -> Self {
+        if server.is_gone() { Self::Gone } else { Self::Seen(server) }
     }
 }
