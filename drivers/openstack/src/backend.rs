@@ -42,10 +42,6 @@ impl Project {
         }
     }
 
-    async fn has(&self, service: Service) -> Result<bool> {
-        self.session.has(service).await.map_err(|fault| fault.during("logging in"))
-    }
-
     async fn attempt(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (pool, label) = self.provider.ordered(order)?;
         match &label.kind {
@@ -77,7 +73,7 @@ impl Project {
             Some(host) => access.scan(&self.scanner, host, self.provider.boot_timeout, progress).await?,
             None => Vec::new(),
         };
-        let cloud = self.session.cloud().await.map_err(|fault| fault.during("logging in"))?;
+        let cloud = self.session.cloud().await?;
         Ok(Details { cloud: Some(cloud.name.clone()), host_keys: Some(host_keys), ..details })
     }
 }
@@ -87,7 +83,7 @@ impl Backend for Project {
     async fn survey(&self) -> Result<Survey> {
         let mut survey = Survey::default();
         // Asked first, so that a provider without labels also learns of a bad login.
-        let has_nova = self.has(Service::Compute).await?;
+        let has_nova = self.session.has(Service::Compute).await?;
         if self.provider.server_labels().next().is_some() {
             if !has_nova {
                 return Err(Error::new(
@@ -123,18 +119,18 @@ impl Backend for Project {
     }
 
     async fn delete(&self, resource: &Resource) -> Result<()> {
-        if self.has(Service::Compute).await? {
+        if self.session.has(Service::Compute).await? {
             self.servers.delete(resource).await?;
         }
         Ok(())
     }
 
     async fn list(&self) -> Result<Vec<Resource>> {
-        if self.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
+        if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
     }
 
     async fn tidy(&self) -> Result<()> {
-        if !self.has(Service::Network).await? {
+        if !self.session.has(Service::Network).await? {
             return Ok(());
         }
         let mut outcome = Ok(());

@@ -35,9 +35,8 @@ pub struct Networks {
 
 impl Networks {
     pub async fn fetch(session: &Session) -> Result<Self> {
-        let logging_in = |fault: crate::session::Fault| fault.during("logging in");
-        let cloud = session.cloud().await.map_err(logging_in)?;
-        let all = match session.has(Service::Network).await.map_err(logging_in)? {
+        let cloud = session.cloud().await?;
+        let all = match session.has(Service::Network).await? {
             true => list_if_offered(session, Call::get(Service::Network, &["networks"]), "networks").await?,
             false => Vec::new(),
         };

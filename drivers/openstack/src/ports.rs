@@ -25,6 +25,7 @@ pub struct Port {
     device_id: String,
     #[serde(deserialize_with = "or_default")]
     device_owner: String,
+    tenant_id: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -39,6 +40,7 @@ pub struct FloatingIp {
     pub port_id: Option<String>,
     pub status: Option<String>,
     pub description: Option<String>,
+    tenant_id: Option<String>,
 }
 
 // Neutron ignores a filter that it does not know, so each is applied here again before anything is deleted.
@@ -76,7 +78,9 @@ pub async fn delete(session: &Session, kind: &str, id: &str) -> Result<()> {
 /// Ours are attached from the moment that they are made, so this takes none from a launch.
 pub async fn sweep_floating_ips(session: &Session) -> Result<()> {
     let mut outcome = Ok(());
-    for unused in floating_ips(session, None).await?.iter().filter(|it| it.port_id.is_none()) {
+    let project = Some(session.project().await?);
+    let listed = floating_ips(session, None).await?;
+    for unused in listed.iter().filter(|it| it.port_id.is_none() && it.tenant_id == project) {
         let deleted = delete(session, "floatingips", &unused.id).await;
         let address = unused.floating_ip_address;
         outcome =
@@ -98,8 +102,10 @@ impl PortSweep {
             return Ok(());
         }
         let call = Call::get(Service::Network, &["ports"]).query("status", "DOWN");
-        let down =
-            Vec::from_iter(list(session, call, "ports").await?.into_iter().filter(Port::may_be_debris));
+        let mut down: Vec<Port> = list(session, call, "ports").await?;
+        // Admins and the owner of a network also see the ports of other projects, whose servers we may not see.
+        let project = Some(session.project().await?);
+        down.retain(|port| port.tenant_id == project && port.may_be_debris());
         let before = std::mem::replace(&mut self.suspects, down.iter().map(|port| port.id.clone()).collect());
         self.last_round = Some(Instant::now());
         // One port that cannot be deleted must not shield the others.

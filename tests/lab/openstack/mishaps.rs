@@ -55,6 +55,19 @@ async fn a_server_is_found_by_its_tags_after_a_lost_reply_or_a_crash() {
     assert_eq!(server_of(&project, &lease.nodes[0]).await.unwrap()["status"], "ACTIVE");
     assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 2);
     assert_eq!(project.member.list("neutron", "/floatingips").await.len(), 2);
+
+    // Deleting the server by hand only detaches its floating IP.
+    let path = format!("/servers/{}", lease.nodes[0]["external_id"].as_str().unwrap());
+    project.member.call("nova", "DELETE", &path, None).await.unwrap();
+    eventually("the server to go", async || {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        project.member.get("nova", &path).await.is_none().then_some(())
+    })
+    .await;
+    site.zuul.give_back(&lease).await;
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    let left = project.member.list("neutron", "/floatingips").await;
+    assert!(left.len() == 1 && left[0]["port_id"].is_string(), "{left:?}");
 }
 
 #[tokio::test]

@@ -56,6 +56,8 @@ async fn leaks_are_swept_and_what_others_use_is_not() {
         assert_eq!(port["status"], "DOWN");
         ports.push(id(&port));
     }
+    let fields = json!({"network_id": project.add_network("own").await, "device_owner": "compute:nova"});
+    let guests = id(&project.admin.create("neutron", "port", fields).await);
 
     let provider = "cloud: lab, clean-floating-ips: true, port-cleanup-interval: 1";
     let launcher = site.start(&config(provider, "", &[("small", "")])).await;
@@ -66,9 +68,14 @@ async fn leaks_are_swept_and_what_others_use_is_not() {
     launcher.wait_for_logs("which is down and has no server", 2).await;
 
     let mut left = Vec::from_iter(project.leftovers().await.into_iter().map(|(_, path)| path));
-    let mut kept =
-        [("servers", &other), ("floatingips", &addresses[0]), ("ports", &other_port), ("ports", &ports[0])]
-            .map(|(kind, id)| format!("/{kind}/{id}"));
+    let mut kept = [
+        ("servers", &other),
+        ("floatingips", &addresses[0]),
+        ("ports", &other_port),
+        ("ports", &ports[0]),
+        ("ports", &guests),
+    ]
+    .map(|(kind, id)| format!("/{kind}/{id}"));
     left.sort();
     kept.sort();
     assert_eq!(left, kept);

@@ -11,7 +11,7 @@ use crate::listing::{Listing, Source};
 use crate::networks::Networks;
 use crate::ports::{self, FloatingIp, Port};
 use crate::replies::{list_if_offered, parse};
-use crate::session::{Call, Fault, Service, Session};
+use crate::session::{Call, Service, Session};
 
 const ACTIVE_WITHIN: Duration = Duration::from_secs(60);
 
@@ -83,10 +83,7 @@ impl FloatingIps {
     }
 
     async fn are_offered(&self) -> Result<bool> {
-        let offered = async {
-            Ok(self.session.cloud().await?.floating_ips && self.session.has(Service::Network).await?)
-        };
-        offered.await.map_err(|fault: Fault| fault.during("logging in"))
+        Ok(self.session.cloud().await?.floating_ips && self.session.has(Service::Network).await?)
     }
 
     async fn create(&self, ports: &[Port], node: &NodeId, networks: &Networks) -> Result<Option<FloatingIp>> {

@@ -57,7 +57,13 @@ impl Fault {
 
     /// Names the step that failed, such as "creating server np0000000042".
     pub fn during(self, step: impl fmt::Display) -> Error {
-        Error::new(self.kind(), self.to_string()).during(step)
+        Error::from(self).during(step)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        Self::new(fault.kind(), fault.to_string())
     }
 }
 

@@ -28,6 +28,7 @@ const USUAL_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub(super) struct Login {
     pub cloud: Arc<Cloud>,
+    pub project: String,
     /// By Keystone's clock alone, so that ours may be wrong.
     pub lifetime: Duration,
     client: AsyncOpenStack,
@@ -83,7 +84,7 @@ impl Login {
             return Err(one_line(why.as_deref().unwrap_or("the catalog has no service that we can use")));
         }
         let lifetime = token.issued_at.and_then(|issued| (token.expires_at - issued).to_std().ok());
-        Ok(Self { lifetime: lifetime.unwrap_or(USUAL_LIFETIME), cloud, client, endpoints, calls })
+        Ok(Self { lifetime: lifetime.unwrap_or(USUAL_LIFETIME), cloud, project, client, endpoints, calls })
     }
 
     pub fn has(&self, service: Service) -> bool {

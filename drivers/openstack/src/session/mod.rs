@@ -69,6 +69,11 @@ impl Session {
         Ok(self.login().await?.cloud.clone())
     }
 
+    /// The id of the project that we are logged in to.
+    pub async fn project(&self) -> Result<String, Fault> {
+        Ok(self.login().await?.project.clone())
+    }
+
     pub async fn has(&self, service: Service) -> Result<bool, Fault> {
         Ok(self.login().await?.has(service))
     }
