@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::harness::cloud::Project;
 use crate::harness::sshd::Sshd;
 use crate::harness::{Launcher, Site, until};
 use crate::kubernetes::{get, namespace_path, pod_path};
@@ -14,14 +15,20 @@ struct Case {
     pool: Value,
     /// Whether the backend still has the resource with this `external_id`. A static host has none to leak.
     exists: Option<Exists>,
+    project: Option<Project>,
     _sshd: Option<Sshd>,
 }
 
-type Exists = for<'a> fn(&'a Site, &'a str) -> futures::future::LocalBoxFuture<'a, bool>;
+type Exists = for<'a> fn(&'a Case, &'a str) -> futures::future::LocalBoxFuture<'a, bool>;
 
-const NAMESPACE_EXISTS: Exists = |site, name| Box::pin(is_live(site, namespace_path(name)));
+const NAMESPACE_EXISTS: Exists = |case, name| Box::pin(is_live(&case.site, namespace_path(name)));
 const POD_EXISTS: Exists =
-    |site, id| Box::pin(is_live(site, pod_path(&site.name, &id[site.name.len() + 1..])));
+    |Case { site, .. }, id| Box::pin(is_live(site, pod_path(&site.name, &id[site.name.len() + 1..])));
+const SERVER_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "nova", format!("/servers/{id}")));
+
+async fn is_in_cloud(case: &Case, service: &str, path: String) -> bool {
+    case.project.as_ref().unwrap().member.get(service, &path).await.is_some()
+}
 
 async fn is_live(site: &Site, path: String) -> bool {
     get(site, &path).await.is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null())
@@ -47,6 +54,10 @@ impl Case {
                 let (site, _) = openshiftpods::site_with(&openshiftpods::least_rules()).await;
                 (site, json!({"labels": [pod]}), Some(POD_EXISTS), None)
             }
+            "openstack" => {
+                let label = json!({"name": "node", "cloud-image": "lab-image", "flavor-name": "lab.small"});
+                return Self::in_cloud(label, SERVER_EXISTS).await;
+            }
             "static" => {
                 let sshd = Sshd::start(&["ed25519"]).await;
                 let host = json!({
@@ -56,7 +67,23 @@ impl Case {
             }
             other => panic!("no case for {other}"),
         };
-        Self { site, provider: json!({"name": "SITE", "driver": driver}), pool, exists, _sshd: sshd }
+        Self {
+            site,
+            provider: json!({"name": "SITE", "driver": driver}),
+            pool,
+            exists,
+            project: None,
+            _sshd: sshd,
+        }
+    }
+
+    async fn in_cloud(label: Value, exists: Exists) -> Self {
+        let mut site = Site::new().await;
+        let project = Some(Project::new(&mut site).await);
+        let image = for_ansible(json!({"name": "lab-image"}));
+        let provider = json!({"name": "SITE", "cloud": "lab-private", "cloud-images": [image]});
+        let pool = json!({"labels": [label], "host-key-checking": false});
+        Self { site, provider, pool, exists: Some(exists), project, _sshd: None }
     }
 
     async fn start(&self) -> Launcher {
@@ -99,8 +126,8 @@ async fn has_what_all_drivers_have(driver: &str) {
     let _launcher = case.start().await;
     let Some(exists) = case.exists else { return drop(zuul.wait_for_spares(4).await) };
     let [leaked, in_use] = [&third, &fourth].map(|lease| lease.nodes[0]["external_id"].as_str().unwrap());
-    until("the leak to be swept", async || !exists(&case.site, leaked).await).await;
-    assert!(exists(&case.site, in_use).await);
+    until("the leak to be swept", async || !exists(&case, leaked).await).await;
+    assert!(exists(&case, in_use).await);
     zuul.give_back(&fourth).await;
     zuul.wait_until_gone(&fourth.ids[0]).await;
 }
@@ -124,6 +151,7 @@ macro_rules! for_each {
 for_each! {
     kubernetes_pods: "kubernetes",
     openshift_pods: "openshift",
+    openstack_servers: "openstack",
     pods_in_one_namespace: "openshiftpods",
     static_slots: "static",
 }
