@@ -106,10 +106,14 @@ impl Trail {
     /// Absence proves nothing, since Nova leaves out the servers of a cell that is down. So then Nova is asked.
     pub async fn news(&mut self, roster: &Roster, session: &Session) -> Result<News> {
         match roster.get(&self.id).filter(|server| (self.is_current)(server)) {
-            Some(server) => Ok(News::of(server.clone())),
+            Some(server) => {
+                self.misses = 0;
+                Ok(News::of(server.clone()))
+            }
             None => {
                 self.misses += 1;
-                if self.misses % MISSES_PER_QUESTION == 1 {
+                // A single miss is usual while a new server moves into its cell.
+                if self.misses % MISSES_PER_QUESTION == 2 {
                     self.ask(session).await
                 } else {
                     Ok(News::Nothing)
