@@ -4,6 +4,8 @@ mod mishaps;
 mod room;
 mod servers;
 mod strays;
+mod calls;
+mod login;
 
 use crate::harness::Site;
 use crate::harness::cloud::Project;

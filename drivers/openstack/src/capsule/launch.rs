@@ -1,0 +1,83 @@
+//! From an order to a capsule that runs and has its addresses.
+
+use slipway_driver::refusal::one_line;
+use slipway_driver::{Details, Error, ErrorKind, Order, Progress, Result};
+
+use super::zun::{Capsule, versioned};
+use super::{Capsules, Label};
+use crate::config::Pool;
+use crate::replies::parse;
+use crate::session::{Call, Service};
+
+impl Capsules {
+    /// Gives the uuid of the order's capsule.
+    pub async fn create(&self, order: &Order, pool: &Pool, label: &Label, progress: &Progress) -> Result<String> {
+        progress.waiting("Zun has not accepted the capsule yet");
+        let begun = if order.adopted { self.find(order).await? } else { None };
+        let id = match begun {
+            Some(id) => id,
+            None => self.ask_for(order, pool, label).await?,
+        };
+        progress.created(&id);
+        Ok(id)
+    }
+
+    /// Waits until the capsule runs, and gives it a floating IP if it needs one.
+    pub async fn start(&self, id: &str, order: &Order, pool: &Pool, progress: &Progress) -> Result<Details> {
+        let (capsule, networks) = tokio::try_join!(self.until_running(id, progress), self.networks.next())?;
+        let mut addresses = capsule.addresses(&networks);
+        if pool.auto_floating_ip && networks.routing.needs_floating_ip(&addresses, &[]) {
+            progress.waiting(format!("capsule {id} has no active floating IP yet"));
+            let floating = self.floating.provide(id, &order.node, &networks).await?;
+            // Zun tells no MAC addresses, and with its one port there is nothing to match.
+            addresses.extend(floating.map(|address| crate::addresses::Address { mac: None, ..address }));
+        }
+        let details = Details { external_id: Some(id.to_owned()), ..Details::default() };
+        networks.routing.choose(&addresses, &[]).record(details)
+    }
+
+    async fn find(&self, order: &Order) -> Result<Option<String>> {
+        Ok(self.own().await?.into_iter().find(|(it, _)| it.node == order.node).map(|(_, capsule)| capsule.uuid))
+    }
+
+    async fn ask_for(&self, order: &Order, pool: &Pool, label: &Label) -> Result<String> {
+        const STEP: &str = "creating the capsule";
+        let mut template = label.template(&self.provider.name, order);
+        // A zone that the pool does not name is one of Nova's, and Zun has its own.
+        if let Some(zone) = order.zone.as_deref().filter(|_| !pool.zones.is_empty()) {
+            template["availabilityZone"] = zone.into();
+        }
+        let call = Call::post(Service::Container, &["capsules"], serde_json::json!({"template": template}));
+        match self.session.send(versioned(call)).await {
+            Ok(reply) => parse("new capsule's uuid", &reply["uuid"]),
+            // The spec breaks one of the operator's bounds, such as that on a container's memory.
+            Err(fault) if fault.code() == Some(400) => Err(Error { kind: ErrorKind::Never, ..fault.during(STEP) }),
+            Err(fault) if matches!(fault.code(), Some(401..=500)) => Err(fault.during(STEP)),
+            // Zun may have acted all the same.
+            Err(fault) => self.find(order).await.ok().flatten().ok_or_else(|| fault.during(STEP)),
+        }
+    }
+
+    async fn until_running(&self, id: &str, progress: &Progress) -> Result<Capsule> {
+        loop {
+            let capsule = match self.all.next().await {
+                Ok(all) => all.iter().find(|capsule| capsule.uuid == id).cloned(),
+                // The capsule is none the worse for a failed listing.
+                Err(error) => {
+                    progress.waiting(error.message);
+                    continue;
+                }
+            };
+            let failed = |why: &str| Err(Error::new(ErrorKind::TryAgain, one_line(why)));
+            let Some(capsule) = capsule else { return failed("it was deleted while it was starting") };
+            match (&*capsule.status, capsule.status_reason.as_deref()) {
+                ("Running", _) if capsule.has_address() => return Ok(capsule),
+                ("Running", _) => progress.waiting(format!("capsule {id} has no address yet")),
+                (status @ ("Error" | "Failed" | "Dead" | "Stopped" | "Succeeded" | "Deleted"), reason) => {
+                    return failed(&format!("it is in state {status}: {}", reason.unwrap_or("Zun gives no reason")));
+                }
+                (status, _) => progress.waiting(one_line(&format!("capsule {id} is in state {status}"))),
+            }
+        }
+    }
+}
