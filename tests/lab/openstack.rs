@@ -1,11 +1,12 @@
 //! The `openstack` driver.
 
+mod calls;
+mod capsules;
+mod login;
 mod mishaps;
 mod room;
 mod servers;
 mod strays;
-mod calls;
-mod login;
 
 use crate::harness::Site;
 use crate::harness::cloud::Project;

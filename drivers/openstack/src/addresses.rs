@@ -63,6 +63,11 @@ impl Routing {
         Chosen { public_ipv4, public_ipv6, private_ipv4, interface }
     }
 
+    pub fn needs_floating_ip(&self, addresses: &[Address], access: &[IpAddr]) -> bool {
+        let is_public = self.choose(addresses, access).public_ipv4.is_some();
+        !self.private && !is_public && !addresses.iter().any(|address| address.floating)
+    }
+
     fn public_ipv4(&self, v4: &[&Address]) -> Option<IpAddr> {
         on(v4, &self.external, |_| true)
             .or_else(|| first(v4, |it| it.floating))

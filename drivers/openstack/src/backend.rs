@@ -10,6 +10,7 @@ use slipway_keyscan::Scanner;
 use tokio::sync::{Mutex, Notify};
 
 use crate::access::Access;
+use crate::capsule::Capsules;
 use crate::config::{Kind, Label, Provider};
 use crate::ports::{self, PortSweep};
 use crate::refusals::Refusals;
@@ -20,6 +21,7 @@ pub struct Project {
     provider: Arc<Provider>,
     session: Arc<Session>,
     servers: Servers,
+    capsules: Capsules,
     scanner: Scanner,
     refusals: Refusals,
     port_sweep: Mutex<PortSweep>,
@@ -33,6 +35,7 @@ impl Project {
         let changed = Arc::<Notify>::default();
         Self {
             servers: Servers::new(provider.clone(), session.clone(), changed.clone()),
+            capsules: Capsules::new(provider.clone(), session.clone()),
             scanner: Scanner::default(),
             refusals: Refusals::default(),
             port_sweep: Mutex::default(),
@@ -56,6 +59,14 @@ impl Project {
                     self.servers.log_console(&id).await;
                 }
                 result.map_err(|error| error.during(format!("server {id}")))
+            }
+            Kind::Capsule(capsule) => {
+                let id = self.capsules.create(order, pool, capsule, progress).await?;
+                let ready = async {
+                    let details = self.capsules.start(&id, order, pool, progress).await?;
+                    self.finish(label, &capsule.access, details, progress).await
+                };
+                ready.await.map_err(|error| error.during(format!("capsule {id}")))
             }
             Kind::Flawed(why) => Err(Error::new(ErrorKind::Never, why)),
         }
@@ -93,6 +104,7 @@ impl Backend for Project {
             }
             survey = self.servers.survey().await?;
         }
+        self.capsules.survey(&mut survey).await?;
         for (key, label) in self.provider.labels() {
             if let Kind::Flawed(why) = &label.kind {
                 survey.labels.insert(key, Err(Error::new(ErrorKind::Never, why)));
@@ -119,14 +131,24 @@ impl Backend for Project {
     }
 
     async fn delete(&self, resource: &Resource) -> Result<()> {
-        if self.session.has(Service::Compute).await? {
-            self.servers.delete(resource).await?;
-        }
-        Ok(())
+        // A record does not say which kind its node is, and its label may have changed or gone.
+        let as_server = async {
+            if self.session.has(Service::Compute).await? {
+                self.servers.delete(resource).await
+            } else {
+                Ok(())
+            }
+        };
+        let (as_server, was_capsule) = tokio::join!(as_server, self.capsules.delete(resource));
+        if was_capsule? { Ok(()) } else { as_server }
     }
 
     async fn list(&self) -> Result<Vec<Resource>> {
-        if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
+        let servers = async {
+            if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
+        };
+        let (servers, capsules) = tokio::try_join!(servers, self.capsules.list())?;
+        Ok([servers, capsules].concat())
     }
 
     async fn tidy(&self) -> Result<()> {

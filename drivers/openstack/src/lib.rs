@@ -1,13 +1,15 @@
 //! The `openstack` driver: Nova servers and Zun capsules.
 //!
 //! `config` reads a provider, offline. [`session`] logs in with what [`clouds`] finds, and sends every call.
-//! `backend` hands each order to its kind of label, such as `servers`. The other modules serve all kinds.
+//! `backend` hands each order to its kind of label, `servers` or `capsule`. The other modules serve all kinds.
 
 mod access;
 mod addresses;
 mod backend;
+mod capsule;
 pub mod clouds;
 mod config;
+mod floating;
 mod listing;
 mod names;
 mod networks;

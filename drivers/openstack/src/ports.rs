@@ -118,10 +118,14 @@ impl PortSweep {
 }
 
 impl Port {
+    pub fn is_zuns(&self) -> bool {
+        self.device_owner == "compute:zun"
+    }
+
     /// Zun's ports look like Nova's, but Nova cannot vouch for their devices.
     fn may_be_debris(&self) -> bool {
         let owner = &*self.device_owner;
-        self.status == "DOWN" && (owner.is_empty() || owner.starts_with("compute:")) && owner != "compute:zun"
+        self.status == "DOWN" && (owner.is_empty() || owner.starts_with("compute:")) && !self.is_zuns()
     }
 
     async fn delete_unless_used(&self, session: &Session) -> Result<()> {

@@ -26,7 +26,8 @@ async fn every_service_is_found_with_its_microversions() {
         let most = session.max_microversion(service).await.unwrap();
         assert!(date.is_some() && most >= least, "{service}: {most:?}");
     }
-    let too_new = session.send(Call::get(Service::Compute, &["limits"]).microversion(2, 255)).await.unwrap_err();
+    let too_new =
+        session.send(Call::get(Service::Compute, &["limits"]).microversion(2, 255)).await.unwrap_err();
     assert!(too_new.to_string().starts_with("Version 2.255 is not supported"), "{too_new}");
 }
 
@@ -60,25 +61,22 @@ async fn a_listing_has_all_its_pages_or_fails() {
         assert!(whole.iter().all(|one| paged.iter().any(|other| one["id"] == other["id"])), "{paged:#?}");
     }
 
-    let flavors = async || session.pages(Call::get(Service::Compute, &["flavors"]), "flavors").await.unwrap_err();
-    proxy.plan("GET", "/flavors", Mishap::MutateReply(|reply| *reply = json!({})));
-    assert_eq!(flavors().await.to_string(), "the reply has no list of flavors");
-    proxy.always("GET", "/flavors", || {
-        Mishap::MutateReply(|reply| {
-            if reply["flavors"] == json!([]) {
-                // Back to the first page.
-                reply["flavors_links"] = json!([{"rel": "next", "href": "?marker="}]);
-            }
-        })
+    // This call ignores markers.
+    let things =
+        async || session.pages(Call::get(Service::Compute, &["limits"]), "things").await.unwrap_err();
+    assert_eq!(things().await.to_string(), "the reply has no list of things");
+    proxy.always("GET", "/limits", || {
+        Mishap::MutateReply(|it| *it = json!({"things": [], "next": "?marker=1"}))
     });
-    assert_eq!(flavors().await.to_string(), "the list of flavors does not end");
+    assert_eq!(things().await.to_string(), "the list of things does not end");
 }
 
 #[tokio::test]
 async fn only_a_call_that_had_no_effect_is_repeated() {
     let (site, project, proxy) = site_with_proxy().await;
     let session = session(&site, "lab");
-    let create = async || session.send(Call::post(Service::Network, &["networks"], json!({"network": {}}))).await;
+    let create =
+        async || session.send(Call::post(Service::Network, &["networks"], json!({"network": {}}))).await;
     let posts = || proxy.calls(|call| call.is("POST", "/networks"));
 
     proxy.plan("POST", "/networks", Mishap::Overload { code: 429, retry_after: 1 });

@@ -41,7 +41,8 @@ async fn passwords_application_credentials_and_tokens_log_in() {
     // Without the version, as many files have it.
     let auth_url = endpoint("keystone").replace("/v3", "");
     let auth = json!({"auth_url": auth_url, "token": proxy.tokens().iter().next(), "project_id": project.id});
-    project.clouds["clouds"]["lab-token"] = json!({"auth_type": "token", "interface": "internal", "auth": auth});
+    project.clouds["clouds"]["lab-token"] =
+        json!({"auth_type": "token", "interface": "internal", "auth": auth});
     project.clouds["clouds"]["lab-appcred"]["auth"]["project_name"] = json!("left over");
     project.install(&site);
 
@@ -61,7 +62,8 @@ async fn a_wrong_password_is_tried_once_for_many_calls_and_a_mended_file_is_pick
     for answer in join_all((0..20).map(|_| limits(&session))).await {
         let fault = answer.unwrap_err();
         assert_eq!((fault.kind(), fault.code()), (ErrorKind::Unreachable, None));
-        let expected = format!("logging in to cloud lab at {}: Keystone refused the credentials (401)", proxy.url);
+        let expected =
+            format!("logging in to cloud lab at {}: Keystone refused the credentials (401)", proxy.url);
         assert!(fault.to_string().starts_with(&expected), "{fault}");
     }
     assert_eq!(proxy.calls(|_| true).len(), 1);
@@ -74,7 +76,10 @@ async fn a_wrong_password_is_tried_once_for_many_calls_and_a_mended_file_is_pick
 async fn a_failed_login_names_its_cause() {
     let (site, mut project) = site_with_project().await;
     let refusal = limits(&session(&site, "lob")).await.unwrap_err().to_string();
-    assert!(refusal.starts_with("there is no cloud lob;") && refusal.ends_with("are lab, lab-private"), "{refusal}");
+    assert!(
+        refusal.starts_with("there is no cloud lob;") && refusal.ends_with("are lab, lab-private"),
+        "{refusal}"
+    );
 
     let good = project.clouds.clone();
     let at = |url: String| json!({"auth_url": url, "token": "secret", "project_id": "p"});

@@ -26,7 +26,8 @@ impl Label {
     }
 
     pub(super) fn template(&self, provider: &str, order: &Order) -> Value {
-        let metadata = json!({"name": format!("np{}", order.node), "labels": self.properties.tags(provider, order)});
+        let metadata =
+            json!({"name": format!("np{}", order.node), "labels": self.properties.tags(provider, order)});
         json!({"kind": "capsule", "metadata": metadata, "spec": self.spec})
     }
 }
@@ -57,7 +58,8 @@ fn read_spec(spec: &Section) -> Value {
 fn read_container(container: &Section, volumes: &[&str]) -> Value {
     // Zun gives containers names of its own.
     container.ignore(&["name"]);
-    let each = |key, read: &dyn Fn(&Section) -> Value| Value::from_iter(container.sections(key).iter().map(read));
+    let each =
+        |key, read: &dyn Fn(&Section) -> Value| Value::from_iter(container.sections(key).iter().map(read));
     let read = json!({
         "image": container.require::<String>("image"),
         "imagePullPolicy": one_of(container, "imagePullPolicy", &["Always", "IfNotPresent", "Never"]),
@@ -82,7 +84,8 @@ fn read_variable(variable: &Section) -> Option<(String, Value)> {
 
 fn read_port(port: &Section) -> Value {
     port.ignore(&["name"]);
-    let (number, protocol) = (port.require::<u16>("containerPort"), one_of(port, "protocol", &["TCP", "UDP"]));
+    let (number, protocol) =
+        (port.require::<u16>("containerPort"), one_of(port, "protocol", &["TCP", "UDP"]));
     finish(port, json!({"containerPort": number, "protocol": protocol}))
 }
 
@@ -122,7 +125,10 @@ fn read_volume(volume: &Section) -> Value {
         (Some(size), None) => json!({"size": size, "autoRemove": cinder.get("autoRemove").unwrap_or(true)}),
         (None, Some(id)) => json!({"volumeID": id}),
         _ => {
-            cinder.error("size", "give either the size in GiB of a new volume, or the volumeID of one that exists");
+            cinder.error(
+                "size",
+                "give either the size in GiB of a new volume, or the volumeID of one that exists",
+            );
             Value::Null
         }
     };
@@ -167,7 +173,8 @@ fn refuse_the_rest(section: &Section) -> bool {
 /// As Zun reckons it: the containers together, or the largest init container if that is more.
 fn cost(spec: &Value) -> Resources {
     let need = |resource: &str| {
-        let amounts = |group| items(&spec[group]).filter_map(|it| it["resources"]["requests"][resource].as_f64());
+        let amounts =
+            |group| items(&spec[group]).filter_map(|it| it["resources"]["requests"][resource].as_f64());
         Amount::from_f64(amounts("initContainers").fold(amounts("containers").sum(), f64::max))
     };
     let mut cost = Resources::instance(need("cpu"), need("memory"));
@@ -228,19 +235,30 @@ mod tests {
             ],
         });
         assert_eq!(label.spec, expected);
-        assert_eq!(json!(label.cost), json!({"cores": 2, "instances": 1, "ram": 1280, "volumes": 1, "volume-gb": 5}));
+        assert_eq!(
+            json!(label.cost),
+            json!({"cores": 2, "instances": 1, "ram": 1280, "volumes": 1, "volume-gb": 5})
+        );
     }
 
     #[test]
     fn what_zun_cannot_do_is_refused_by_name() {
         const MOUNT: &str = "volumeMounts: [{name: v, mountPath: /v}]";
         for (container, rest, expected) in [
-            (MOUNT, "volumes: [{name: v, configMap: {name: c}}]", "configMap: Zun's capsules have no ConfigMaps"),
+            (
+                MOUNT,
+                "volumes: [{name: v, configMap: {name: c}}]",
+                "configMap: Zun's capsules have no ConfigMaps",
+            ),
             (MOUNT, "volumes: [{name: v, secret: {}}]", "volumes[0].secret: Zun's capsules have no Secrets"),
             (MOUNT, "volumes: [{name: v, cinder: {}}]", "size: give either the size"),
             (MOUNT, "", "volumeMounts[0].name: "),
             ("", "volumes: [{name: v, cinder: {size: 1}}]", "no container mounts v"),
-            ("env: [{name: A, valueFrom: {}}]", "", "env[0].valueFrom: Zun's capsules have no ConfigMaps, Secrets"),
+            (
+                "env: [{name: A, valueFrom: {}}]",
+                "",
+                "env[0].valueFrom: Zun's capsules have no ConfigMaps, Secrets",
+            ),
             ("securityContext: {privileged: true}", "", "Zun's capsules have no securityContext"),
             ("resources: {limits: {cpu: 1}}", "", "resources.limits: "),
             ("resources: {requests: {memory: 256}}", "", "a bare number counts bytes"),

@@ -11,7 +11,13 @@ use crate::session::{Call, Service};
 
 impl Capsules {
     /// Gives the uuid of the order's capsule.
-    pub async fn create(&self, order: &Order, pool: &Pool, label: &Label, progress: &Progress) -> Result<String> {
+    pub async fn create(
+        &self,
+        order: &Order,
+        pool: &Pool,
+        label: &Label,
+        progress: &Progress,
+    ) -> Result<String> {
         progress.waiting("Zun has not accepted the capsule yet");
         let begun = if order.adopted { self.find(order).await? } else { None };
         let id = match begun {
@@ -37,7 +43,12 @@ impl Capsules {
     }
 
     async fn find(&self, order: &Order) -> Result<Option<String>> {
-        Ok(self.own().await?.into_iter().find(|(it, _)| it.node == order.node).map(|(_, capsule)| capsule.uuid))
+        Ok(self
+            .own()
+            .await?
+            .into_iter()
+            .find(|(it, _)| it.node == order.node)
+            .map(|(_, capsule)| capsule.uuid))
     }
 
     async fn ask_for(&self, order: &Order, pool: &Pool, label: &Label) -> Result<String> {
@@ -51,7 +62,9 @@ impl Capsules {
         match self.session.send(versioned(call)).await {
             Ok(reply) => parse("new capsule's uuid", &reply["uuid"]),
             // The spec breaks one of the operator's bounds, such as that on a container's memory.
-            Err(fault) if fault.code() == Some(400) => Err(Error { kind: ErrorKind::Never, ..fault.during(STEP) }),
+            Err(fault) if fault.code() == Some(400) => {
+                Err(Error { kind: ErrorKind::Never, ..fault.during(STEP) })
+            }
             Err(fault) if matches!(fault.code(), Some(401..=500)) => Err(fault.during(STEP)),
             // Zun may have acted all the same.
             Err(fault) => self.find(order).await.ok().flatten().ok_or_else(|| fault.during(STEP)),
@@ -74,7 +87,10 @@ impl Capsules {
                 ("Running", _) if capsule.has_address() => return Ok(capsule),
                 ("Running", _) => progress.waiting(format!("capsule {id} has no address yet")),
                 (status @ ("Error" | "Failed" | "Dead" | "Stopped" | "Succeeded" | "Deleted"), reason) => {
-                    return failed(&format!("it is in state {status}: {}", reason.unwrap_or("Zun gives no reason")));
+                    return failed(&format!(
+                        "it is in state {status}: {}",
+                        reason.unwrap_or("Zun gives no reason")
+                    ));
                 }
                 (status, _) => progress.waiting(one_line(&format!("capsule {id} is in state {status}"))),
             }

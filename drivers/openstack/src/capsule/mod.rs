@@ -58,18 +58,22 @@ impl Capsules {
         }
         let own = match self.has_zun().await? {
             true => self.own().await,
-            false => Err(Error::new(ErrorKind::Never, "the cloud has no container service (Zun) in this region")),
+            false => {
+                Err(Error::new(ErrorKind::Never, "the cloud has no container service (Zun) in this region"))
+            }
         };
         match own {
             // The core charges every node to these limits, but Nova does not count capsules.
             Ok(own) => {
                 let mut used = Resources::default();
                 own.iter().for_each(|(_, capsule)| used += &capsule.cost());
-                let raised = survey.limits.iter().map(|(name, limit)| (name.clone(), limit + used.amount(name)));
+                let raised =
+                    survey.limits.iter().map(|(name, limit)| (name.clone(), limit + used.amount(name)));
                 survey.limits = raised.collect();
             }
             Err(error) => {
-                let labels = self.provider.labels().filter(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
+                let labels =
+                    self.provider.labels().filter(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
                 survey.labels.extend(labels.map(|(key, _)| (key, Err(error.clone()))));
             }
         }
@@ -104,6 +108,6 @@ impl Capsules {
     }
 
     async fn has_zun(&self) -> Result<bool> {
-        self.session.has(Service::Container).await.map_err(|fault| fault.during("logging in"))
+        Ok(self.session.has(Service::Container).await?)
     }
 }

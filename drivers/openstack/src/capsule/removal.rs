@@ -18,10 +18,13 @@ impl Capsules {
     /// Takes every capsule that is labelled with the node. Gives whether there was any.
     pub async fn delete(&self, resource: &Resource) -> Result<bool> {
         let own = self.own_if_any().await?;
-        let capsules = Vec::from_iter(own.iter().filter(|(it, _)| it.node == resource.node).map(|(_, it)| it));
+        let capsules =
+            Vec::from_iter(own.iter().filter(|(it, _)| it.node == resource.node).map(|(_, it)| it));
         try_join_all(capsules.iter().map(|capsule| self.remove(capsule, &resource.node))).await?;
         // An earlier try, or someone else, may have removed the capsule and no more.
-        if let Some(id) = resource.external_id.as_deref().filter(|_| capsules.is_empty() && self.are_configured()) {
+        if let Some(id) =
+            resource.external_id.as_deref().filter(|_| capsules.is_empty() && self.are_configured())
+        {
             self.remove_ports(id).await?;
         }
         Ok(!capsules.is_empty())
@@ -31,12 +34,14 @@ impl Capsules {
         let id = &capsule.uuid;
         let is_unsettled = |it: &Capsule| it.uuid == *id && it.status == "Creating" && !it.has_address();
         if is_unsettled(capsule) {
-            let settled = async { while self.all.next().await.is_ok_and(|all| all.iter().any(is_unsettled)) {} };
+            let settled =
+                async { while self.all.next().await.is_ok_and(|all| all.iter().any(is_unsettled)) {} };
             Calls::within(CREATION_ENDS_WITHIN, settled).await;
         }
         self.floating.release(id, node).await?;
         let exists = async |call: fn(Service, &[&str]) -> Call| {
-            let reply = found(self.session.send(versioned(call(Service::Container, &["capsules", id]))).await);
+            let reply =
+                found(self.session.send(versioned(call(Service::Container, &["capsules", id]))).await);
             reply.map(|body| body.is_some()).map_err(|fault| fault.during(format!("deleting capsule {id}")))
         };
         if exists(Call::delete).await? {
@@ -48,7 +53,7 @@ impl Capsules {
 
     /// Zun leaves the port of a capsule that failed.
     async fn remove_ports(&self, id: &str) -> Result<()> {
-        if self.session.has(Service::Network).await.map_err(|fault| fault.during("logging in"))? {
+        if self.session.has(Service::Network).await? {
             for port in ports::of_device(&self.session, id).await?.iter().filter(|port| port.is_zuns()) {
                 ports::delete(&self.session, "ports", &port.id).await?;
             }

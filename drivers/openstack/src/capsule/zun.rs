@@ -55,7 +55,8 @@ impl Capsule {
         let mut addresses = Vec::new();
         for (id, attachments) in &self.addresses {
             let name = networks.all.iter().find(|network| network.id == *id).map_or(id, |it| &it.name);
-            let address = |it: &Attachment| Address { ip: it.addr, network: name.clone(), floating: false, mac: None };
+            let address =
+                |it: &Attachment| Address { ip: it.addr, network: name.clone(), floating: false, mac: None };
             addresses.extend(attachments.iter().map(address));
         }
         addresses

@@ -14,6 +14,7 @@ use slipway_yaml::Section;
 use self::image::Images;
 pub use self::image::{Image, ImageSource};
 pub use self::server::{FlavorWish, ServerLabel};
+use crate::capsule;
 
 pub const VOLUMES: &str = "volumes";
 pub const VOLUME_GB: &str = "volume-gb";
@@ -52,6 +53,7 @@ pub struct Label {
 #[derive(Debug)]
 pub enum Kind {
     Server(Box<ServerLabel>),
+    Capsule(Box<capsule::Label>),
     /// Nodepool loads a file with such a label and fails its launches. This says why.
     Flawed(String),
 }
@@ -109,6 +111,7 @@ impl Provider {
     pub fn foresee(&self, label: &Label) -> Details {
         let details = match &label.kind {
             Kind::Server(server) => server.image.details(),
+            Kind::Capsule(capsule) => capsule.access.details(),
             Kind::Flawed(_) => Details::default(),
         };
         Details { cloud: self.cloud.clone(), region: self.region.clone(), ..details }
@@ -122,10 +125,24 @@ impl Pool {
         let networks: Vec<String> = pool.get("networks").unwrap_or_default();
         let checking = pool.get("host-key-checking").unwrap_or(true);
         let label = |(name, label): (Name, Section)| {
-            let kind = ServerLabel::read(&label, images, &networks).map_or_else(Kind::Flawed, Kind::Server);
+            let kind = match label.get::<String>("type").as_deref() {
+                Some("capsule") => Kind::Capsule(Box::new(capsule::Label::read(&label))),
+                other => {
+                    // Only a warning, since Nodepool loads a file with any such key.
+                    if let Some(other) = other.filter(|other| *other != "server") {
+                        label.warn(
+                            "type",
+                            format!("{other} is neither server nor capsule, and counts as server"),
+                        );
+                    }
+                    ServerLabel::read(&label, images, &networks).map_or_else(Kind::Flawed, Kind::Server)
+                }
+            };
             (name, Label { host_key_checking: label.get("host-key-checking").unwrap_or(checking), kind })
         };
         let labels: BTreeMap<_, _> = pool.named("labels").into_iter().map(label).collect();
+        // The backend's limits are Nova's.
+        offer.ignores_backend_limits |= labels.values().all(|label| matches!(label.kind, Kind::Capsule(_)));
         offer.labels = labels.iter().map(|(name, label)| (name.clone(), label.offer())).collect();
         Self {
             offer,
@@ -141,6 +158,7 @@ impl Label {
     fn offer(&self) -> slipway_driver::Label {
         let (cost, image) = match &self.kind {
             Kind::Server(server) => (server.cost(0, 0), server.image.diskimage()),
+            Kind::Capsule(capsule) => (capsule.cost.clone(), None),
             Kind::Flawed(_) => (Resources::instance(Amount::ZERO, Amount::ZERO), None),
         };
         slipway_driver::Label { cost, image, perishable: false }

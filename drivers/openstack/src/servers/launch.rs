@@ -42,9 +42,7 @@ impl Servers {
         let networks = self.recipe(order).await?.networks;
         let server = self.until_active(id, progress).await?;
         let (mut addresses, access) = (server.addresses(), server.access_addresses());
-        let is_public = networks.routing.choose(&addresses, &access).public_ipv4.is_some();
-        let has_floating = addresses.iter().any(|address| address.floating);
-        if pool.auto_floating_ip && !networks.routing.private && !is_public && !has_floating {
+        if pool.auto_floating_ip && networks.routing.needs_floating_ip(&addresses, &access) {
             progress.waiting(format!("server {id} has no active floating IP yet"));
             addresses.extend(self.floating.provide(id, &order.node, &networks).await?);
         }

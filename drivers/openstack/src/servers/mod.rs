@@ -4,7 +4,6 @@
 //! news of a server comes from the `roster`, the provider's one listing.
 
 mod catalog;
-mod floating;
 mod launch;
 mod quota;
 mod removal;
@@ -20,9 +19,9 @@ use slipway_driver::{Resource, Result, Survey};
 use tokio::sync::Notify;
 
 use self::catalog::Lookups;
-use self::floating::FloatingIps;
 use self::roster::Nova;
 use crate::config::Provider;
+use crate::floating::FloatingIps;
 use crate::listing::Listing;
 use crate::session::Session;
 use crate::tags;

@@ -9,6 +9,9 @@ use jiff::Timestamp;
 use openstack_sdk::api::AsyncClient;
 use openstack_sdk::config::CloudConfig;
 use openstack_sdk::{AsyncOpenStack, AuthError, OpenStackError};
+// These register themselves if they are linked, which the SDK as published fails to ensure.
+use openstack_sdk_auth_applicationcredential as _;
+use openstack_sdk_auth_password as _;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use slipway_driver::refusal::one_line;

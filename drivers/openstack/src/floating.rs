@@ -1,4 +1,4 @@
-//! A server's floating IP: made for it, and deleted with it.
+//! The floating IP of a server or capsule: made for it, and deleted with it.
 
 use std::sync::Arc;
 use std::time::Duration;
