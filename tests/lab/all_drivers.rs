@@ -25,6 +25,7 @@ const NAMESPACE_EXISTS: Exists = |case, name| Box::pin(is_live(&case.site, names
 const POD_EXISTS: Exists =
     |Case { site, .. }, id| Box::pin(is_live(site, pod_path(&site.name, &id[site.name.len() + 1..])));
 const SERVER_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "nova", format!("/servers/{id}")));
+const CAPSULE_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "zun", format!("/capsules/{id}")));
 
 async fn is_in_cloud(case: &Case, service: &str, path: String) -> bool {
     case.project.as_ref().unwrap().member.get(service, &path).await.is_some()
@@ -57,6 +58,11 @@ impl Case {
             "openstack" => {
                 let label = json!({"name": "node", "cloud-image": "lab-image", "flavor-name": "lab.small"});
                 return Self::in_cloud(label, SERVER_EXISTS).await;
+            }
+            "openstack capsules" => {
+                let spec = json!({"containers": [{"name": "main", "image": "IMAGE"}]});
+                let label = for_ansible(json!({"name": "node", "type": "capsule", "spec": spec}));
+                return Self::in_cloud(label, CAPSULE_EXISTS).await;
             }
             "static" => {
                 let sshd = Sshd::start(&["ed25519"]).await;
@@ -151,6 +157,7 @@ macro_rules! for_each {
 for_each! {
     kubernetes_pods: "kubernetes",
     openshift_pods: "openshift",
+    openstack_capsules: "openstack capsules",
     openstack_servers: "openstack",
     pods_in_one_namespace: "openshiftpods",
     static_slots: "static",

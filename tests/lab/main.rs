@@ -10,7 +10,6 @@ mod harness;
 mod kubernetes;
 mod openshift;
 mod openshiftpods;
-#[allow(dead_code)]
 mod openstack;
 mod scheduling;
 mod sessions;

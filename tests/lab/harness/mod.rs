@@ -1,13 +1,10 @@
 //! What the tests share.
 
 mod account;
-#[allow(dead_code)]
 pub mod cloud;
-#[allow(dead_code)]
 pub mod cloud_proxy;
 mod cluster;
 mod launcher;
-#[allow(dead_code)]
 pub mod proxy;
 mod relay;
 mod site;

@@ -76,13 +76,14 @@ pub enum Mishap {
 }
 
 type Rule<T> = (&'static str, &'static str, T);
+type StandingRule = Rule<fn() -> Mishap>;
 
 struct State {
     url: String,
     upstream: Box<dyn Upstream>,
     calls: Mutex<Vec<Call>>,
     planned: Mutex<Vec<Rule<Mishap>>>,
-    standing: Mutex<Vec<Rule<fn() -> Mishap>>>,
+    standing: Mutex<Vec<StandingRule>>,
     connections: AtomicUsize,
 }
 

@@ -47,7 +47,6 @@ impl Sshd {
     }
 
     /// One port on all loopback addresses, and so on every instance of the lab's OpenStack.
-    #[allow(dead_code)]
     pub fn on_every_instance(&self) -> Host {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind_device(Some(b"lo")).unwrap();
