@@ -1,8 +1,10 @@
 //! One provider at work: what is the same for every kind of label.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::select;
 use slipway_driver::{
     Alert, Backend, Calls, Details, Error, ErrorKind, Order, Progress, Resource, Result, Survey,
 };
@@ -15,7 +17,7 @@ use crate::config::{Kind, Label, Provider};
 use crate::ports::{self, PortSweep};
 use crate::refusals::Refusals;
 use crate::servers::Servers;
-use crate::session::{Service, Session};
+use crate::session::{Service, Session, is_quota};
 
 pub struct Project {
     provider: Arc<Provider>,
@@ -123,7 +125,7 @@ impl Backend for Project {
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let result = self.attempt(order, progress).await;
         result.inspect(|_| self.refusals.launched(&order.pool)).map_err(|error| {
-            if crate::refusals::is_quota(&error.message) {
+            if is_quota(&error.message) {
                 self.changed.notify_one();
             }
             self.refusals.judge(order, error, jiff::Timestamp::now().as_duration().as_secs_f64())
@@ -136,11 +138,18 @@ impl Backend for Project {
             if self.session.has(Service::Compute).await? {
                 self.servers.delete(resource).await
             } else {
-                Ok(())
+                Ok(false)
             }
         };
-        let (as_server, was_capsule) = tokio::join!(as_server, self.capsules.delete(resource));
-        if was_capsule? { Ok(()) } else { as_server }
+        let (as_server, as_capsule) = (pin!(as_server), pin!(self.capsules.delete(resource)));
+        // Once one service has removed the node, trouble with the other does not matter.
+        match select(as_server, as_capsule).await.factor_first() {
+            (Ok(true), _) => Ok(()),
+            (first, second) => match second.await? {
+                true => Ok(()),
+                false => first.map(drop),
+            },
+        }
     }
 
     async fn list(&self) -> Result<Vec<Resource>> {

@@ -5,16 +5,12 @@ use std::sync::{Mutex, PoisonError};
 
 use slipway_driver::{Error, ErrorKind, Name, Order};
 
+use crate::session::is_quota;
+
 /// Fewer may be bad luck with the scheduler, and are ordinary failed attempts.
 const NO_HOST_IN_A_ROW: u32 = 3;
 /// Seconds. A flavor that fits on no host must not keep its request waiting for ever.
 const LONGEST_WAIT_FOR_A_HOST: f64 = 30.0 * 60.0;
-
-/// Whether Nova, Neutron or Cinder says that a quota of the project is used up.
-pub fn is_quota(message: &str) -> bool {
-    let message = message.to_lowercase();
-    (message.contains("quota") && message.contains("exceed")) || message.contains("number of ports exceeded")
-}
 
 fn is_no_host(message: &str) -> bool {
     let message = message.to_lowercase();
@@ -34,7 +30,8 @@ impl Refusals {
 
     /// Gives the error of a failed attempt the kind that its words call for. `now` is in Unix seconds.
     pub fn judge(&self, order: &Order, error: Error, now: f64) -> Error {
-        if is_quota(&error.message) {
+        // A gateway's limit on calls can be worded as a quota too.
+        if error.kind != ErrorKind::Unreachable && is_quota(&error.message) {
             return Error { kind: ErrorKind::NoRoom, ..error };
         }
         if !is_no_host(&error.message) {
@@ -81,6 +78,8 @@ mod tests {
             let error = Refusals::default().judge(&order(), Error::new(ErrorKind::TryAgain, message), 0.0);
             assert_eq!(error.kind == ErrorKind::NoRoom, expected, "{message}");
         }
+        let throttled = Error::new(ErrorKind::Unreachable, "API quota exceeded");
+        assert_eq!(Refusals::default().judge(&order(), throttled.clone(), 0.0), throttled);
     }
 
     #[test]

@@ -18,6 +18,15 @@ fn config(pool: &str, label: &str) -> String {
     )
 }
 
+/// Adds a pool with the label `server`.
+fn with_servers(config: &str) -> String {
+    let servers = "{name: servers, host-key-checking: false, \
+                   labels: [{name: server, cloud-image: lab-image, flavor-name: lab.small}]}";
+    config
+        .replace("[{name: capsule}]", "[{name: capsule}, {name: server}]")
+        .replace("pools: [", &format!("cloud-images: [{{name: lab-image}}], pools: [{servers}, "))
+}
+
 #[tokio::test]
 async fn a_capsule_of_two_containers_is_launched_and_leaves_nothing() {
     let (site, project) = site_with_project().await;
@@ -63,6 +72,49 @@ async fn a_capsule_of_two_containers_is_launched_and_leaves_nothing() {
 }
 
 #[tokio::test]
+async fn a_capsules_new_volume_goes_with_it() {
+    let (site, project) = site_with_project().await;
+    let label = "spec: {volumes: [{name: work, cinder: {size: 2}}], \
+                 containers: [{image: alpine, volumeMounts: [{name: work, mountPath: /work}]}]}";
+    let _launcher = site.start(&config("", label)).await;
+    let lease = site.zuul.get(&["capsule"]).await;
+    assert_eq!(project.member.list("cinder", "/volumes/detail").await[0]["size"], 2);
+    assert_eq!(lease.nodes[0]["resources"]["volume-gb"], 2);
+    site.zuul.give_back(&lease).await;
+    project.wait_until_empty().await;
+}
+
+#[tokio::test]
+async fn a_capsule_deleted_by_hand_leaves_no_floating_ip_in_a_cloud_without_nova() {
+    let (site, project, proxy) = site_with_proxy().await;
+    proxy.hide("nova");
+    let _launcher = site.start(&config("", SMALL)).await;
+    let lease = site.zuul.get(&["capsule"]).await;
+    let path = format!("/capsules/{}", lease.nodes[0]["external_id"].as_str().unwrap());
+    project.member.call("zun", "DELETE", &path, None).await.unwrap();
+    crate::harness::until("the capsule to go", async || {
+        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        project.member.get("zun", &path).await.is_none()
+    })
+    .await;
+    assert_eq!(project.member.list("neutron", "/floatingips").await.len(), 1);
+    site.zuul.give_back(&lease).await;
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    assert_eq!(project.leftovers().await, []);
+}
+
+#[tokio::test]
+async fn a_broken_zun_does_not_keep_a_servers_record() {
+    let (site, project, proxy) = site_with_proxy().await;
+    let _launcher = site.start(&with_servers(&config("", SMALL))).await;
+    let lease = site.zuul.get(&["server"]).await;
+    proxy.always("GET", "/capsules", || Mishap::Refuse { code: 500, message: "the database is away" });
+    site.zuul.give_back(&lease).await;
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    assert_eq!(project.member.list("nova", "/servers").await.len(), 0);
+}
+
+#[tokio::test]
 async fn a_failed_capsule_gives_zuns_reason_and_takes_its_port_along() {
     let (site, project, proxy) = site_with_proxy().await;
     let _launcher = site.start(&config("", "spec: {containers: [{image: missing}]}")).await;
@@ -88,11 +140,7 @@ async fn a_lost_reply_makes_no_second_capsule_and_all_pages_are_read() {
 async fn capsules_count_towards_the_pools_limits_and_not_novas() {
     let (site, project) = site_with_project().await;
     project.set_quota("nova", json!({"instances": 1})).await;
-    let servers = "{name: servers, host-key-checking: false, \
-                   labels: [{name: server, cloud-image: lab-image, flavor-name: lab.small}]}";
-    let config = config("max-cores: 1,", SMALL)
-        .replace("[{name: capsule}]", "[{name: capsule}, {name: server}]")
-        .replace("pools: [", &format!("cloud-images: [{{name: lab-image}}], pools: [{servers}, "));
+    let config = with_servers(&config("max-cores: 1,", SMALL));
     let launcher = site.start(&config).await;
     let lease = site.zuul.get(&["capsule"; 2]).await;
     // Nova's limits are read at start, and then only once a minute.

@@ -139,16 +139,19 @@ async fn fifty_launches_share_one_listing_a_second() {
     for _ in 0..50 {
         site.zuul.submit(&["small"]).await;
     }
-    // Waits for each next one, whichever it is.
-    for count in 1..=50 {
-        crate::harness::until("another ready node", async || {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            site.zuul.nodes().await.iter().filter(|(_, node)| node["state"] == "ready").count() >= count
+    // Patience is for each step forward, not for all fifty.
+    let mut ready = 0;
+    while ready < 50 {
+        ready = crate::harness::eventually("another ready node", async || {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let count = site.zuul.nodes().await.iter().filter(|(_, node)| node["state"] == "ready").count();
+            (count > ready).then_some(count)
         })
         .await;
     }
 
     let listings = proxy.calls(|call| call.is("GET", "/servers/detail"));
+    assert!(listings.iter().any(|call| call.query.contains("changes-since")), "{listings:?}");
     for pair in listings.windows(2) {
         assert!(pair[1].at - pair[0].at >= Duration::from_secs(1), "{pair:?}");
     }

@@ -25,6 +25,7 @@ impl Capsules {
         if let Some(id) =
             resource.external_id.as_deref().filter(|_| capsules.is_empty() && self.are_configured())
         {
+            self.floating.release(id, &resource.node).await?;
             self.remove_ports(id).await?;
         }
         Ok(!capsules.is_empty())

@@ -8,14 +8,17 @@ use crate::replies::found;
 use crate::session::{Call, Service};
 
 impl Servers {
-    /// Takes every server that is tagged with the node, since a record can lag behind its launch.
-    pub async fn delete(&self, Resource { node, external_id, .. }: &Resource) -> Result<()> {
+    /// Takes every server that is tagged with the node, since a record can lag behind its launch. Gives whether
+    /// there was any.
+    pub async fn delete(&self, Resource { node, external_id, .. }: &Resource) -> Result<bool> {
         let mut leaving = Vec::new();
         if let Some(id) = external_id.as_deref().filter(|id| !id.is_empty()) {
             leaving.extend(self.dismiss(id, node).await?);
         }
         let mut dismissed = Vec::from_iter(external_id.clone());
+        let mut was_there = false;
         loop {
+            was_there |= !leaving.is_empty();
             let roster = self.roster.next().await?;
             let mut staying = Vec::new();
             for mut trail in leaving {
@@ -30,7 +33,7 @@ impl Servers {
                 }
             }
             if staying.is_empty() {
-                return Ok(());
+                return Ok(was_there);
             }
             leaving = staying;
         }

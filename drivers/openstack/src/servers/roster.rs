@@ -26,6 +26,7 @@ const MISSES_PER_QUESTION: u32 = 10;
 pub struct Roster {
     /// By id. Those deleted since the last whole listing are still here.
     servers: BTreeMap<String, Arc<Server>>,
+    /// When the last whole listing began.
     whole_at: Instant,
     /// By the cloud's clock, which need not agree with ours.
     changes_since: Option<Timestamp>,
@@ -68,7 +69,7 @@ impl Source for Nova {
         }
         let began = Instant::now();
         let (servers, date) = self.0.pages_dated(call, "servers").await.map_err(listing)?;
-        let mut roster = Roster::whole(parse_each("servers", &servers)?);
+        let mut roster = Roster { whole_at: began, ..Roster::whole(parse_each("servers", &servers)?) };
         roster.changes_since = date.and_then(|date| date.checked_sub(began.elapsed() + OVERLAP).ok());
         if let Some((last, _)) = base {
             let changed = std::mem::replace(&mut roster.servers, last.servers.clone());
@@ -84,6 +85,8 @@ pub struct Trail {
     id: String,
     /// Whether a listing's entry can be believed.
     is_current: fn(&Server) -> bool,
+    /// Its absence means nothing until a whole listing has begun after this.
+    new_at: Option<Instant>,
     misses: u32,
 }
 
@@ -94,32 +97,35 @@ pub enum News {
 }
 
 impl Trail {
+    /// A server that waits for its host has no time of update yet, and so is not among the changes.
     pub fn starting(id: &str) -> Self {
-        Self { id: id.to_owned(), is_current: |_| true, misses: 0 }
+        Self { id: id.to_owned(), is_current: |_| true, new_at: Some(Instant::now()), misses: 0 }
     }
 
     /// A server that is deleted before it has a cell drops out of the changes without a last entry.
     pub fn leaving(id: &str) -> Self {
-        Self { is_current: Server::is_leaving, ..Self::starting(id) }
+        Self { is_current: Server::is_leaving, new_at: None, ..Self::starting(id) }
     }
 
     /// Absence proves nothing, since Nova leaves out the servers of a cell that is down. So then Nova is asked.
     pub async fn news(&mut self, roster: &Roster, session: &Session) -> Result<News> {
-        match roster.get(&self.id).filter(|server| (self.is_current)(server)) {
-            Some(server) => {
-                self.misses = 0;
-                Ok(News::of(server.clone()))
-            }
-            None => {
-                self.misses += 1;
-                // A single miss is usual while a new server moves into its cell.
-                if self.misses % MISSES_PER_QUESTION == 2 {
-                    self.ask(session).await
-                } else {
-                    Ok(News::Nothing)
-                }
-            }
+        match self.read(roster) {
+            Some(news) => Ok(news),
+            None => self.ask(session).await,
         }
+    }
+
+    /// `None` when it is time to ask.
+    fn read(&mut self, roster: &Roster) -> Option<News> {
+        if let Some(server) = roster.get(&self.id).filter(|server| (self.is_current)(server)) {
+            self.misses = 0;
+            return Some(News::of(server.clone()));
+        }
+        if self.new_at.is_none_or(|new_at| new_at < roster.whole_at) {
+            self.misses += 1;
+        }
+        // A single miss is usual while a new server moves into its cell.
+        (self.misses % MISSES_PER_QUESTION != 2).then_some(News::Nothing)
     }
 
     pub async fn ask(&self, session: &Session) -> Result<News> {
@@ -134,5 +140,23 @@ impl Trail {
 impl News {
     fn of(server: Arc<Server>) -> Self {
         if server.is_gone() { Self::Gone } else { Self::Seen(server) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_server_is_asked_for_only_once_a_whole_listing_lacks_it() {
+        let questions = |trail: &mut Trail, roster: &Roster| {
+            Vec::from_iter((1..=15).filter(|_| trail.read(roster).is_none()))
+        };
+        let earlier = Roster::whole(Vec::new());
+        let mut trail = Trail::starting("a");
+        assert_eq!(questions(&mut trail, &earlier), [0; 0]);
+        assert_eq!(questions(&mut Trail::leaving("a"), &earlier), [2, 12]);
+        tokio::time::advance(WHOLE_EVERY).await;
+        assert_eq!(questions(&mut trail, &Roster::whole(Vec::new())), [2, 12]);
     }
 }

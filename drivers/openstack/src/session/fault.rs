@@ -8,9 +8,12 @@ use serde_json::Value;
 use slipway_driver::refusal::{one_line, retry_after};
 use slipway_driver::{Error, ErrorKind, Overload};
 
-/// How Nova, Neutron and Cinder say that a quota is full, in lower case.
-const FULL_QUOTA: [&str; 4] =
-    ["quota exceeded", "number of ports exceeded", "exceeds allowed", "volumelimitexceeded"];
+/// Whether Nova, Neutron or Cinder says, in a refusal or a server's fault, that a quota of the project is used up.
+pub fn is_quota(message: &str) -> bool {
+    let message = message.to_lowercase();
+    (message.contains("quota") && message.contains("exceed"))
+        || ["number of ports exceeded", "volumelimitexceeded"].iter().any(|words| message.contains(words))
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -40,14 +43,13 @@ impl Fault {
     }
 
     pub fn kind(&self) -> ErrorKind {
-        let is_full_quota = || FULL_QUOTA.iter().any(|words| self.to_string().to_lowercase().contains(words));
         match self {
             Self::Unreachable(_) => ErrorKind::Unreachable,
             Self::Garbled(_) => ErrorKind::TryAgain,
             Self::Unsendable(_) => ErrorKind::Never,
-            Self::Refused { code, .. } => match code {
+            Self::Refused { code, message, .. } => match code {
                 401 | 429 | 502..=504 => ErrorKind::Unreachable,
-                _ if is_full_quota() => ErrorKind::NoRoom,
+                _ if is_quota(message) => ErrorKind::NoRoom,
                 // Not 400: Nova also gives that for a full subnet, and for an id that has just gone stale.
                 403 | 405 | 406 | 415 | 422 => ErrorKind::Never,
                 _ => ErrorKind::TryAgain,

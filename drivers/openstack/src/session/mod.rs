@@ -15,7 +15,7 @@ use slipway_driver::Calls;
 use tokio::time::Instant;
 
 pub use self::call::{Call, Service};
-pub use self::fault::Fault;
+pub use self::fault::{Fault, is_quota};
 use self::login::Login;
 use crate::clouds::{Cloud, Surroundings};
 
