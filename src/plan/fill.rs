@@ -58,21 +58,25 @@ impl<'a> Pass<'a> {
     pub fn fill(&mut self, local: Local<'a>, want: Want) -> Result<Fill<'a>, Refusal> {
         let unavailable = self.availability(local, want)?;
         let picks = self.pick(local, want);
-        let (mut launched, mut all) = (Resources::default(), Resources::default());
+        let mut all = Resources::default();
         for pick in &picks {
             match pick {
-                Pick::Launch { cost, .. } => launched += cost,
+                Pick::Launch { cost, .. } => all += cost,
                 Pick::Ready(id) | Pick::Building(id) => {
                     all += &self.mirror.node(id).map(|node| self.world.cost(node)).unwrap_or_default();
                 }
             }
         }
-        all += &launched;
-        // A spare node counts in its pool already, unless it is a slot.
-        let taken = if local.pool.hosts.is_some() { all.clone() } else { launched };
-        let mut charges = Vec::from_iter(want.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), all)));
-        if !taken.is_empty() {
-            charges.extend(local.scopes(None).map(|scope| (scope, taken.clone())));
+        let mut charges =
+            Vec::from_iter(want.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), all.clone())));
+        for scope in local.scopes(None) {
+            // A spare node counts in its pool already, unless it is a slot.
+            let launched = want.labels.iter().zip(&picks).filter(|(_, pick)| pick.node().is_none());
+            let taken = match local.pool.hosts {
+                Some(_) => all.clone(),
+                None => self.world.charge(&scope, local.key, launched.map(|(label, _)| label)),
+            };
+            charges.extend((!taken.is_empty()).then_some((scope, taken)));
         }
         let mut fill = Fill { local, picks, charges, wait: None };
         fill.wait = unavailable.or_else(|| self.obstacle(&fill, want));
@@ -96,10 +100,9 @@ impl<'a> Pass<'a> {
                 return Err(Refusal::LaunchesNothing);
             }
         }
-        let mut whole = Resources::default();
-        want.labels.iter().for_each(|label| whole += &self.world.price(local.key, label));
         for scope in local.scopes(want.tenant) {
-            let limits = self.world.limits(&scope);
+            let whole = self.world.charge(&scope, local.key, want.labels);
+            let limits = self.world.limits(&scope).filter(|_| !whole.is_empty());
             let Some(shortfall) = limits.and_then(|it| it.shortfall(&Resources::default(), &whole)) else {
                 continue;
             };
@@ -305,7 +308,10 @@ impl<'a> Pass<'a> {
             let mut used = self.ledger.account(scope).soon.clone();
             used -= &freed;
             while let Some(short) = limits.shortfall(&used, needed) {
-                let helps = |node| self.world.cost(node).amount(&short.resource) > Amount::ZERO;
+                let helps = |node: &Node| {
+                    self.world.counts_in(scope, &node.pool_key(), &node.label())
+                        && self.world.cost(node).amount(&short.resource) > Amount::ZERO
+                };
                 let (id, node) = spares.remove(spares.iter().position(|(_, node)| helps(node))?);
                 let cost = self.world.cost(node);
                 used -= &cost;

@@ -50,6 +50,28 @@ impl<'a> World<'a> {
             .unwrap_or_else(|| Resources::instance(Amount::ZERO, Amount::ZERO))
     }
 
+    /// Whether a node of the scope's counts towards its limits.
+    pub fn counts_in(&self, scope: &Scope, pool: &PoolKey, label: &Name) -> bool {
+        let label =
+            || self.config.providers.get(&pool.provider)?.offer.pools.get(&pool.pool)?.labels.get(label);
+        !matches!(scope, Scope::Provider(_)) || label().is_none_or(|label| !label.unmetered)
+    }
+
+    /// What new nodes with these labels would add to the scope.
+    pub fn charge<'l>(
+        &self,
+        scope: &Scope,
+        pool: &PoolKey,
+        labels: impl IntoIterator<Item = &'l Name>,
+    ) -> Resources {
+        let mut total = Resources::default();
+        labels
+            .into_iter()
+            .filter(|label| self.counts_in(scope, pool, label))
+            .for_each(|label| total += &self.price(pool, label));
+        total
+    }
+
     pub fn cost(&self, node: &Node) -> Resources {
         if node.resources.is_empty() {
             self.price(&node.pool_key(), &node.label())
@@ -68,7 +90,14 @@ impl<'a> World<'a> {
     pub fn used(&self, scope: &Scope) -> Resources {
         let Some(tally) = self.mirror.index().usage.get(scope) else { return Resources::default() };
         let mut used = tally.recorded.clone();
-        for ((pool, label), count) in &tally.unpriced {
+        for (_, unmetered) in
+            tally.by_label.iter().filter(|((pool, label), _)| !self.counts_in(scope, pool, label))
+        {
+            used -= unmetered;
+        }
+        for ((pool, label), count) in
+            tally.unpriced.iter().filter(|((pool, label), _)| self.counts_in(scope, pool, label))
+        {
             used.add_times(&self.price(pool, label), *count);
         }
         used
@@ -109,7 +138,8 @@ impl<'a> Ledger<'a> {
 
     pub fn expect_back(&mut self, node: &Node) {
         let cost = self.world.cost(node);
-        for scope in Scope::of(node) {
+        let world = self.world;
+        for scope in Scope::of(node).filter(|scope| world.counts_in(scope, &node.pool_key(), &node.label())) {
             self.account(&scope).soon -= &cost;
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use slipway_driver::{HostId, Name, NodeId, RequestId, Resources};
+use slipway_driver::{Amount, HostId, Name, NodeId, RequestId, Resources};
 
 use super::mirror::{Body, Slot};
 use super::paths::znode_name;
@@ -96,6 +96,8 @@ pub struct Tally {
     pub held: Resources,
     /// Counts by pool and label of the nodes without `resources`, which Nodepool writes late or never.
     pub unpriced: BTreeMap<(PoolKey, Name), i64>,
+    /// For a provider: `recorded` by pool and label.
+    pub by_label: BTreeMap<(PoolKey, Name), Resources>,
     nodes: i64,
 }
 
@@ -178,6 +180,12 @@ impl Index {
         for scope in Scope::of(node) {
             let tally = self.usage.entry(scope.clone()).or_default();
             tally.recorded.add_times(&node.resources, sign);
+            if let Scope::Provider(_) = scope {
+                update(&mut tally.by_label, (pool.clone(), node.label()), |used| {
+                    used.add_times(&node.resources, sign);
+                    used.iter().any(|(_, amount)| amount != Amount::ZERO)
+                });
+            }
             if node.state == NodeState::Hold {
                 tally.held.add_times(&node.resources, sign);
             }

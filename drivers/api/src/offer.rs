@@ -89,4 +89,6 @@ pub struct Label {
     /// The top-level diskimage that it boots. The core then finds the builder's upload, and writes the node's
     /// `image_id`, `username`, `python_path` and `shell_type`.
     pub image: Option<Name>,
+    /// Its nodes neither count towards the [`crate::Survey::limits`] nor wait for them.
+    pub unmetered: bool,
 }

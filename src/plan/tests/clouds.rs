@@ -73,3 +73,12 @@ fn a_diskimage_needs_a_ready_upload_to_this_provider_and_the_newest_counts() {
     assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"]);
     assert_eq!(scene.mirror.uploads.newest(&"noble".into(), &"p".into()).unwrap().external_id, "b3");
 }
+
+#[test]
+fn an_unmetered_label_neither_uses_the_backends_limits_nor_waits_for_them() {
+    let survey = Survey { limits: Resources::from_iter([("cores", 1)]), ..Survey::default() };
+    let mut scene = surveyed("labels: [{name: a}, {name: b, cpu: 4, unmetered: true}]", survey);
+    scene.in_use("1", "b", "t").request("200-1", "ab", json!({})).request("200-2", "a", json!({}));
+    scene.request("200-3", "b", json!({}));
+    assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a +b", "accept 200-3 in p/x: +b", "pause p/x"]);
+}

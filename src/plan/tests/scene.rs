@@ -34,6 +34,7 @@ impl Driver for Paper {
                         cost,
                         perishable: label.get("perishable").unwrap_or(false),
                         image: label.get("diskimage"),
+                        unmetered: label.has("unmetered"),
                     },
                 )
             };

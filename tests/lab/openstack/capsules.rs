@@ -143,9 +143,6 @@ async fn capsules_count_towards_the_pools_limits_and_not_novas() {
     let config = with_servers(&config("max-cores: 1,", SMALL));
     let launcher = site.start(&config).await;
     let lease = site.zuul.get(&["capsule"; 2]).await;
-    // Nova's limits are read at start, and then only once a minute.
-    launcher.stop().await;
-    let launcher = site.start(&config).await;
     let third = site.zuul.submit(&["capsule"]).await;
     site.zuul.get(&["server"]).await;
     assert_ne!(site.zuul.request(&third).await["state"], "fulfilled", "{}", launcher.log());

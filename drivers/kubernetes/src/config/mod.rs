@@ -111,7 +111,7 @@ impl Pool {
                 slipway_driver::Label {
                     cost: label.cost.clone(),
                     perishable: label.pod.is_some(),
-                    image: None,
+                    ..Default::default()
                 },
             );
             labels.insert(name, label);

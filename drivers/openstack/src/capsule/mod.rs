@@ -8,7 +8,7 @@ mod zun;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Calls, Error, ErrorKind, Resource, Resources, Result, Survey};
+use slipway_driver::{Calls, Error, ErrorKind, Resource, Result, Survey};
 
 pub use self::label::Label;
 use self::zun::{Capsule, Zun};
@@ -62,20 +62,9 @@ impl Capsules {
                 Err(Error::new(ErrorKind::Never, "the cloud has no container service (Zun) in this region"))
             }
         };
-        match own {
-            // The core charges every node to these limits, but Nova does not count capsules.
-            Ok(own) => {
-                let mut used = Resources::default();
-                own.iter().for_each(|(_, capsule)| used += &capsule.cost());
-                let raised =
-                    survey.limits.iter().map(|(name, limit)| (name.clone(), limit + used.amount(name)));
-                survey.limits = raised.collect();
-            }
-            Err(error) => {
-                let labels =
-                    self.provider.labels().filter(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
-                survey.labels.extend(labels.map(|(key, _)| (key, Err(error.clone()))));
-            }
+        if let Err(error) = own {
+            let labels = self.provider.labels().filter(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
+            survey.labels.extend(labels.map(|(key, _)| (key, Err(error.clone()))));
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use slipway_driver::{Amount, Resources, Result, quantity};
+use slipway_driver::Result;
 
 use crate::addresses::Address;
 use crate::listing::Source;
@@ -24,8 +24,6 @@ pub struct Capsule {
     pub status_reason: Option<String>,
     /// Others' capsules can have labels of any type.
     labels: Value,
-    cpu: Value,
-    memory: Value,
     /// By the network's id.
     #[serde(deserialize_with = "or_default")]
     addresses: BTreeMap<String, Vec<Attachment>>,
@@ -40,11 +38,6 @@ impl Capsule {
     pub fn tags(&self) -> Tags {
         let labels = self.labels.as_object().into_iter().flatten();
         labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
-    }
-
-    pub fn cost(&self) -> Resources {
-        let amount = |value| Amount::from_f64(quantity::from_json(value).unwrap_or(0.0));
-        Resources::instance(amount(&self.cpu), amount(&self.memory))
     }
 
     pub fn has_address(&self) -> bool {

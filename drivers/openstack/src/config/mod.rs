@@ -141,8 +141,6 @@ impl Pool {
             (name, Label { host_key_checking: label.get("host-key-checking").unwrap_or(checking), kind })
         };
         let labels: BTreeMap<_, _> = pool.named("labels").into_iter().map(label).collect();
-        // The backend's limits are Nova's.
-        offer.ignores_backend_limits |= labels.values().all(|label| matches!(label.kind, Kind::Capsule(_)));
         offer.labels = labels.iter().map(|(name, label)| (name.clone(), label.offer())).collect();
         Self {
             offer,
@@ -161,7 +159,13 @@ impl Label {
             Kind::Capsule(capsule) => (capsule.cost.clone(), None),
             Kind::Flawed(_) => (Resources::instance(Amount::ZERO, Amount::ZERO), None),
         };
-        slipway_driver::Label { cost, image, perishable: false }
+        // The backend's limits are Nova's.
+        slipway_driver::Label {
+            cost,
+            image,
+            perishable: false,
+            unmetered: matches!(self.kind, Kind::Capsule(_)),
+        }
     }
 }
 
