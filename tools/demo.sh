@@ -35,8 +35,8 @@ demo() {
     export PATH=${KUBECTL%/*}:$PATH KUBECACHEDIR=$SLIPWAY_LAB/kubectl-cache
 
     step "Starting the launcher, which keeps one pod ready"
-    echo "\$ slipway launcher -f -c config/demo.yaml &"
-    "$SLIPWAY" launcher -f -c config/demo.yaml >"$SLIPWAY_LAB/demo.log" 2>&1 &
+    echo "\$ slipway launcher -f --no-webapp -c config/demo.yaml &"
+    "$SLIPWAY" launcher -f --no-webapp -c config/demo.yaml >"$SLIPWAY_LAB/demo.log" 2>&1 &
     await_launcher has_ready_node
     show list
 

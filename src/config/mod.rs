@@ -6,6 +6,7 @@ mod provider;
 mod substitution;
 #[cfg(test)]
 mod tests;
+mod webapp;
 mod zookeeper;
 
 use std::collections::BTreeMap;
@@ -17,15 +18,16 @@ use slipway_yaml::Section;
 pub use diskimages::DiskImage;
 pub use files::{Files, Text, Texts};
 pub use provider::Provider;
+pub use webapp::Webapp;
 pub use zookeeper::{Server, Tls, ZooKeeper};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
-const UNUSED_KEYS: &[&str] =
-    &["webapp", "elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
+const UNUSED_KEYS: &[&str] = &["elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub zookeeper: ZooKeeper,
+    pub webapp: Webapp,
     pub labels: BTreeMap<Name, LabelPolicy>,
     pub diskimages: BTreeMap<Name, DiskImage>,
     pub max_hold_age: Option<Duration>,
@@ -67,6 +69,7 @@ impl Config {
         });
         Self {
             zookeeper: ZooKeeper::read(root, secure),
+            webapp: Webapp::read(root),
             max_hold_age: age_limit(root, "max-hold-age"),
             tenants: tenants.map(|(name, tenant)| (name, tenant_limits(&tenant))).collect(),
             providers: providers.collect(),

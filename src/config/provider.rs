@@ -16,6 +16,7 @@ const LOWEST_RATE: f64 = 0.001;
 #[derive(Clone, Debug)]
 pub struct Provider {
     pub driver: &'static str,
+    pub resource_kind: &'static str,
     /// Lower is preferred.
     pub priority: i64,
     /// Requests at once. `None` is unlimited, and 0 takes none.
@@ -48,6 +49,7 @@ impl Provider {
         check_labels(section, &offer, labels);
         Some(Self {
             driver: driver.name(),
+            resource_kind: driver.resource_kind(),
             priority: section.get("priority").unwrap_or(DEFAULT_PRIORITY),
             max_concurrency: section.get::<i64>("max-concurrency").filter(|most| *most >= 0).map(saturate),
             call_limits: call_limits(section),

@@ -63,9 +63,7 @@ fn server(host: &str, port: u16) -> Server {
 
 #[test]
 fn empty_sections_are_absent_ones() {
-    for text in
-        ["{}", "labels:\nproviders:\nzookeeper-tls:", "labels: {}\nzookeeper-tls: {}\nwebapp: {port: 1}"]
-    {
+    for text in ["{}", "labels:\nproviders:\nzookeeper-tls:", "labels: {}\nzookeeper-tls: {}\nwebapp: {}"] {
         assert_eq!(format!("{:?}", clean(text)), format!("{:?}", Config::default()), "{text}");
     }
 }

@@ -48,6 +48,7 @@ impl Writer<'_> {
                 );
             }
             Step::Unregister { znode } => self.txn.remove(mirror, Key::Pool(znode.clone())),
+            Step::Stand => self.txn.update(mirror, Key::stats_election(), None, Then::Hold),
             Step::Remember(sighting) => {
                 self.txn.put(mirror, &Key::Sighting(sighting.pool.znode_name()), json(sighting))
             }

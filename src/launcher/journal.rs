@@ -30,13 +30,13 @@ impl Journal {
     }
 
     /// Logs each wait once for each kind of reason. Returns when the next one is due.
-    pub fn waiting(&mut self, waiting: Option<Vec<Waiting>>, mirror: &Mirror, now: Time) -> Option<Time> {
+    pub fn waiting(&mut self, waiting: Option<&[Waiting]>, mirror: &Mirror, now: Time) -> Option<Time> {
         if let Some(waiting) = waiting {
             let mut before = std::mem::take(&mut self.waits);
             for wait in waiting {
-                let known = before.remove(&wait.request).filter(|(known, _)| is_same_kind(known, &wait));
+                let known = before.remove(&wait.request).filter(|(known, _)| is_same_kind(known, wait));
                 let due = known.map_or(Some(now + WORTH_TELLING), |(_, due)| due);
-                self.waits.insert(wait.request.clone(), (wait, due));
+                self.waits.insert(wait.request.clone(), (wait.clone(), due));
             }
         }
         for (id, (wait, due)) in &mut self.waits {
@@ -89,6 +89,7 @@ pub fn committed(step: &Step, mirror: &Mirror) {
         }
         Step::HandBack { why, .. } => info!("Put the request back in the queue: {why}"),
         Step::LetGo { .. } => info!("The request was withdrawn"),
+        Step::Stand => info!("Won the election to send the cluster's gauges to statsd"),
         Step::Own { provider } => info!("Took the lock of provider {provider}"),
         Step::Enrol { provider, host, records } => {
             info!("Registered {} of the slots of host {host} in provider {provider}", records.len());

@@ -5,31 +5,43 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::Surroundings;
 use super::commit::json;
 use crate::config;
 use crate::store::records::Component;
-use crate::store::{Access, Mode, News, Op, Session, Store, make_directories, paths};
+use crate::store::{Access, Mirror, Mode, News, Op, Session, Store, make_directories, paths};
 use crate::time::Backoff;
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(2) };
 const REMIND: Duration = Duration::from_secs(60);
 
 pub enum Link {
-    Connecting(BoxFuture<'static, Store>),
+    /// With the cause of the last failure.
+    Connecting(BoxFuture<'static, Store>, watch::Receiver<String>),
     Open(Box<Store>),
 }
 
 impl Link {
     pub fn connect(settings: &config::ZooKeeper, surroundings: &Surroundings) -> Self {
-        Self::Connecting(keep_trying(settings.clone(), surroundings.clone()).boxed())
+        let (causes, cause) = watch::channel("still connecting".to_owned());
+        Self::Connecting(keep_trying(settings.clone(), surroundings.clone(), causes).boxed(), cause)
+    }
+
+    /// The mirror while it is whole, or else why it is not.
+    pub fn mirror(&self) -> Result<&Mirror, String> {
+        match self {
+            Self::Connecting(_, cause) => Err(cause.borrow().clone()),
+            Self::Open(store) if store.mirror().whole_since().is_some() => Ok(store.mirror()),
+            Self::Open(_) => Err("the connection was lost, or its records are still being read".to_owned()),
+        }
     }
 
     pub fn store(&mut self) -> Option<&mut Store> {
         match self {
-            Self::Connecting(_) => None,
+            Self::Connecting(..) => None,
             Self::Open(store) => Some(store),
         }
     }
@@ -38,7 +50,7 @@ impl Link {
     pub async fn news(&mut self) -> Vec<News> {
         loop {
             match self {
-                Self::Connecting(store) => *self = Self::Open(Box::new(store.await)),
+                Self::Connecting(store, _) => *self = Self::Open(Box::new(store.await)),
                 Self::Open(store) => return store.news().await,
             }
         }
@@ -51,7 +63,11 @@ impl Link {
     }
 }
 
-async fn keep_trying(settings: config::ZooKeeper, surroundings: Surroundings) -> Store {
+async fn keep_trying(
+    settings: config::ZooKeeper,
+    surroundings: Surroundings,
+    causes: watch::Sender<String>,
+) -> Store {
     let mut reported: Option<(String, Instant)> = None;
     let mut failures = 0;
     loop {
@@ -62,6 +78,7 @@ async fn keep_trying(settings: config::ZooKeeper, surroundings: Surroundings) ->
             }
             Err(error) => {
                 let cause = format!("{error:#}");
+                causes.send_replace(cause.clone());
                 if reported.as_ref().is_none_or(|(last, when)| *last != cause || when.elapsed() >= REMIND) {
                     tracing::warn!("Cannot connect to ZooKeeper, still trying: {cause}");
                     reported = Some((cause, Instant::now()));

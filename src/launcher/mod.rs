@@ -4,6 +4,7 @@
 
 mod checks;
 mod commit;
+mod inspect;
 mod journal;
 mod link;
 mod order;
@@ -20,6 +21,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
 use self::checks::Checks;
+pub use self::inspect::{Inspector, View};
+use self::inspect::{LOOKS_AT_ONCE, Look};
 pub use self::reload::{Loader, follow};
 use self::{
     journal::Journal,
@@ -29,7 +32,8 @@ use self::{
     tasks::{Attempt, Tasks},
 };
 use crate::config::Config;
-use crate::plan::{self, NodeStep, Own, Step, Task, World};
+use crate::observe::Meter;
+use crate::plan::{self, NodeStep, Own, Step, Task, Waiting, World};
 use crate::store::records::RequestState;
 use crate::store::{Connector, Done, Fault, Key, News, Refusal, Ticket};
 use crate::time::{Backoff, Clock, Time};
@@ -51,12 +55,14 @@ pub struct Surroundings {
     pub clock: Clock,
     pub unique: Arc<dyn Fn() -> uuid::Uuid + Send + Sync>,
     pub hostname: Name,
+    pub meter: Meter,
 }
 
 /// What a background task has found out. A `serial` tells a task from the one that replaced it.
 enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
     Listed { provider: Name, resources: Vec<Resource> },
+    Tidied { provider: Name, kind: &'static str, count: u64 },
     Created { node: NodeId, serial: u64, external_id: Option<String> },
     Launched { node: NodeId, serial: u64, attempt: Attempt },
     Checked { provider: Name, node: NodeId, serial: u64, result: Result<Box<Details>> },
@@ -76,14 +82,19 @@ pub struct Launcher {
     journal: Journal,
     /// The configuration or the session is new, so any fixed host may lack records or have too many.
     review_all_hosts: bool,
+    waiting: Vec<Waiting>,
+    passes: u64,
     events: mpsc::UnboundedReceiver<Event>,
+    looks: (Inspector, mpsc::Receiver<Look>),
 }
 
 impl Launcher {
     pub fn new(config: Arc<Config>, surroundings: Surroundings) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
+        let (inspector, looks) = mpsc::channel(LOOKS_AT_ONCE);
+        let has_statsd = surroundings.meter.statsd.is_some();
         let mut launcher = Self {
-            own: Own { hostname: surroundings.hostname.clone(), ..Own::default() },
+            own: Own { hostname: surroundings.hostname.clone(), has_statsd, ..Own::default() },
             link: Link::connect(&config.zookeeper, &surroundings),
             providers: Providers::new(sender.clone()),
             checks: Checks::new(sender.clone()),
@@ -93,10 +104,17 @@ impl Launcher {
             journal: Journal::default(),
             config: config.clone(),
             surroundings,
+            waiting: Vec::new(),
+            passes: 0,
             events,
+            looks: (Inspector(inspector), looks),
         };
         launcher.configure(config);
         launcher
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        self.looks.0.clone()
     }
 
     /// Runs until `stop` is ready, then hands its work back.
@@ -158,15 +176,29 @@ impl Launcher {
     /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
     async fn take_in(&mut self, wake_at: Option<Time>) {
         let pause = wake_at.map_or(LONGEST_SLEEP, |time| time.since(self.now()).min(LONGEST_SLEEP));
-        tokio::select! {
-            biased;
-            news = self.link.news() => news.into_iter().for_each(|news| self.on_news(news)),
-            Some(event) = self.events.recv() => self.on_event(event),
-            () = sleep(pause) => {}
+        let mut pause = std::pin::pin!(sleep(pause));
+        // A busy launcher still answers, and a flood of looks cannot keep it from its work.
+        if let Ok(look) = self.looks.1.try_recv() {
+            look(&self.view());
+        }
+        loop {
+            tokio::select! {
+                biased;
+                news = self.link.news() => break news.into_iter().for_each(|news| self.on_news(news)),
+                Some(event) = self.events.recv() => break self.on_event(event),
+                () = &mut pause => break,
+                Some(look) = self.looks.1.recv() => look(&self.view()),
+            }
         }
         while let Ok(event) = self.events.try_recv() {
             self.on_event(event);
         }
+    }
+
+    fn view(&self) -> View<'_> {
+        let Self { config, own, waiting, passes, .. } = self;
+        let (mirror, calls) = (self.link.mirror(), self.providers.calls());
+        View { config, own, mirror, waiting, calls, passes: *passes, now: self.now() }
     }
 
     /// Plans, and sets every step and task going. Returns when to plan again at the latest.
@@ -174,6 +206,7 @@ impl Launcher {
         let now = self.now();
         // From a disconnection on, our locks may be another's. So nothing is decided until all is read again.
         let store = self.link.store().filter(|store| store.mirror().whole_since().is_some())?;
+        self.passes += 1;
         self.own.guards_are_open = store.guards_are_open();
         self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
         self.own.review(&self.config, store.take_touched_hosts());
@@ -210,7 +243,10 @@ impl Launcher {
         self.journal.standby(plan.standby);
         self.sweep.question_suspects(store);
         self.providers.drop_retired(&self.config, store.mirror(), &mut self.own);
-        let log_at = self.journal.waiting(plan.waiting, store.mirror(), now);
+        let log_at = self.journal.waiting(plan.waiting.as_deref(), store.mirror(), now);
+        if let Some(waiting) = plan.waiting {
+            self.waiting = waiting;
+        }
         plan.wake_at.into_iter().chain(log_at).min()
     }
 
@@ -232,11 +268,19 @@ impl Launcher {
         let now = self.now();
         let Some(store) = self.link.store() else { return };
         let Some(step) = self.own.in_flight.remove(&ticket) else {
-            return self.sweep.on_answer(ticket, result, &self.providers);
+            return self.sweep.on_answer(ticket, result, &self.providers, &self.surroundings.meter);
         };
         match result {
             Ok(_) => {
                 journal::committed(&step, store.mirror());
+                if let Step::Fulfil { request, .. } | Step::Decline { request, fail: true, .. } = &step
+                    && let Some(slot) = store.mirror().requests().get(request)
+                    && let Some(request) = slot.record().filter(|request| !request.is_min_ready())
+                {
+                    self.surroundings
+                        .meter
+                        .settled(request.state, now.since(request.created.unwrap_or(slot.seen)));
+                }
                 step.keys().iter().for_each(|key| _ = self.own.refusals.remove(key));
                 if let Step::Collect { labels, state, .. } = step {
                     self.on_collected(labels, state, now);
@@ -293,10 +337,14 @@ impl Launcher {
                 self.checks.on_checked(&node, serial, result, own, now);
             }
             Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
+            Event::Tidied { provider, kind, count } => self.surroundings.meter.swept(&provider, kind, count),
             Event::Created { node, serial, external_id } => {
                 self.tasks.on_created(&node, serial, external_id, own)
             }
             Event::Launched { node, serial, attempt } => {
+                if let Some(node) = self.link.store().and_then(|store| store.mirror().node(&node)) {
+                    self.surroundings.meter.launched(node, attempt.result.as_ref().err(), attempt.spent);
+                }
                 self.tasks.on_launched(node, serial, attempt, providers, own, now);
             }
             Event::Deleted { node, serial, result } => self.tasks.on_deleted(node, serial, result, own, now),

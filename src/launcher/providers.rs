@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, Calls, Error, ErrorKind, Name, Result, Survey};
+use slipway_driver::{Backend, CallCounts, Calls, Error, ErrorKind, Name, Result, Survey};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -31,6 +31,7 @@ pub struct Providers {
 struct Running {
     config: Provider,
     backend: Arc<dyn Backend>,
+    calls: Calls,
     survey: Option<(u64, AbortOnDropHandle<()>)>,
     /// Lists resources for the sweep, and passes alerts on. `None` once the provider has left the configuration.
     lookout: Option<AbortOnDropHandle<()>>,
@@ -54,6 +55,10 @@ impl Providers {
         Some(&self.running.get(name)?.config)
     }
 
+    pub fn calls(&self) -> Vec<(Name, CallCounts)> {
+        self.running.iter().map(|(name, running)| (name.clone(), running.calls.counts())).collect()
+    }
+
     /// A changed provider gets a new backend. Work under way ends on the old one.
     pub fn configure(&mut self, config: &Config, own: &mut Own) {
         for (_, running) in self.running.iter_mut().filter(|(name, _)| !config.providers.contains_key(*name))
@@ -68,11 +73,13 @@ impl Providers {
             {
                 continue;
             }
-            let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+            let calls = Calls::new(provider.call_limits);
+            let backend = provider.offer.settings.clone().backend(calls.clone());
             let lookout = Some(spawn(look_out(name.clone(), backend.clone(), self.events.clone())));
             let running = Running {
                 config: provider.clone(),
                 backend,
+                calls,
                 survey: None,
                 lookout,
                 outage: None,

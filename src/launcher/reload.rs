@@ -54,7 +54,13 @@ impl Loader {
 
 /// Compares the files' contents, not their times, so a swapped symlink and a restored backup both count.
 /// `now` asks for a reload whether or not they have changed.
-pub async fn follow(loader: Loader, loaded: Texts, now: Arc<Notify>, configs: watch::Sender<Arc<Config>>) {
+pub async fn follow(
+    loader: Loader,
+    loaded: Texts,
+    now: Arc<Notify>,
+    configs: watch::Sender<Arc<Config>>,
+    refusal: watch::Sender<Option<String>>,
+) {
     let mut last = Ok(loaded);
     loop {
         let asked = timeout(POLL, now.notified()).await.is_ok();
@@ -74,8 +80,12 @@ pub async fn follow(loader: Loader, loaded: Texts, now: Arc<Notify>, configs: wa
             Ok(config) => {
                 tracing::info!("Reloaded the configuration");
                 configs.send_replace(config);
+                refusal.send_replace(None);
             }
-            Err(error) => tracing::error!("The old configuration stays in force: {error}"),
+            Err(error) => {
+                tracing::error!("The old configuration stays in force: {error}");
+                refusal.send_replace(Some(error));
+            }
         }
     }
 }

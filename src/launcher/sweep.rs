@@ -16,6 +16,7 @@ use tracing::{Instrument, info_span};
 use super::Event;
 use super::providers::Providers;
 use super::tasks::{bounded, delete, spawn};
+use crate::observe::Meter;
 use crate::store::{Done, Fault, Refusal, Store, Ticket, Txn};
 
 const EVERY: Duration = Duration::from_secs(60);
@@ -39,7 +40,10 @@ pub(super) async fn list_now_and_then(
         let round = async {
             let resources = backend.list().await?;
             let _ = events.send(Event::Listed { provider: provider.clone(), resources });
-            backend.tidy().await
+            for (kind, count) in backend.tidy().await?.into_iter().filter(|(_, count)| *count > 0) {
+                let _ = events.send(Event::Tidied { provider: provider.clone(), kind, count });
+            }
+            Ok(())
         };
         match bounded(LIST_TIMEOUT, round).await {
             Ok(()) => reported = None,
@@ -79,16 +83,26 @@ impl Sweep {
         }
     }
 
-    pub fn on_answer(&mut self, ticket: Ticket, answer: &Result<Vec<Done>, Fault>, providers: &Providers) {
+    pub fn on_answer(
+        &mut self,
+        ticket: Ticket,
+        answer: &Result<Vec<Done>, Fault>,
+        providers: &Providers,
+        meter: &Meter,
+    ) {
         let Some((provider, resource)) = self.suspects.remove(&ticket) else { return };
         let Err(Fault::Refused { refusal: Refusal::Missing, .. }) = answer else { return };
         let Some(backend) = providers.backend(&provider).cloned() else { return };
+        let (kind, meter) = (providers.config(&provider).map_or("", |it| it.resource_kind), meter.clone());
         let span = info_span!("sweep", node = resource.node.as_str());
         let key = (resource.node.clone(), resource.external_id.clone());
         let deletion = async move {
             let name = resource.external_id.as_deref().unwrap_or("a resource");
             match delete(&*backend, &resource).await {
-                Ok(()) => tracing::info!("Deleted {name}, a leak of provider {provider}"),
+                Ok(()) => {
+                    tracing::info!("Deleted {name}, a leak of provider {provider}");
+                    meter.swept(&provider, kind, 1);
+                }
                 Err(error) => tracing::warn!("Cannot delete {name}, a leak of provider {provider}: {error}"),
             }
         };

@@ -189,9 +189,9 @@ pub fn resource(id: &NodeId, node: &Node) -> Resource {
 }
 
 pub struct Attempt {
-    result: Result<Box<Details>>,
+    pub result: Result<Box<Details>>,
     /// By this attempt and those before it.
-    spent: Duration,
+    pub spent: Duration,
 }
 
 async fn launch(

@@ -1,7 +1,14 @@
-//! What admins see: logs and tables.
+//! What admins see: logs, tables, web routes and metrics.
 
 pub mod log;
+mod meter;
+mod prometheus;
+mod statsd;
 pub mod tables;
+pub mod web;
+
+pub use meter::Meter;
+pub use statsd::Statsd;
 
 /// Makes text from requests and backends safe for a terminal or a log. Line ends are left to the caller.
 pub fn printable(text: &str) -> String {

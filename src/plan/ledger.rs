@@ -1,6 +1,6 @@
 //! Quota: what each scope uses, counting the steps that are planned or in flight.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_driver::{Amount, Name, Resources};
 
@@ -78,6 +78,15 @@ impl<'a> World<'a> {
         } else {
             node.resources.clone()
         }
+    }
+
+    /// Those that have limits or nodes.
+    pub fn tenants(&self) -> BTreeSet<&'a Name> {
+        let with_nodes = self.mirror.index().usage.keys().filter_map(|scope| match scope {
+            Scope::Tenant(tenant) => Some(tenant),
+            _ => None,
+        });
+        self.config.tenants.keys().chain(with_nodes).collect()
     }
 
     /// A hold can last for days, so room that needs its end is not worth keeping.

@@ -32,7 +32,7 @@ use slipway_driver::{HostId, Name, NodeId};
 pub use step::{Booking, NodeStep, Pick, Step, Task};
 
 use crate::config::Config;
-use crate::store::Mirror;
+use crate::store::{Key, Mirror};
 use crate::time::Time;
 
 #[derive(Clone, Copy)]
@@ -79,6 +79,9 @@ pub fn plan(world: World) -> Plan {
     }
     pass.check_alternatives();
     pass.keep_sightings();
+    if world.own.has_statsd && world.mirror.lock(&Key::stats_election()).is_free() {
+        pass.add(Step::Stand);
+    }
     pass.remove_idle_lock_dirs();
     pass.plan
 }

@@ -14,6 +14,7 @@ use crate::time::{Backoff, Time};
 #[derive(Debug, Default)]
 pub struct Own {
     pub hostname: Name,
+    pub has_statsd: bool,
     /// The pools that take requests.
     pub pools: BTreeMap<PoolKey, OwnPool>,
     pub providers: BTreeMap<Name, Health>,
@@ -87,6 +88,16 @@ pub enum Health {
         since: Time,
         message: String,
     },
+}
+
+impl Health {
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Up(_) => "up",
+            Self::Down { .. } => "down",
+        }
+    }
 }
 
 /// Failures in a row, and when to try again.

@@ -56,9 +56,11 @@ impl<'a> Pass<'a> {
             let slot = mirror.requests().get(id).filter(|slot| slot.lock.is_free() && !self.is_taken(id));
             match slot.and_then(|slot| Some(self.serve(id, slot, slot.record()?))) {
                 None | Some(Outcome::Handled) => {}
-                Some(Outcome::Waits(reasons)) => waiting.push(Waiting { request: id.clone(), reasons }),
+                Some(Outcome::Waits(reasons)) => {
+                    waiting.push(Waiting { request: id.clone(), reasons, followers: 0 })
+                }
                 Some(Outcome::Blocks(reasons)) => {
-                    waiting.push(Waiting { request: id.clone(), reasons });
+                    waiting.push(Waiting { request: id.clone(), reasons, followers: classes[class].len() });
                     continue;
                 }
             }

@@ -12,6 +12,19 @@ pub struct Waiting {
     pub request: RequestId,
     /// Each with the pool that it is about: ours, a peer's or one that has left.
     pub reasons: Vec<(PoolKey, Wait)>,
+    /// How many later requests are just like it, and so wait for the same reasons.
+    pub followers: usize,
+}
+
+impl Waiting {
+    /// The first of those that do not only point to another pool.
+    pub fn main(&self) -> Option<&(PoolKey, Wait)> {
+        self.reasons.iter().min_by_key(|(_, wait)| match wait {
+            Wait::Preferred(_) | Wait::BetterPool | Wait::Undecided => 2,
+            Wait::Peer { .. } | Wait::Departed => 1,
+            _ => 0,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +56,32 @@ pub enum Wait {
 }
 
 impl Wait {
+    /// The kind of a wait that has no reasons.
+    pub const NO_POOL: &str = "no-pool";
+
+    /// For metrics and JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Starting => "provider-starting",
+            Self::Unreachable(_) => "backend-unreachable",
+            Self::Unusable { .. } => "label-unusable",
+            Self::Limit(scope, _) | Self::Behind(scope) => match scope {
+                Scope::Tenant(_) => "tenant-limit",
+                Scope::Pool(_) => "pool-limit",
+                Scope::Provider(_) => "backend-quota",
+            },
+            Self::BackendFull(_) => "backend-full",
+            Self::NoFreeSlot(_) => "no-free-slot",
+            Self::Checking => "checking",
+            Self::Concurrency(_) => "max-concurrency",
+            Self::Locks => "locks",
+            Self::Preferred(_) | Self::BetterPool | Self::Share | Self::Peer { .. } | Self::Undecided => {
+                "other-pool"
+            }
+            Self::Departed => "pool-restarting",
+        }
+    }
+
     /// Whether the pool should tell those of a worse priority to go ahead.
     pub fn pauses_the_pool(&self) -> bool {
         match self {

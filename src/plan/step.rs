@@ -18,6 +18,8 @@ pub enum Step {
     Unregister {
         znode: Name,
     },
+    /// Takes the vacant election of who reports the cluster's gauges.
+    Stand,
     Remember(Sighting),
     Forget {
         znode: Name,
@@ -190,6 +192,7 @@ impl Step {
         match self {
             Self::Register { pool, .. } => keys.push(Key::Pool(pool.id.clone())),
             Self::Unregister { znode } => keys.push(Key::Pool(znode.clone())),
+            Self::Stand => keys.push(Key::stats_election()),
             Self::Remember(sighting) => keys.push(Key::Sighting(sighting.pool.znode_name())),
             Self::Forget { znode } => keys.push(Key::Sighting(znode.clone())),
             Self::Own { provider } => keys.push(Key::Owner(znode_name(&[provider]))),

@@ -65,6 +65,7 @@ pub struct Mirror {
     requests: BTreeMap<RequestId, Slot<Request>>,
     nodes: BTreeMap<NodeId, Slot<Node>>,
     pools: BTreeMap<Name, Slot<Registration>>,
+    elections: BTreeMap<Name, Slot<()>>,
     sightings: BTreeMap<Name, Slot<Sighting>>,
     owners: BTreeMap<Name, Slot<Owner>>,
     guards: BTreeMap<Name, i32>,
@@ -83,6 +84,7 @@ impl Mirror {
             requests: BTreeMap::new(),
             nodes: BTreeMap::new(),
             pools: BTreeMap::new(),
+            elections: BTreeMap::new(),
             sightings: BTreeMap::new(),
             owners: BTreeMap::new(),
             guards: BTreeMap::new(),
@@ -151,6 +153,20 @@ impl Mirror {
         self.stale.is_empty()
     }
 
+    /// How many requests and nodes have changed and are still to be read.
+    pub fn unread(&self) -> (usize, usize) {
+        let count = |wanted: fn(&&Key) -> bool| self.stale.keys().filter(wanted).count();
+        (count(|key| matches!(key, Key::Request(_))), count(|key| matches!(key, Key::Node(_))))
+    }
+
+    pub fn lock(&self, key: &Key) -> Lock {
+        self.version_and_lock(key).1
+    }
+
+    pub fn holds_stats_election(&self) -> bool {
+        self.lock(&Key::stats_election()).is_ours()
+    }
+
     pub fn guard(&self, name: &str) -> Option<i32> {
         self.guards.get(name).copied()
     }
@@ -163,6 +179,7 @@ impl Mirror {
             Key::Request(id) => of(self.requests.get(id)),
             Key::Node(id) => of(self.nodes.get(id)),
             Key::Pool(name) => of(self.pools.get(name)),
+            Key::Election(name) => of(self.elections.get(name)),
             Key::Sighting(name) => of(self.sightings.get(name)),
             Key::Owner(name) => of(self.owners.get(name)),
             Key::Guard(name) => (self.guard(name), Lock::default()),
@@ -173,6 +190,7 @@ impl Mirror {
         (self.requests.keys().map(Key::from))
             .chain(self.nodes.keys().map(Key::from))
             .chain(self.pools.keys().cloned().map(Key::Pool))
+            .chain(self.elections.keys().cloned().map(Key::Election))
             .chain(self.sightings.keys().cloned().map(Key::Sighting))
             .chain(self.owners.keys().cloned().map(Key::Owner))
             .chain(self.guards.keys().cloned().map(Key::Guard))
@@ -202,6 +220,7 @@ impl Mirror {
     /// Enters what a read found: the record, and the children of the lock's directory.
     pub fn enter(&mut self, key: &Key, data: &Found, contenders: Option<&Found>, now: Time) {
         let data = match data {
+            _ if matches!(key, Key::Election(_)) => Change::Gone,
             Found::Data { bytes, version, ours } => {
                 Change::Data { bytes, version: *version, ours: Some(*ours) }
             }
@@ -234,6 +253,7 @@ impl Mirror {
             }
             Key::Node(id) => edit.on(&mut self.nodes, id, |slot, sign| index.count_node(id, slot, sign)),
             Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
+            Key::Election(name) => edit.on(&mut self.elections, name, |_, _| ()),
             Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
             Key::Owner(name) => edit.on(&mut self.owners, name, |_, _| ()),
             Key::Guard(name) => {

@@ -10,13 +10,14 @@ pub const NODES: &str = "/nodepool/nodes";
 pub const IMAGES: &str = "/nodepool/images";
 pub const POOLS: &str = "/nodepool/components/pool";
 pub const LAUNCHERS: &str = "/nodepool/components/launcher";
+pub const ELECTIONS: &str = "/nodepool/elections";
 pub const SIGHTINGS: &str = "/slipway/v1/sightings";
 pub const OWNERS: &str = "/slipway/v1/owners";
 pub const GUARDS: &str = "/slipway/v1/guards";
 
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 7] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, SIGHTINGS, OWNERS, GUARDS];
+pub const MIRRORED: [&str; 8] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, ELECTIONS, SIGHTINGS, OWNERS, GUARDS];
 
 /// One thing that the mirror holds: a record together with its lock, if it can have one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +25,8 @@ pub enum Key {
     Request(RequestId),
     Node(NodeId),
     Pool(Name),
+    /// Only a lock.
+    Election(Name),
     Sighting(Name),
     Owner(Name),
     Guard(Name),
@@ -38,11 +41,17 @@ pub enum Part<'a> {
 }
 
 impl Key {
+    /// Its holder sends the gauges of the whole cluster to statsd.
+    pub fn stats_election() -> Self {
+        Self::Election("stats".into())
+    }
+
     pub fn path(&self) -> String {
         match self {
             Self::Request(id) => format!("{REQUESTS}/{id}"),
             Self::Node(id) => format!("{NODES}/{id}"),
             Self::Pool(name) => format!("{POOLS}/{name}"),
+            Self::Election(name) => format!("{ELECTIONS}/{name}"),
             Self::Sighting(name) => format!("{SIGHTINGS}/{name}"),
             Self::Owner(name) => format!("{OWNERS}/{name}"),
             Self::Guard(name) => format!("{GUARDS}/{name}"),
@@ -53,6 +62,7 @@ impl Key {
         match self {
             Self::Request(id) => Some(format!("{REQUEST_LOCKS}/{id}")),
             Self::Node(id) => Some(format!("{NODES}/{id}/lock")),
+            Self::Election(_) => Some(self.path()),
             _ => None,
         }
     }
@@ -70,6 +80,8 @@ impl Key {
             (NODES, Some("lock"), None, _) => (Self::Node(name.into()), Part::LockDir),
             (NODES, Some("lock"), Some(child), None) => (Self::Node(name.into()), Part::Contender(child)),
             (POOLS, None, ..) => (Self::Pool(name.into()), Part::Record),
+            (ELECTIONS, None, ..) => (Self::Election(name.into()), Part::LockDir),
+            (ELECTIONS, Some(child), None, _) => (Self::Election(name.into()), Part::Contender(child)),
             (SIGHTINGS, None, ..) => (Self::Sighting(name.into()), Part::Record),
             (OWNERS, None, ..) => (Self::Owner(name.into()), Part::Record),
             (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),

@@ -52,7 +52,8 @@ async fn a_file_from_windows_with_variables_merges_and_a_secure_file_works() {
         "      cpu: %(NODEPOOL_CORES)",
     ];
     site.write("nodepool.yaml", &lines.join("\r\n"));
-    let _launcher = site.spawn(&["launcher", "-f", "-c", "nodepool.yaml", "-s", "secure.yaml"]);
+    let _launcher =
+        site.spawn(&["launcher", "-f", "--no-webapp", "-c", "nodepool.yaml", "-s", "secure.yaml"]);
     let node = &site.zuul.get(&["a"]).await.nodes[0];
     assert_eq!(node["resources"], json!({"cores": 3, "instances": 1, "ram": 384}));
     assert_eq!(node["attributes"], json!({"fast": true, "tier": "y"}));

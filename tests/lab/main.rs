@@ -8,6 +8,7 @@ mod all_drivers;
 mod commands;
 mod harness;
 mod kubernetes;
+mod monitoring;
 mod openshift;
 mod openshiftpods;
 mod openstack;

@@ -39,7 +39,7 @@ async fn a_failed_handshake_is_reported_with_its_cause() {
         (good.replace(&lab("ZK_CA"), "missing.pem"), "zookeeper-tls.ca (missing.pem): No such file"),
     ] {
         site.write("nodepool.yaml", &settings);
-        site.spawn(&["launcher", "-f", "-c", "nodepool.yaml"]).wait_for_log(cause).await;
+        site.spawn(&["launcher", "-f", "--no-webapp", "-c", "nodepool.yaml"]).wait_for_log(cause).await;
         let (code, _, errors) = site.run(&["list"]).await;
         assert!(code == 1 && errors.contains(cause), "{errors}");
     }
@@ -81,7 +81,7 @@ async fn our_locks_and_kazoos_exclude_each_other() {
     assert!(!kazoo_try_lock(&site, &format!("/nodepool/nodes/{node}/lock")).await.0);
 }
 
-async fn site_behind_relay() -> (Site, Relay) {
+pub async fn site_behind_relay() -> (Site, Relay) {
     let mut site = Site::new().await;
     let relay = Relay::to(site.zookeeper_port).await;
     site.zookeeper_port = relay.port;

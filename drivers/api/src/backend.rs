@@ -37,8 +37,9 @@ pub trait Backend: Send + Sync {
     async fn list(&self) -> Result<Vec<Resource>>;
 
     /// Removes debris that belongs to no node, such as ports. Called once a minute, after [`Self::list`].
-    async fn tidy(&self) -> Result<()> {
-        Ok(())
+    /// Gives how many it removed, by what metrics call them.
+    async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {
+        Ok(Vec::new())
     }
 
     /// Looks afresh at a ready node of a [`crate::Label::perishable`] label, just before a job gets it and

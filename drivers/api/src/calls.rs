@@ -31,6 +31,13 @@ impl Default for CallLimits {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CallCounts {
+    pub answered: u64,
+    pub failed: u64,
+    pub timed_out: u64,
+}
+
 /// What a backend's own settings ask of one call.
 #[derive(Clone, Copy, Default)]
 pub struct Terms<'a> {
@@ -56,6 +63,7 @@ struct Gate {
     slots: Semaphore,
     deadline: Duration,
     paused_until: Mutex<Instant>,
+    counts: Mutex<CallCounts>,
 }
 
 /// Lets tests and simulations pause the rate limiter's time with the rest.
@@ -82,7 +90,12 @@ impl Calls {
             slots: Semaphore::new(limits.in_flight),
             deadline: limits.deadline,
             paused_until: Mutex::new(Instant::now()),
+            counts: Mutex::default(),
         }))
+    }
+
+    pub fn counts(&self) -> CallCounts {
+        *lock(&self.0.counts)
     }
 
     /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
@@ -114,7 +127,13 @@ impl Calls {
             let _slot = gate.slots.acquire().await;
             gate.take_turn().await;
             drop(throttled);
-            let answer = timeout(deadline, call()).await.map_err(|_| {
+            let answer = timeout(deadline, call()).await;
+            match &answer {
+                Ok(Ok(_)) => lock(&gate.counts).answered += 1,
+                Ok(Err(_)) => lock(&gate.counts).failed += 1,
+                Err(_) => lock(&gate.counts).timed_out += 1,
+            }
+            let answer = answer.map_err(|_| {
                 Error::new(ErrorKind::Unreachable, format!("no answer within {} s", deadline.as_secs_f64()))
             })?;
             match answer.as_ref().err().and_then(Overload::retry_after) {

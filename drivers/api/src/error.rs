@@ -19,18 +19,25 @@ pub enum ErrorKind {
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
+    /// For metrics: one of Nodepool's words for what failed, such as `keyscan`.
+    pub category: Option<&'static str>,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), category: None }
+    }
+
+    #[must_use]
+    pub fn counted_as(self, category: &'static str) -> Self {
+        Self { category: Some(category), ..self }
     }
 
     /// Names the step that failed, such as "creating namespace ci-0000000042".
     #[must_use]
     pub fn during(self, step: impl std::fmt::Display) -> Self {
-        Self::new(self.kind, format!("{step}: {}", self.message))
+        Self { message: format!("{step}: {}", self.message), ..self }
     }
 }

@@ -20,7 +20,7 @@ mod template;
 pub use backend::{
     Alert, Backend, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
 };
-pub use calls::{CallLimits, Calls, Overload, Terms};
+pub use calls::{CallCounts, CallLimits, Calls, Overload, Terms};
 pub use error::{Error, ErrorKind, Result};
 pub use hosts::{Host, HostId, Hosts};
 pub use ids::{Name, NodeId, RequestId};

@@ -13,6 +13,11 @@ use crate::{Backend, Calls, Hosts, Name, Resources};
 pub trait Driver: Sync {
     fn name(&self) -> &'static str;
 
+    /// What metrics call its leaked resources.
+    fn resource_kind(&self) -> &'static str {
+        "nodes"
+    }
+
     /// Reads a provider, offline. The core has taken the keys that all providers have. Report faults through
     /// the section and carry on, so that one run finds them all: the result is discarded if any was an error.
     fn read(&self, name: &Name, provider: &Section) -> Offer;

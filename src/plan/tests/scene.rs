@@ -239,6 +239,7 @@ fn describe(step: &Step) -> Option<String> {
             format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key())
         }
         Step::Unregister { .. } => "unregister".to_owned(),
+        Step::Stand => "stand".to_owned(),
         Step::Own { provider } => format!("own {provider}"),
         Step::Disown { znode } => format!("disown {znode}"),
         Step::Enrol { host, records, .. } => {

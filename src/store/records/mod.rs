@@ -10,7 +10,9 @@ pub use node::{NewNode, Node, NodeDraft, NodeState};
 pub use pool::{Component, PoolKey, Registration, Sighting};
 pub use report::{Declined, NodeReport, Report, TenantUse};
 pub use request::{MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 pub use slot::{Owner, SlotRecord};
 
 use super::Document;
@@ -25,6 +27,13 @@ pub trait Record: Sized {
     }
 }
 
+/// Stands in where there is only a lock.
+impl Record for () {
+    fn parse(_name: &str, _document: Document) -> Result<Self, String> {
+        Ok(())
+    }
+}
+
 /// For keys where null means the same as absence.
 fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
@@ -32,4 +41,11 @@ where
     T: Deserialize<'de> + Default,
 {
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// For keys where some of Nodepool's drivers store another type.
+fn if_fitting<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).ok())
 }

@@ -2,12 +2,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_driver::{Amount, Connection, Details, HostId, Name, RequestId, Resources};
 
-use super::{PoolKey, Record, Request, null_as_default, slot};
+use super::{PoolKey, Record, Request, if_fitting, null_as_default, slot};
 use crate::store::{Document, Draft};
 use crate::time::Time;
 
@@ -25,6 +24,13 @@ pub enum NodeState {
     Aborted,
     Deleting,
     Deleted,
+}
+
+impl NodeState {
+    pub const ALL: [Self; 11] = {
+        use NodeState::*;
+        [Init, Building, Testing, Ready, InUse, Used, Hold, Failed, Aborted, Deleting, Deleted]
+    };
 }
 
 impl fmt::Display for NodeState {
@@ -126,13 +132,6 @@ fn amounts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::E
         .into_iter()
         .filter_map(|(name, value)| Some((name, Amount::from_f64(value.as_f64()?))))
         .collect())
-}
-
-/// For keys where some of Nodepool's drivers store another type.
-fn if_fitting<'de, D: Deserializer<'de>, T: DeserializeOwned>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    Ok(serde_json::from_value(Value::deserialize(deserializer)?).ok())
 }
 
 /// Zuul passes on what the admin typed, so it may be text, or no integer at all.

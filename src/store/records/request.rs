@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_driver::{Name, NodeId, RequestFacts, RequestId};
 
-use super::{Record, Report, null_as_default};
+use super::{Record, Report, if_fitting, null_as_default};
 use crate::store::{Document, Draft};
 use crate::time::Time;
 
@@ -43,6 +43,9 @@ pub struct Request {
     #[serde(default, deserialize_with = "null_as_default")]
     pub relative_priority: i64,
     pub event_id: Option<Name>,
+    /// By the requestor's clock.
+    #[serde(rename = "created_time", default, deserialize_with = "if_fitting")]
+    pub created: Option<Time>,
     #[serde(rename = "tenant_name")]
     pub tenant: Option<Name>,
     #[serde(skip)]

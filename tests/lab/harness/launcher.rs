@@ -1,6 +1,8 @@
 use std::fs::File;
 use std::path::PathBuf;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
 use super::{PATIENCE, eventually};
@@ -9,6 +11,14 @@ use super::{PATIENCE, eventually};
 pub struct Launcher {
     child: Child,
     log: PathBuf,
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub status: u16,
+    /// In lower case.
+    pub head: String,
+    pub body: String,
 }
 
 impl Launcher {
@@ -33,6 +43,24 @@ impl Launcher {
     pub async fn wait_for_logs(&self, text: &str, count: usize) -> Vec<String> {
         let enough = async || Some(self.lines_with(text)).filter(|lines| lines.len() >= count);
         eventually(&format!("{count} of {text:?} in the log"), enough).await
+    }
+
+    pub async fn web_address(&self) -> String {
+        self.wait_for_log("Listening on http://").await.rsplit('/').next().unwrap().to_owned()
+    }
+
+    pub async fn get(&self, path: &str) -> Page {
+        self.get_with(path, "").await
+    }
+
+    /// `headers` are lines that each end in CRLF.
+    pub async fn get_with(&self, path: &str, headers: &str) -> Page {
+        let mut stream = TcpStream::connect(self.web_address().await).await.unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n{headers}\r\n").as_bytes()).await.unwrap();
+        let mut text = String::new();
+        stream.read_to_string(&mut text).await.unwrap();
+        let (head, body) = text.split_once("\r\n\r\n").unwrap();
+        Page { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
     }
 
     pub fn signal(&self, name: &str) {

@@ -67,7 +67,11 @@ impl Site {
         let body = body.trim_start_matches('\n').trim_end();
         let indent = body.len() - body.trim_start().len();
         let lines = body.lines().map(|line| format!("{}\n", line.get(indent..).unwrap_or_default()));
-        self.write(file, &(self.zookeeper_settings() + &String::from_iter(lines)))
+        // Each launcher needs a port of its own.
+        let webapp = "webapp: {listen_address: 127.0.0.1, port: 0";
+        let body = String::from_iter(lines).replace("webapp: {details", &format!("{webapp}, details"));
+        let last = if body.contains("webapp:") { String::new() } else { format!("{webapp}}}\n") };
+        self.write(file, &(self.zookeeper_settings() + &body + &last))
     }
 
     pub fn configure(&self, body: &str) -> PathBuf {

@@ -63,7 +63,7 @@ async fn without_a_kubeconfig_the_account_that_a_kubelet_mounts_is_used() {
         std::fs::write(site.path("account").join(file), text).unwrap();
     }
     let script = r#"mount -t tmpfs tmpfs /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
-        cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount && exec "$1" launcher -f -c "$2""#;
+        cp -r "$0" /var/run/secrets/kubernetes.io/serviceaccount && exec "$1" launcher -f --no-webapp -c "$2""#;
     let mut command = tokio::process::Command::new("unshare");
     command
         .args(["--mount", "sh", "-c", script])

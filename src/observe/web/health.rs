@@ -1,0 +1,26 @@
+//! `/health`. A provider that is down is shown and fails nothing, since a restart would not mend it.
+
+use http::StatusCode;
+use serde_json::{Map, json};
+
+use super::{JSON, Reply, reply};
+use crate::launcher::View;
+use crate::plan::Health;
+
+pub(super) fn report(view: &View, refused_reload: Option<String>) -> Reply {
+    let lost = view.mirror.as_ref().err().map(|why| format!("ZooKeeper is out of reach: {why}"));
+    let refused = refused_reload.map(|why| format!("the configuration was not reloaded: {why}"));
+    let problems = Vec::from_iter(lost.into_iter().chain(refused));
+    let providers = view.own.providers.iter().map(|(name, health)| {
+        let mut provider = json!({"state": health.state()});
+        if let Health::Down { since, message } = health {
+            provider["since"] = json!(since);
+            provider["reason"] = json!(view.config.webapp.details.then_some(message));
+        }
+        (name.to_string(), provider)
+    });
+    let status = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let body =
+        json!({"ok": problems.is_empty(), "problems": problems, "providers": Map::from_iter(providers)});
+    reply(status, JSON, body.to_string())
+}

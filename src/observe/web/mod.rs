@@ -1,0 +1,112 @@
+//! The web server. It has no login and is often proxied to the world, so it changes nothing and bounds all
+//! that a client can make it do.
+
+mod health;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use http::{HeaderValue, StatusCode};
+use http_body_util::Full;
+use hyper::body::Bytes;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{Meter, prometheus};
+use crate::config::Webapp;
+use crate::launcher::Inspector;
+
+const MOST_CONNECTIONS: usize = 256;
+const LARGEST_HEAD: usize = 64 * 1024;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
+
+const TEXT: &str = "text/plain; charset=UTF-8";
+const JSON: &str = "application/json";
+
+type Request = http::request::Parts;
+type Reply = http::Response<Full<Bytes>>;
+
+pub struct Web {
+    pub inspector: Inspector,
+    pub meter: Meter,
+    /// Why the configuration's files are not in force, while they are not.
+    pub refused_reload: watch::Receiver<Option<String>>,
+}
+
+pub async fn listen(Webapp { address, port, .. }: &Webapp) -> anyhow::Result<TcpListener> {
+    let listener = TcpListener::bind((address.as_str(), *port)).await;
+    let listener = listener.with_context(|| format!("cannot listen on {address} port {port} (webapp)"))?;
+    tracing::info!("Listening on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
+
+impl Web {
+    pub async fn serve(self, listener: TcpListener) -> Infallible {
+        let (web, mut connections) = (Arc::new(self), JoinSet::new());
+        loop {
+            tokio::select! {
+                Some(_) = connections.join_next() => {}
+                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                    Ok((stream, _)) => drop(connections.spawn(web.clone().converse(stream))),
+                    // Out of file descriptors, most likely.
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                },
+            }
+        }
+    }
+
+    /// One request for each connection, so that idle clients hold none.
+    async fn converse(self: Arc<Self>, stream: TcpStream) {
+        let answer = |request: http::Request<_>| {
+            let (web, (request, _)) = (self.clone(), request.into_parts());
+            async move {
+                let reply = web.route(&request).await;
+                Ok::<_, Infallible>(reply.unwrap_or_else(|| unavailable("the launcher is stopping")))
+            }
+        };
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
+        let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service_fn(answer));
+        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+    }
+
+    async fn route(&self, request: &Request) -> Option<Reply> {
+        Some(match request.uri.path() {
+            "/ready" if self.inspector.look(|view| view.passes > 0).await? => {
+                reply(StatusCode::OK, TEXT, "OK")
+            }
+            "/ready" => unavailable("the launcher is starting"),
+            "/health" => {
+                let refusal = self.refused_reload.borrow().clone();
+                self.inspector.look(|view| health::report(view, refusal)).await?
+            }
+            "/metrics" => {
+                let metrics = self.meter.totals.with(self.inspector.look(prometheus::gauges).await?);
+                reply(StatusCode::OK, prometheus::CONTENT_TYPE, metrics)
+            }
+            _ => reply(StatusCode::NOT_FOUND, TEXT, "Not found"),
+        })
+    }
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Reply::new(Full::new(body.into()));
+    *reply.status_mut() = status;
+    let headers =
+        [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
+    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    reply
+}
+
+fn unavailable(why: &'static str) -> Reply {
+    reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why)
+}
