@@ -62,7 +62,10 @@ impl Uploads {
             for (directory, listing) in directories.iter().zip(listings) {
                 let Found::Children(names) = listing else { continue };
                 paths.extend(
-                    names.iter().filter(|name| *name != LOCK).map(|name| format!("{directory}/{name}")),
+                    names
+                        .iter()
+                        .filter(|name| *name != LOCK || directory == IMAGES)
+                        .map(|name| format!("{directory}/{name}")),
                 );
             }
         }

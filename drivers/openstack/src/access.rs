@@ -58,7 +58,7 @@ impl Access {
         let answer = scanner.wait_for(&target, boot_timeout).await.map_err(|why| {
             let seconds = boot_timeout.as_secs_f64();
             let message = format!("{place} is not up within the boot-timeout of {seconds} s: {why}");
-            Error::new(ErrorKind::TryAgain, message)
+            Error::new(ErrorKind::TryAgain, message).counted_as("keyscan")
         })?;
         Ok(answer.keys.iter().map(HostKey::to_string).collect())
     }

@@ -160,18 +160,18 @@ impl Backend for Project {
         Ok([servers, capsules].concat())
     }
 
-    async fn tidy(&self) -> Result<()> {
+    async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {
         if !self.session.has(Service::Network).await? {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        let mut outcome = Ok(());
+        let (mut ports, mut addresses) = (Ok(0), Ok(0));
         if let Some(interval) = self.provider.port_cleanup_interval {
-            outcome = self.port_sweep.lock().await.run_if_due(&self.session, interval).await;
+            ports = self.port_sweep.lock().await.run_if_due(&self.session, interval).await;
         }
         if self.provider.clean_floating_ips {
-            outcome = outcome.and(ports::sweep_floating_ips(&self.session).await);
+            addresses = ports::sweep_floating_ips(&self.session).await;
         }
-        outcome
+        Ok(vec![("ports", ports?), ("floatingips", addresses?)])
     }
 
     async fn alert(&self) -> Alert {

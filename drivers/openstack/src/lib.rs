@@ -35,6 +35,10 @@ impl Driver for OpenStack {
         "openstack"
     }
 
+    fn resource_kind(&self) -> &'static str {
+        "instances"
+    }
+
     fn read(&self, name: &Name, provider: &Section) -> Offer {
         let provider = Provider::read(name, provider);
         Offer {

@@ -76,17 +76,18 @@ pub async fn delete(session: &Session, kind: &str, id: &str) -> Result<()> {
 }
 
 /// Ours are attached from the moment that they are made, so this takes none from a launch.
-pub async fn sweep_floating_ips(session: &Session) -> Result<()> {
-    let mut outcome = Ok(());
+pub async fn sweep_floating_ips(session: &Session) -> Result<u64> {
+    let mut outcomes = Vec::new();
     let project = Some(session.project().await?);
     let listed = floating_ips(session, None).await?;
     for unused in listed.iter().filter(|it| it.port_id.is_none() && it.tenant_id == project) {
         let deleted = delete(session, "floatingips", &unused.id).await;
         let address = unused.floating_ip_address;
-        outcome =
-            outcome.and(deleted.map(|()| tracing::info!("Deleted the unattached floating IP {address}")));
+        outcomes.push(
+            deleted.inspect(|()| tracing::info!("Deleted the unattached floating IP {address}")).map(|()| 1),
+        );
     }
-    outcome
+    outcomes.into_iter().sum()
 }
 
 /// Deletes ports that are down in two rounds running, unless their server exists.
@@ -97,9 +98,9 @@ pub struct PortSweep {
 }
 
 impl PortSweep {
-    pub async fn run_if_due(&mut self, session: &Session, interval: Duration) -> Result<()> {
+    pub async fn run_if_due(&mut self, session: &Session, interval: Duration) -> Result<u64> {
         if self.last_round.is_some_and(|last| last.elapsed() < interval) {
-            return Ok(());
+            return Ok(0);
         }
         let call = Call::get(Service::Network, &["ports"]).query("status", "DOWN");
         let mut down: Vec<Port> = list(session, call, "ports").await?;
@@ -109,11 +110,11 @@ impl PortSweep {
         let before = std::mem::replace(&mut self.suspects, down.iter().map(|port| port.id.clone()).collect());
         self.last_round = Some(Instant::now());
         // One port that cannot be deleted must not shield the others.
-        let mut outcome = Ok(());
+        let mut outcomes = Vec::new();
         for port in down.iter().filter(|port| before.contains(&port.id)) {
-            outcome = outcome.and(port.delete_unless_used(session).await);
+            outcomes.push(port.delete_unless_used(session).await.map(u64::from));
         }
-        outcome
+        outcomes.into_iter().sum()
     }
 }
 
@@ -128,7 +129,7 @@ impl Port {
         self.status == "DOWN" && (owner.is_empty() || owner.starts_with("compute:")) && !self.is_zuns()
     }
 
-    async fn delete_unless_used(&self, session: &Session) -> Result<()> {
+    async fn delete_unless_used(&self, session: &Session) -> Result<bool> {
         if !self.device_id.is_empty() {
             let server =
                 found(session.send(Call::get(Service::Compute, &["servers", &self.device_id])).await);
@@ -136,11 +137,11 @@ impl Port {
                 .map_err(|fault| fault.during(format!("looking for the server of port {}", self.id)))?
                 .is_some()
             {
-                return Ok(());
+                return Ok(false);
             }
         }
         delete(session, "ports", &self.id).await?;
         tracing::info!("Deleted port {}, which is down and has no server", self.id);
-        Ok(())
+        Ok(true)
     }
 }
