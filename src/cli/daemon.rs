@@ -1,19 +1,26 @@
 //! `slipway launcher`.
 
+use std::path::{PathBuf, absolute};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
+use super::detach::{self, Role};
 use super::first_of;
+use super::pidfile::PidFile;
+use super::program::{self, Logging};
 use crate::launcher::{self, Launcher, Loader, Surroundings};
+use crate::observe::log::Destination;
 use crate::observe::web::{self, Web};
-use crate::observe::{Meter, Statsd, log};
+use crate::observe::{Meter, Statsd};
 use crate::store::ZooKeeper;
 use crate::time::Time;
+
+const LOG_FILE: &str = "/var/log/nodepool/nodepool.log";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,17 +33,53 @@ pub struct Args {
     /// Run no web server
     #[arg(long)]
     no_webapp: bool,
+    /// The pid file, unless in the foreground
+    #[arg(short, value_name = "FILE", default_value = "/var/run/nodepool/nodepool.pid")]
+    #[arg(value_parser = program::path())]
+    pid_file: PathBuf,
+    /// Accepted for Nodepool's sake; there is no console
+    #[arg(long)]
+    repl: bool,
 }
 
-pub async fn run(args: &Args, loader: Loader) -> anyhow::Result<ExitCode> {
-    log::start(if args.debug { Level::DEBUG } else { Level::INFO }, std::io::stdout);
+pub async fn run(args: &Args, mut logging: Logging, mut loader: Loader) -> anyhow::Result<ExitCode> {
+    if args.foreground || args.debug {
+        logging
+            .start(if args.debug { LevelFilter::DEBUG } else { LevelFilter::INFO }, Destination::Stdout)?;
+        return serve(args, loader, || Ok(())).await;
+    }
+    let role = Role::of_this_process();
+    if role == Role::Starter {
+        return detach::start();
+    }
+    let pid_file = absolute(&args.pid_file)?;
+    logging.anchor()?;
+    loader.files.main = absolute(&loader.files.main)?;
+    loader.files.secure = loader.files.secure.as_ref().map(absolute).transpose()?;
+    std::env::set_current_dir("/")?;
+    let _pid_file = PidFile::claim(&pid_file).await?;
+    logging.start(LevelFilter::INFO, Destination::File(LOG_FILE.into()))?;
+    serve(args, loader, || if role == Role::Detached { detach::finish() } else { Ok(()) }).await
+}
+
+/// Calls `started` once nothing more can stop the start.
+async fn serve(
+    args: &Args,
+    loader: Loader,
+    started: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<ExitCode> {
     let stop = first_of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::user_defined1()])?;
     let mut hangups = signal(SignalKind::hangup())?;
+    let mut dumps = signal(SignalKind::user_defined2())?;
     let texts = loader.files.read()?;
     let config = loader.load_aloud(&texts)?;
     tracing::info!("Slipway {} is starting", env!("CARGO_PKG_VERSION"));
+    if args.repl {
+        tracing::warn!("--repl has no effect: Slipway has no Python console");
+    }
 
     let listener = if args.no_webapp { None } else { Some(web::listen(&config.webapp).await?) };
+    started()?;
     // Metrics are not worth a site's jobs.
     let statsd = Statsd::from_environment(&loader.environment).unwrap_or_else(|error| {
         tracing::error!("Nothing is sent to statsd: {error:#}");
@@ -58,6 +101,11 @@ pub async fn run(args: &Args, loader: Loader) -> anyhow::Result<ExitCode> {
             reload_now.notify_one();
         }
     };
+    let decline_dumps = async {
+        while dumps.recv().await.is_some() {
+            tracing::info!("SIGUSR2 has no effect: Slipway has no stacks to dump");
+        }
+    };
     let stop = async {
         stop.await;
         tracing::info!("Stopping");
@@ -73,6 +121,7 @@ pub async fn run(args: &Args, loader: Loader) -> anyhow::Result<ExitCode> {
         () = launcher.run(reloads, stop) => {}
         () = launcher::follow(loader, texts, reload_now.clone(), configs, refusal) => {}
         () = reload_on_hangup => {}
+        () = decline_dumps => {}
     }
     statsd.iter().for_each(Statsd::flush);
     Ok(ExitCode::SUCCESS)

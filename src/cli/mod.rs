@@ -1,7 +1,11 @@
 //! The command line.
 
 mod daemon;
+mod detach;
 mod kubeconfig;
+mod manual;
+mod pidfile;
+mod program;
 mod request;
 mod validate;
 
@@ -13,7 +17,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use crate::config::Files;
 use crate::launcher::Loader;
@@ -24,14 +28,17 @@ use crate::time::Time;
 
 /// A launcher for Zuul's Nodepool protocol
 #[derive(Parser)]
-#[command(name = "slipway", version, args_override_self = true)]
+#[command(name = "slipway", version, args_override_self = true, infer_long_args = true)]
 struct Cli {
     /// The configuration
     #[arg(short, value_name = "FILE", default_value = "/etc/nodepool/nodepool.yaml", global = true)]
+    #[arg(value_parser = program::path())]
     config: PathBuf,
     /// The secure file, which overrides the ZooKeeper settings
-    #[arg(short, value_name = "FILE", global = true)]
+    #[arg(short, value_name = "FILE", value_parser = program::path(), global = true)]
     secure: Option<PathBuf>,
+    #[command(flatten)]
+    logging: program::Logging,
     #[command(subcommand)]
     command: Command,
 }
@@ -40,6 +47,10 @@ struct Cli {
 enum Command {
     /// Run the daemon
     Launcher(daemon::Args),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, as roff
+    Manpage,
     /// Act as the scheduler: get nodes, run a command with them, and give them back
     Request(request::Args),
     /// List the nodes
@@ -73,7 +84,10 @@ impl Format {
 pub fn main() -> ExitCode {
     // Dependencies may bring a second provider, and rustls then panics rather than choose.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let cli = Cli::parse();
+    let cli = match program::parse() {
+        Ok(cli) => cli,
+        Err(status) => return status,
+    };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     runtime
         .map_err(Into::into)
@@ -89,16 +103,18 @@ pub fn main() -> ExitCode {
         })
 }
 
-async fn run(Cli { config, secure, command }: Cli) -> anyhow::Result<ExitCode> {
+async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<ExitCode> {
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     let files = Files { main: config, secure };
     let loader = Loader { files, drivers: crate::DRIVERS, environment: environment.collect() };
     if !matches!(command, Command::Launcher(_)) {
-        log::start(Level::WARN, std::io::stderr);
+        logging.start(LevelFilter::WARN, log::Destination::Stderr)?;
     }
     match command {
-        Command::Launcher(args) => daemon::run(&args, loader).await,
+        Command::Launcher(args) => daemon::run(&args, logging, loader).await,
+        Command::Completions { shell } => manual::completions(shell),
+        Command::Manpage => manual::manpage(),
         Command::Request(args) => request::run(args, &loader).await,
         Command::List { detail, format } => format
             .print(&snapshot(&loader, |store| tables::nodes(store.mirror(), detail, Time::now())).await?),

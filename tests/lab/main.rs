@@ -6,6 +6,7 @@
 
 mod all_drivers;
 mod commands;
+mod daemon;
 mod harness;
 mod kubernetes;
 mod monitoring;

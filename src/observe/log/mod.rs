@@ -1,27 +1,75 @@
 //! The log, in Nodepool's layout so that a site's searches by event, request or node keep working.
 
-use std::fmt::{self, Write as _};
-use std::io::Write as _;
+mod dict;
+mod ini;
+mod output;
+mod python;
+#[cfg(test)]
+mod tests;
 
+use std::collections::BTreeMap;
+use std::fmt::{self, Write as _};
+
+use serde_json::json;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, span};
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use super::printable;
+use output::Output;
+pub use output::{Destination, is_at};
 
 /// Our fields, and what the log calls them.
 const TAGS: [(&str, &str); 3] = [("event", "e"), ("request", "node_request"), ("node", "node")];
 
-pub fn start<W: for<'a> MakeWriter<'a> + Send + Sync + 'static>(level: Level, writer: W) {
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Layout {
+    Text,
+    Json,
+}
+
+type Routes = BTreeMap<Destination, LevelFilter>;
+
+#[derive(Debug)]
+pub struct Setup {
+    routes: Routes,
+    /// The parts of a logging file that have no effect.
+    ignored: Vec<String>,
+}
+
+impl Setup {
+    pub fn plain(level: LevelFilter, destination: Destination) -> Self {
+        Self { routes: [(destination, level)].into(), ignored: Vec::new() }
+    }
+}
+
+pub fn start(Setup { routes, ignored }: Setup, layout: Layout) -> anyhow::Result<()> {
+    let shows_warnings = routes.values().any(|level| *level >= LevelFilter::WARN);
+    subscriber(routes, layout)?.init();
+    if !ignored.is_empty() {
+        let remark = format!("Ignored in the logging file: {}", ignored.join(", "));
+        if shows_warnings {
+            tracing::warn!("{remark}");
+        } else {
+            eprintln!("{}", printable(&remark));
+        }
+    }
+    Ok(())
+}
+
+fn subscriber(routes: Routes, layout: Layout) -> anyhow::Result<impl Subscriber + Send + Sync> {
+    // The spans that carry the tags are at INFO, and a log of warnings needs them too.
+    let level = routes.values().copied().fold(LevelFilter::INFO, LevelFilter::max);
     // Libraries' debug lines can hold tokens, and their errors reach us as values, which we report once.
     let filter = Targets::new().with_default(LevelFilter::OFF).with_target("slipway", level);
-    tracing_subscriber::registry().with(Lines(writer)).with(filter).init();
+    let outputs = routes.into_iter().map(|(destination, level)| Ok((Output::open(destination)?, level)));
+    let lines = Lines { outputs: outputs.collect::<anyhow::Result<_>>()?, layout };
+    Ok(tracing_subscriber::registry().with(lines).with(filter))
 }
 
 #[derive(Clone, Default)]
@@ -54,15 +102,25 @@ impl Fields {
         let text = printable(&tags.chain([self.message.clone()]).collect::<String>());
         format!("{head}: {}\n", text.replace('\n', &format!("\n{head}:   ")))
     }
+
+    fn render_json(&self, level: &str, logger: &str) -> String {
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let mut entry = json!({"time": time, "level": level, "logger": logger, "message": self.message});
+        for ((name, _), tag) in TAGS.iter().zip(&self.tags) {
+            if let Some(tag) = tag {
+                entry[*name] = json!(tag);
+            }
+        }
+        format!("{entry}\n")
+    }
 }
 
-struct Lines<W>(W);
+struct Lines {
+    outputs: Vec<(Output, LevelFilter)>,
+    layout: Layout,
+}
 
-impl<S, W> Layer<S> for Lines<W>
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    W: for<'a> MakeWriter<'a> + 'static,
-{
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
         let Some(span) = context.span(id) else { return };
         let mut fields: Fields =
@@ -80,23 +138,15 @@ where
             level => level.as_str(),
         };
         let logger = Vec::from_iter(event.metadata().target().split("::").take(2)).join(".");
-        let head = format!("{} {level} {logger}", jiff::Zoned::now().strftime("%F %T,%3f"));
-        // With nowhere to log, there is nowhere to say so either.
-        let _ = self.0.make_writer().write_all(fields.render(&head).as_bytes());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn outside_text_cannot_forge_an_entry_or_steer_a_terminal() {
-        let tags = [Some("5be1".to_owned()), None, Some("0000000007".to_owned())];
-        let fields = Fields { message: "failed\nERROR \u{1b}[2J".to_owned(), tags };
-        assert_eq!(
-            fields.render("T INFO"),
-            "T INFO: [e: 5be1] [node: 0000000007] failed\nT INFO:   ERROR \\u{1b}[2J\n"
-        );
+        let entry = match self.layout {
+            Layout::Text => {
+                fields.render(&format!("{} {level} {logger}", jiff::Zoned::now().strftime("%F %T,%3f")))
+            }
+            Layout::Json => fields.render_json(level, &logger),
+        };
+        for (output, _) in self.outputs.iter().filter(|(_, filter)| event.metadata().level() <= filter) {
+            // With nowhere to log, there is nowhere to say so either.
+            let _ = output.write(entry.as_bytes());
+        }
     }
 }
