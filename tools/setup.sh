@@ -16,6 +16,7 @@ require() { # PROGRAM...; names all that are missing of those that ./dev cannot 
         cargo-fmt) missing+=$'\n  rustfmt: rustup component add rustfmt' ;;
         cargo-clippy) missing+=$'\n  clippy: rustup component add clippy' ;;
         cc) missing+=$'\n  a C compiler (cc): apt-get install build-essential' ;;
+        dpkg-shlibdeps) missing+=$'\n  dpkg-shlibdeps: apt-get install dpkg-dev' ;;
         *) missing+=$'\n'"  $program: part of Debian, which the lab needs" ;;
         esac
     done

@@ -69,24 +69,31 @@ class Site:
         }
         self.config.write_text(yaml.safe_dump(config))
 
-    @contextmanager
-    def launcher(self, program: Program) -> Iterator[Launcher]:
-        """Run a launcher: its pools are registered on entry, and gone on exit."""
+    def start(self, program: Program, **variables: str) -> Launcher:
+        """Start a launcher with further environment variables, and wait for its pools."""
         others = self._pools()
         log = self.dir / f"{len(self.launchers)}-{program}.log"
         kubeconfigs = ":".join(
             self.lab.env[name] for name in ("KUBECONFIG", "OPENSHIFT_KUBECONFIG")
         )
-        env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs}
+        env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs, **variables}
         launcher = Launcher(program, self.config, log, env)
         self.launchers.append(launcher)
+        self._cleanup.callback(launcher.kill)
 
         def registered() -> bool:
             launcher.check_running()
             return len(self._pools() - others) == self._pool_count
 
+        until(f"{program} to register", registered)
+        return launcher
+
+    @contextmanager
+    def launcher(self, program: Program, **variables: str) -> Iterator[Launcher]:
+        """Run a launcher: its pools are registered on entry, and gone on exit."""
+        others = self._pools()
+        launcher = self.start(program, **variables)
         try:
-            until(f"{program} to register", registered)
             yield launcher
             launcher.check_running()
             launcher.stop()
