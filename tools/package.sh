@@ -21,9 +21,10 @@ lay_out_package() { # TREE
     written_by_slipway "$share/man/man1/slipway.1" manpage
     gzip -9n "$share/man/man1/slipway.1"
 
-    install -Dm644 -t "$1/lib/systemd/system" config/systemd/slipway.service
+    install -Dm644 -t "$1/usr/lib/systemd/system" config/systemd/slipway.service
     install -Dm644 config/systemd/sysusers.conf "$1/usr/lib/sysusers.d/slipway.conf"
     install -Dm644 -t "$share/doc/slipway/examples" config/*.yaml
+    rm "$share/doc/slipway/examples/demo.yaml" # It works only in the lab.
     install -Dm644 LICENSE "$share/doc/slipway/copyright"
     install -D -t "$1/DEBIAN" tools/deb/{postinst,prerm}
 }
