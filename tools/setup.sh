@@ -30,10 +30,10 @@ install_tools() {
     provide tools from_pypi "$root/tools/requirements.txt"
 }
 
-build() { # debug|release; sets SLIPWAY, unless it names a binary already
+build() { # debug|release [OPTION...]; sets SLIPWAY, unless it names a binary already
     if [[ -z ${SLIPWAY-} ]]; then
         step "Building Slipway ($1)"
-        cargo build --workspace --profile "${1/debug/dev}"
+        cargo build --workspace --profile "${1/debug/dev}" "${@:2}"
         SLIPWAY=$(realpath -e "${CARGO_TARGET_DIR:-target}/$1/slipway")
     fi
     export SLIPWAY

@@ -39,7 +39,8 @@ test_lab() {
 }
 
 test_compat() {
-    build debug
+    # With the lab tests' features, or most dependencies would be compiled a second time.
+    build debug --bins --test lab
     use_lab required
     [[ $(tox compat --collect-only -qq "$@") != *test_openstack* ]] || use_openstack
     step "Tests with Zuul and Nodepool"
