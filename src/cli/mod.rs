@@ -1,5 +1,6 @@
 //! The command line.
 
+mod commands;
 mod daemon;
 mod detach;
 mod kubeconfig;
@@ -21,7 +22,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::config::Files;
 use crate::launcher::Loader;
-use crate::observe::tables::{self, Table};
+use crate::observe::tables::Table;
 use crate::observe::{log, printable};
 use crate::store::{Access, Connector, News, Store, ZooKeeper};
 use crate::time::Time;
@@ -53,16 +54,8 @@ enum Command {
     Manpage,
     /// Act as the scheduler: get nodes, run a command with them, and give them back
     Request(request::Args),
-    /// List the nodes
-    List {
-        /// Show all columns
-        #[arg(long)]
-        detail: bool,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// List the requests
-    RequestList(Format),
+    #[command(flatten)]
+    Nodepool(commands::Command),
     /// Check the configuration, offline
     ConfigValidate,
 }
@@ -76,7 +69,7 @@ struct Format {
 
 impl Format {
     fn print(self, table: &Table) -> anyhow::Result<ExitCode> {
-        print(if self.json { table.json().to_string() } else { table.text() })?;
+        print(if self.json { table.json() } else { table.text() })?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -116,18 +109,18 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Completions { shell } => manual::completions(shell),
         Command::Manpage => manual::manpage(),
         Command::Request(args) => request::run(args, &loader).await,
-        Command::List { detail, format } => format
-            .print(&snapshot(&loader, |store| tables::nodes(store.mirror(), detail, Time::now())).await?),
-        Command::RequestList(format) => {
-            format.print(&snapshot(&loader, |store| tables::requests(store.mirror())).await?)
-        }
+        Command::Nodepool(command) => command.run(&loader).await,
         Command::ConfigValidate => validate::run(&loader),
     }
 }
 
 /// Connects, with one try, and reads everything.
 async fn open(loader: &Loader, access: Access) -> anyhow::Result<Store> {
-    let (config, _) = loader.load(&loader.files.read()?)?;
+    let (mut config, _) = loader.load(&loader.files.read()?)?;
+    if access == Access::ReadOnly {
+        // It is also how long a silent server is waited for, and these commands are soon over.
+        config.zookeeper.timeout = config.zookeeper.timeout.min(std::time::Duration::from_secs(4));
+    }
     let session = ZooKeeper.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
     let mut store = Store::new(session, uuid::Uuid::new_v4(), access, Arc::new(Time::now));
     while store.mirror().whole_since().is_none() {

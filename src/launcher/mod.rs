@@ -24,6 +24,7 @@ use self::checks::Checks;
 pub use self::inspect::{Inspector, View};
 use self::inspect::{LOOKS_AT_ONCE, Look};
 pub use self::reload::{Loader, follow};
+pub use self::tasks::{bounded, delete as delete_resource, resource};
 use self::{
     journal::Journal,
     link::Link,

@@ -131,6 +131,11 @@ impl Store {
         &self.mirror
     }
 
+    /// For znodes that take no lock. The mirror learns of such a write as it does of anyone's.
+    pub fn session(&self) -> &dyn Session {
+        &*self.session
+    }
+
     /// The hosts, with their providers, whose slots have changed since the last call.
     pub fn take_touched_hosts(&mut self) -> BTreeSet<(Name, HostId)> {
         self.mirror.take_touched_hosts()

@@ -225,7 +225,7 @@ impl Mirror {
                 Change::Data { bytes, version: *version, ours: Some(*ours) }
             }
             Found::Missing => Change::Gone,
-            Found::Denied | Found::Children(_) => Change::Denied,
+            Found::Denied | Found::Children(_) | Found::Created(_) => Change::Denied,
         };
         let unknown = ["unknown".to_owned()];
         let contenders = Change::Contenders(match contenders {

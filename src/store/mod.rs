@@ -15,7 +15,7 @@ mod zookeeper;
 
 pub use document::{Document, Draft, LARGEST_RECORD};
 pub use feed::{Access, News, Store, Ticket, make_directories};
-pub use images::{Upload, Uploads};
+pub use images::{ImagePath, ImageRecord, ImageTree, Upload, Uploads};
 pub use index::{Class, Place, Scope, Tally};
 pub use lock::{Contender, Lock};
 pub use mirror::{Body, Mirror, Slot};

@@ -6,6 +6,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 use crate::config;
+use crate::time::Time;
 
 pub trait Connector: Send + Sync {
     /// Makes one try at a new session. The error names the real cause.
@@ -48,6 +49,8 @@ pub enum Event {
 pub enum Read {
     Data(String),
     Children(String),
+    /// When the znode was made.
+    Created(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,6 +62,8 @@ pub enum Found {
         ours: bool,
     },
     Children(Vec<String>),
+    /// By the server's clock.
+    Created(Time),
     Missing,
     Denied,
 }

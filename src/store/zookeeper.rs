@@ -11,6 +11,7 @@ use zookeeper_client as zk;
 use super::session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
 use super::tls::Credentials;
 use crate::config;
+use crate::time::Time;
 
 /// A server drops the connection on a packet above `jute.maxbuffer`, 1 MiB by default. Refusing the write
 /// here keeps one oversized record from costing the connection again and again.
@@ -86,13 +87,17 @@ impl Session for Client {
             let mut reader = client.new_multi_reader();
             for read in &reads {
                 match read {
-                    Read::Data(path) => reader.add_get_data(path),
+                    Read::Data(path) | Read::Created(path) => reader.add_get_data(path),
                     Read::Children(path) => reader.add_get_children(path),
                 }
                 .map_err(lost)?;
             }
             let results = reader.commit().await.map_err(lost)?;
-            Ok(results.into_iter().map(|result| found(result, client.session_id())).collect())
+            Ok(reads
+                .iter()
+                .zip(results)
+                .map(|(read, result)| found(read, result, client.session_id()))
+                .collect())
         })
     }
 
@@ -192,8 +197,11 @@ fn events(watcher: zk::PersistentWatcher) -> impl futures::Stream<Item = Event> 
     })
 }
 
-fn found(result: zk::MultiReadResult, session: zk::SessionId) -> Found {
+fn found(read: &Read, result: zk::MultiReadResult, session: zk::SessionId) -> Found {
     match result {
+        zk::MultiReadResult::Data { stat, .. } if matches!(read, Read::Created(_)) => {
+            Found::Created(Time::from_seconds(stat.ctime as f64 / 1e3))
+        }
         zk::MultiReadResult::Data { data, stat } => {
             Found::Data { bytes: data, version: stat.version, ours: stat.ephemeral_owner == session.0 }
         }

@@ -10,6 +10,7 @@ mod daemon;
 mod harness;
 mod kubernetes;
 mod monitoring;
+mod nodepool_commands;
 mod openshift;
 mod openshiftpods;
 mod openstack;

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from bench.listings import list_nodes
 from harness.lab import PATIENCE_SECONDS, until
 from harness.launchers import Program
 from harness.site import POD, Site
@@ -84,4 +85,13 @@ def without_ready_node(site: Site, program: Program, count: int) -> Samples:
     return {measure: one_at_a_time(site, program, count, ready=False)}
 
 
-WORKLOADS: dict[str, Workload] = {"ready": with_ready_node, "launch": without_ready_node}
+def listings(site: Site, program: Program, count: int) -> Samples:
+    times = list_nodes(site, program, count)
+    return {Measure(title, "ms", target_ratio=1): samples for title, samples in times.items()}
+
+
+WORKLOADS: dict[str, Workload] = {
+    "ready": with_ready_node,
+    "launch": without_ready_node,
+    "listings": listings,
+}

@@ -50,6 +50,11 @@ pub trait Backend: Send + Sync {
         Ok(Details::default())
     }
 
+    /// The images that carry nodepool-builder's mark, whether or not it still knows them.
+    async fn built_images(&self) -> Result<Vec<BuiltImage>> {
+        Ok(Vec::new())
+    }
+
     /// Waits for the next thing that the backend has noticed by itself. The core has one such call open for
     /// as long as the provider runs.
     async fn alert(&self) -> Alert {
@@ -102,6 +107,12 @@ pub struct Resource {
     pub pool: Name,
     /// `None` if the launch never got as far as storing one.
     pub external_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BuiltImage {
+    pub id: String,
+    pub name: Option<String>,
 }
 
 /// A node that was ready, perhaps under another launcher. Its pool and label are in this backend's offer.

@@ -18,7 +18,7 @@ mod resources;
 mod template;
 
 pub use backend::{
-    Alert, Backend, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
+    Alert, Backend, BuiltImage, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
 };
 pub use calls::{CallCounts, CallLimits, Calls, Overload, Terms};
 pub use error::{Error, ErrorKind, Result};

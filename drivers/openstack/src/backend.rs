@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, Calls, Details, Error, ErrorKind, Order, Progress, Resource, Result, Survey,
+    Alert, Backend, BuiltImage, Calls, Details, Error, ErrorKind, Order, Progress, Resource, Result, Survey,
 };
 use slipway_keyscan::Scanner;
 use tokio::sync::{Mutex, Notify};
@@ -172,6 +172,10 @@ impl Backend for Project {
             addresses = ports::sweep_floating_ips(&self.session).await;
         }
         Ok(vec![("ports", ports?), ("floatingips", addresses?)])
+    }
+
+    async fn built_images(&self) -> Result<Vec<BuiltImage>> {
+        crate::images::built(&self.session).await
     }
 
     async fn alert(&self) -> Alert {

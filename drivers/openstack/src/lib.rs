@@ -10,6 +10,7 @@ mod capsule;
 pub mod clouds;
 mod config;
 mod floating;
+mod images;
 mod listing;
 mod names;
 mod networks;

@@ -2,6 +2,7 @@
 //! that a client can make it do.
 
 mod health;
+mod listings;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+use self::listings::Cache;
 use super::{Meter, prometheus};
 use crate::config::Webapp;
 use crate::launcher::Inspector;
@@ -51,12 +53,12 @@ pub async fn listen(Webapp { address, port, .. }: &Webapp) -> anyhow::Result<Tcp
 
 impl Web {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
-        let (web, mut connections) = (Arc::new(self), JoinSet::new());
+        let (web, cache, mut connections) = (Arc::new(self), Cache::default(), JoinSet::new());
         loop {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
                 accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(connections.spawn(web.clone().converse(stream))),
+                    Ok((stream, _)) => drop(connections.spawn(web.clone().converse(stream, cache.clone()))),
                     // Out of file descriptors, most likely.
                     Err(_) => sleep(Duration::from_millis(100)).await,
                 },
@@ -65,11 +67,11 @@ impl Web {
     }
 
     /// One request for each connection, so that idle clients hold none.
-    async fn converse(self: Arc<Self>, stream: TcpStream) {
+    async fn converse(self: Arc<Self>, stream: TcpStream, cache: Cache) {
         let answer = |request: http::Request<_>| {
-            let (web, (request, _)) = (self.clone(), request.into_parts());
+            let (web, cache, (request, _)) = (self.clone(), cache.clone(), request.into_parts());
             async move {
-                let reply = web.route(&request).await;
+                let reply = web.route(&request, &cache).await;
                 Ok::<_, Infallible>(reply.unwrap_or_else(|| unavailable("the launcher is stopping")))
             }
         };
@@ -79,11 +81,12 @@ impl Web {
         let _ = timeout(CONNECTION_TIMEOUT, connection).await;
     }
 
-    async fn route(&self, request: &Request) -> Option<Reply> {
+    async fn route(&self, request: &Request, cache: &Cache) -> Option<Reply> {
+        if let Some(listing) = listings::listing(request) {
+            return cache.answer(listing, request, &self.inspector).await;
+        }
         Some(match request.uri.path() {
-            "/ready" if self.inspector.look(|view| view.passes > 0).await? => {
-                reply(StatusCode::OK, TEXT, "OK")
-            }
+            "/ready" if self.inspector.look(|view| view.passes > 0).await? => listings::ready(request),
             "/ready" => unavailable("the launcher is starting"),
             "/health" => {
                 let refusal = self.refused_reload.borrow().clone();

@@ -1,0 +1,153 @@
+//! The filters of `list`, and `delete` and `hold`.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use slipway_driver::{Calls, Name, NodeId};
+use tokio::time::{Instant, timeout_at};
+
+use super::{config, with_store};
+use crate::cli::{next_news, print};
+use crate::launcher::{self, Loader};
+use crate::observe::printable;
+use crate::observe::tables::{Listing, NodeFilter};
+use crate::store::records::{Node, NodeDraft, NodeState};
+use crate::store::{Fault, News, Store, Then, Txn};
+use crate::time::Time;
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only nodes of these providers
+    #[arg(long, value_delimiter = ',')]
+    provider: Vec<String>,
+    /// Only nodes of these pools
+    #[arg(long, value_delimiter = ',')]
+    pool: Vec<String>,
+    /// Only nodes with one of these labels
+    #[arg(long, value_delimiter = ',')]
+    label: Vec<String>,
+    /// Only nodes that count against these tenants
+    #[arg(long, value_delimiter = ',')]
+    tenant: Vec<String>,
+    /// Only nodes in these states
+    #[arg(long, value_delimiter = ',', value_parser = state)]
+    state: Vec<NodeState>,
+}
+
+fn state(name: &str) -> Result<NodeState, String> {
+    let known = NodeState::ALL.into_iter().find(|state| state.to_string() == name);
+    known.ok_or_else(|| format!("the states are {}", NodeState::ALL.map(|it| it.to_string()).join(", ")))
+}
+
+impl From<Filter> for NodeFilter {
+    fn from(filter: Filter) -> Self {
+        let names = |names: Vec<String>| Vec::from_iter(names.into_iter().map(Name::from));
+        Self {
+            ids: Vec::new(),
+            providers: names(filter.provider),
+            pools: names(filter.pool),
+            labels: names(filter.label),
+            tenants: names(filter.tenant),
+            states: filter.state,
+        }
+    }
+}
+
+pub async fn mark(loader: &Loader, id: &str, state: NodeState) -> anyhow::Result<()> {
+    let id = NodeId::from(id);
+    with_store(loader, async |store| match set_state(store, &id, state, Then::Unlock).await? {
+        Some(_) => print_row(store, &id),
+        None => print_not_found(&id),
+    })
+    .await
+}
+
+pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
+    let (id, config) = (NodeId::from(id), config(loader)?);
+    with_store(loader, async |store| {
+        let Some(name) = store.mirror().node(&id).map(|node| node.provider.clone()) else {
+            return print_not_found(&id);
+        };
+        let Some(provider) = config.providers.get(&name) else {
+            let name = printable(&name);
+            return Ok(print(format!("Provider {name} for node {id} not defined on this launcher"))?);
+        };
+        // Marked first, so that a launcher finishes the work if this command does not.
+        let Some(node) = set_state(store, &id, NodeState::Deleting, Then::Hold).await? else {
+            return print_not_found(&id);
+        };
+        let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+        let deleted = launcher::delete_resource(&*backend, &launcher::resource(&id, &node)).await;
+        deleted.with_context(|| format!("node {id} is left to a launcher to delete"))?;
+        remove(store, &id).await?;
+        print_row(store, &id)
+    })
+    .await
+}
+
+/// Waits for the node's lock. Gives the node as it was, or `None` if there is none.
+async fn set_state(
+    store: &mut Store,
+    id: &NodeId,
+    state: NodeState,
+    then: Then,
+) -> anyhow::Result<Option<Node>> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    loop {
+        let mirror = store.mirror();
+        let Some(node) = mirror.node(id).cloned() else { return Ok(None) };
+        if mirror.lock(&id.into()).is_theirs() {
+            let Ok(news) = timeout_at(deadline, next_news(store)).await else {
+                bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");
+            };
+            news?;
+            continue;
+        }
+        let (mut txn, NodeDraft(draft)) = (Txn::default(), node.edit().state(state, Time::now()));
+        txn.update(mirror, id, Some(draft.to_bytes()), then);
+        if commit(store, txn, deadline).await? {
+            return Ok(Some(node));
+        }
+    }
+}
+
+async fn remove(store: &mut Store, id: &NodeId) -> anyhow::Result<()> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    while store.mirror().node(id).is_some() {
+        let mut txn = Txn::default();
+        txn.remove(store.mirror(), id);
+        commit(store, txn, deadline).await?;
+    }
+    Ok(())
+}
+
+/// False if another's change came first and there is time to try again. The mirror then shows that change.
+async fn commit(store: &mut Store, txn: Txn, deadline: Instant) -> anyhow::Result<bool> {
+    let sent = store.commit(txn);
+    loop {
+        for news in next_news(store).await? {
+            match news {
+                News::Committed(ticket, Err(Fault::Refused { .. }))
+                    if ticket == sent && Instant::now() < deadline =>
+                {
+                    return Ok(false);
+                }
+                News::Committed(ticket, result) if ticket == sent => {
+                    return result.map(|_| true).context("cannot write the node's record");
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+fn print_row(store: &Store, id: &NodeId) -> anyhow::Result<()> {
+    let filter = NodeFilter { ids: vec![id.clone()], ..NodeFilter::default() };
+    Ok(print(Listing::Nodes { filter, detail: false }.table(store.mirror()).text())?)
+}
+
+fn print_not_found(id: &NodeId) -> anyhow::Result<()> {
+    Ok(print(format!("Node id {id} not found"))?)
+}

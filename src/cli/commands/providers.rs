@@ -1,0 +1,113 @@
+//! The commands about one provider's whole share: `info`, `erase` and `alien-image-list`.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::ensure;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use slipway_driver::{Calls, NodeId};
+
+use super::{config, with_store, znodes};
+use crate::cli::{Format, print, snapshot};
+use crate::launcher::{Loader, bounded};
+use crate::observe::tables::{Table, python_json};
+use crate::store::records::Node;
+use crate::store::{ImageTree, Key, Mirror, Session};
+
+const REMOVALS_AT_ONCE: usize = 32;
+const IMAGE_LISTING_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub async fn info(loader: &Loader, provider: &str, format: Format) -> anyhow::Result<()> {
+    let (images, nodes) = snapshot(loader, |store| {
+        let nodes = nodes_of(store.mirror(), provider).map(|(id, node)| {
+            let server = node.document.edit().get("external_id");
+            // Unlike the other tables, this one spells a null as Python does.
+            [json!(id), if format.json { server } else { slipway_pyformat::to_str(&server).into() }]
+        });
+        let nodes = Table::new([("id", "ID"), ("server_id", "Server ID")], nodes);
+        (uploads_by_build(&store.mirror().uploads.tree, provider), nodes)
+    })
+    .await?;
+    Ok(print(if format.json {
+        python_json(&json!({"images": images, "nodes": nodes}))
+    } else {
+        let (images, nodes) = (images.text(), nodes.text());
+        format!("ZooKeeper data for provider {provider}\n\nImage data:\n{images}\n\nNodes:\n{nodes}")
+    })?)
+}
+
+fn nodes_of<'a>(mirror: &'a Mirror, provider: &'a str) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
+    let nodes = mirror.nodes().iter().filter_map(|(id, slot)| Some((id, slot.record()?)));
+    nodes.filter(move |(_, node)| *node.provider == *provider)
+}
+
+fn uploads_by_build(tree: &ImageTree, provider: &str) -> Table {
+    let destinations = tree.destinations.iter().filter(|path| path.provider() == provider);
+    let rows = BTreeSet::from_iter(destinations.map(|path| (path.image(), path.build()))).into_iter();
+    let rows = rows.map(|(image, build)| {
+        let uploads = tree.uploads.iter().filter(|it| {
+            (it.path.image(), it.path.build(), it.path.provider()) == (image, build, provider)
+                && it.facts().is_some()
+        });
+        [json!(image), json!(build), Value::from_iter(uploads.map(|it| it.path.upload()))]
+    });
+    Table::new([("image", "Image Name"), ("build_id", "Build ID"), ("upload_ids", "Upload IDs")], rows)
+}
+
+pub async fn erase(loader: &Loader, provider: &str, force: bool) -> anyhow::Result<()> {
+    // A bad configuration shows before the question, and the records are read after it.
+    config(loader)?;
+    if !force && !confirm(provider)? {
+        return Ok(print("Aborting. No data erased.")?);
+    }
+    with_store(loader, async |store| {
+        let mirror = store.mirror();
+        print(format!("Erasing build data for {provider}..."))?;
+        let destinations = mirror.uploads.tree.destinations.iter().filter(|path| path.provider() == provider);
+        remove_all(store.session(), destinations.map(|path| path.0.clone())).await?;
+        print(format!("Erasing node data for {provider}..."))?;
+        remove_all(store.session(), nodes_of(mirror, provider).map(|(id, _)| Key::from(id).path())).await
+    })
+    .await
+}
+
+fn confirm(provider: &str) -> anyhow::Result<bool> {
+    print("\nWARNING! This action is not reversible!")?;
+    write!(std::io::stdout(), "Erase ZooKeeper data for provider {provider}? [N/y] ")?;
+    std::io::stdout().flush()?;
+    let mut answer = String::new();
+    ensure!(std::io::stdin().read_line(&mut answer)? > 0, "no answer came; --force erases without asking");
+    Ok(answer.trim_end_matches(['\r', '\n']).eq_ignore_ascii_case("y"))
+}
+
+async fn remove_all(session: &dyn Session, paths: impl Iterator<Item = String>) -> anyhow::Result<()> {
+    let removals = stream::iter(paths).map(|path| async move { znodes::remove(session, &path).await });
+    Ok(removals.buffer_unordered(REMOVALS_AT_ONCE).try_collect::<()>().await?)
+}
+
+pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyhow::Result<()> {
+    let config = config(loader)?;
+    let providers = config.providers.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
+    let listings = futures::future::join_all(providers.map(|(name, provider)| async move {
+        let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+        let images = bounded(IMAGE_LISTING_TIMEOUT, backend.built_images()).await;
+        let images = images.inspect_err(|error| tracing::warn!("Cannot list the images of {name}: {error}"));
+        (name, images.unwrap_or_default())
+    }))
+    .await;
+    // Read second, so that an upload which ends meanwhile does not pass for an alien.
+    let tree = snapshot(loader, |store| store.mirror().uploads.tree.clone()).await?;
+    let known = BTreeSet::from_iter(tree.uploads.iter().filter_map(|upload| {
+        let facts = upload.facts().filter(|facts| facts.state == "ready")?;
+        Some((upload.path.provider(), facts.external_id?))
+    }));
+    let mut rows = Vec::new();
+    for (provider, images) in listings {
+        let aliens = images.iter().filter(|image| !known.contains(&(&**provider, image.id.clone())));
+        rows.extend(aliens.map(|image| [json!(provider), json!(image.name), json!(image.id)]));
+    }
+    let columns = [("provider", "Provider"), ("name", "Name"), ("image_id", "Image ID")];
+    format.print(&Table::new(columns, rows)).map(drop)
+}
