@@ -11,6 +11,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::{Cli, print};
 use crate::observe::log::{self, Destination, Layout, Setup};
+use crate::observe::printable;
 
 const LAUNCHER: &str = "nodepool-launcher";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -33,12 +34,21 @@ pub struct Logging {
 impl Logging {
     /// The arguments hold where no option says otherwise.
     pub fn start(&self, level: LevelFilter, destination: Destination) -> anyhow::Result<()> {
+        let is_daemon = destination != Destination::Stderr;
         let setup = match &self.log_config {
             _ if self.log_everything => Setup::plain(LevelFilter::DEBUG, destination),
             Some(file) => Setup::from_file(file, destination)?,
             None => Setup::plain(level, destination),
         };
-        log::start(setup, self.log_format)
+        let (remark, shows_warnings) = (setup.remark(), setup.shows_warnings());
+        log::start(setup, self.log_format)?;
+        match remark {
+            Some(remark) if is_daemon && shows_warnings => tracing::warn!("{remark}"),
+            // The file may send warnings to standard output, where scripts expect a command's result alone.
+            Some(remark) => eprintln!("{}", printable(&remark)),
+            None => {}
+        }
+        Ok(())
     }
 
     pub fn anchor(&mut self) -> std::io::Result<()> {

@@ -166,6 +166,12 @@ async fn each_name_has_argparses_habits() {
     let arguments = ["-cabsent", "-c~/nodepool.yaml", "-labsent", "--debug", "list", "--det"];
     let (code, table, errors) = run(&site, "nodepool", &arguments).await;
     assert!(code == 0 && table.contains("Hold Job"), "{table}{errors}");
+
+    let logging = "{version: 1, handlers: {out: {class: StreamHandler, stream: 'ext://sys.stdout'}}, \
+                   root: {handlers: [out]}, loggers: {kazoo: {level: DEBUG}}}";
+    site.write("console.yaml", logging);
+    let outcome = run(&site, "nodepool", &["-cnodepool.yaml", "-lconsole.yaml", "list", "--json"]).await;
+    assert_eq!(outcome, (0, "[]\n".to_owned(), "Ignored in the logging file: logger kazoo\n".to_owned()));
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ fn logging(top: &Section) -> Logging {
             handlers: section.get("handlers").unwrap_or_default(),
             propagate: section.get("propagate").unwrap_or(true),
         };
-        logging.loggers.insert(if name.is_empty() { ROOT.to_owned() } else { name }, logger);
+        logging.add_logger(name, logger);
     }
     for (name, section) in entries(top, "handlers") {
         // The formatter is named once, below, and the rotation with its handler.

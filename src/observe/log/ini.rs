@@ -16,23 +16,25 @@ pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
     ini.set_default_section(DEFAULT);
     ini.set_inline_comment_symbols(Some(&[]));
     ini.set_multiline(true);
-    let all = ini.read(text.trim_start_matches('\u{feff}').to_owned()).map_err(|error| anyhow!(error))?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let all = ini.read(text).map_err(|error| anyhow!(error))?;
     ensure!(
         all.contains_key("loggers"),
         "it has no [loggers] section; a file is read as INI unless its name ends in .yaml, .yml or .json"
     );
-    let listed = |kind: &str| {
-        if all.contains_key(kind) {
-            Section::find(&all, kind).map(|section| section.list("keys"))
-        } else {
-            Ok(Vec::new())
+    let listed = |kind: &str| -> anyhow::Result<Vec<String>> {
+        if !all.contains_key(kind) {
+            return Ok(Vec::new());
         }
+        let section = Section::find(&all, kind)?;
+        section.require("keys")?;
+        Ok(section.list("keys"))
     };
 
     let mut logging = Logging::default();
     for key in listed("loggers")? {
         let section = Section::find(&all, &format!("logger_{key}"))?;
-        let name = if key == ROOT { key } else { section.require("qualname")? };
+        let name = if key == ROOT { String::new() } else { section.require("qualname")? };
         let propagate = section.get("propagate").unwrap_or_else(|| "1".to_owned());
         let propagate: i64 = propagate
             .parse()
@@ -40,7 +42,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
             .with_context(|| format!("[{}] propagate: expected 0 or 1, found {propagate:?}", section.name))?;
         let logger =
             Logger { level: section.level()?, handlers: section.list("handlers"), propagate: propagate != 0 };
-        logging.loggers.insert(name, logger);
+        logging.add_logger(name, logger);
     }
     for name in listed("handlers")? {
         let section = Section::find(&all, &format!("handler_{name}"))?;

@@ -46,19 +46,19 @@ impl Setup {
     pub fn plain(level: LevelFilter, destination: Destination) -> Self {
         Self { routes: [(destination, level)].into(), ignored: Vec::new() }
     }
+
+    pub fn remark(&self) -> Option<String> {
+        (!self.ignored.is_empty())
+            .then(|| format!("Ignored in the logging file: {}", self.ignored.join(", ")))
+    }
+
+    pub fn shows_warnings(&self) -> bool {
+        self.routes.values().any(|level| *level >= LevelFilter::WARN)
+    }
 }
 
-pub fn start(Setup { routes, ignored }: Setup, layout: Layout) -> anyhow::Result<()> {
-    let shows_warnings = routes.values().any(|level| *level >= LevelFilter::WARN);
-    subscriber(routes, layout)?.init();
-    if !ignored.is_empty() {
-        let remark = format!("Ignored in the logging file: {}", ignored.join(", "));
-        if shows_warnings {
-            tracing::warn!("{remark}");
-        } else {
-            eprintln!("{}", printable(&remark));
-        }
-    }
+pub fn start(setup: Setup, layout: Layout) -> anyhow::Result<()> {
+    subscriber(setup.routes, layout)?.init();
     Ok(())
 }
 

@@ -69,7 +69,8 @@ impl Setup {
 
     pub(super) fn parse(path: &Path, text: &str, fallback: Destination) -> anyhow::Result<Self> {
         let name = path.display().to_string();
-        let logging = match path.extension().and_then(|extension| extension.to_str()) {
+        let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
+        let logging = match extension.as_deref() {
             Some("yaml" | "yml" | "json") => dict::read(&name, text)?,
             _ => ini::read(text).context(name.clone())?,
         };
@@ -78,6 +79,11 @@ impl Setup {
 }
 
 impl Logging {
+    /// The empty name is the root's.
+    pub fn add_logger(&mut self, name: String, logger: Logger) {
+        self.loggers.insert(if name.is_empty() { ROOT.to_owned() } else { name }, logger);
+    }
+
     fn resolve(self, fallback: Destination) -> anyhow::Result<Setup> {
         let mut setup = Setup { routes: BTreeMap::new(), ignored: self.ignored };
         let others = self.loggers.keys().filter(|name| !LINEAGE.contains(&name.as_str()));

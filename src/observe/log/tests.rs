@@ -68,7 +68,7 @@ fn both_formats_give_the_same_routes_however_they_were_saved() {
     ];
     for (name, clean) in [("logging.conf", INI), ("logging.yaml", YAML)] {
         let from_windows = format!("\u{feff}{}", clean.trim_start().replace('\n', "\r\n"));
-        for text in [clean, &from_windows, &clean.replace('\n', "\n  ")] {
+        for text in [clean, &from_windows, &clean.replace('\n', "\r"), &clean.replace('\n', "\n  ")] {
             let setup = parse(name, text).unwrap();
             assert_eq!(setup.routes, routes.clone().into(), "{text}");
             let rotation = "the rotation of /logs/debug#1.log (use logrotate)";
@@ -96,7 +96,7 @@ fn levels_and_handlers_are_inherited_as_in_python() {
         ("root: {handlers: [none, syslog], level: INFO}", vec![(file("fallback"), info)]),
     ] {
         let text = format!("{{version: 1, handlers: {{{handlers}}}, loggers: {{{loggers}}}}}");
-        assert_eq!(Vec::from_iter(parse("l.yml", &text).unwrap().routes), routes, "{loggers}");
+        assert_eq!(Vec::from_iter(parse("l.YML", &text).unwrap().routes), routes, "{loggers}");
     }
 }
 
@@ -109,7 +109,8 @@ fn a_bad_file_is_refused_with_its_cause() {
         ("l.conf", YAML.to_owned(), "no [loggers] section"),
         ("l.conf", INI.replace("=INFO", "=LOUD"), "[handler_normal] level: expected DEBUG"),
         ("l.conf", INI.replace("[logger_kazoo]", "[kazoo]"), "no [logger_kazoo] section"),
-        ("l.conf", INI.replace("keys=root", "keys root"), "[loggers] has a line without `=`"),
+        ("l.conf", INI.replace("keys=root", "keys root"), "[loggers] has no keys"),
+        ("l.conf", INI.replace("level=INFO", "level INFO"), "[handler_normal] has a line without `=`"),
         ("l.conf", INI.replace("#1.log'", "' + os.uname()[1]"), "handler debug has no file name"),
         ("l.conf", INI.replace("%(logs)s", "%(here)s"), "handler debug has no file name"),
     ] {
