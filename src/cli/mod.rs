@@ -57,7 +57,7 @@ enum Command {
     #[command(flatten)]
     Nodepool(commands::Command),
     /// Check the configuration, offline
-    ConfigValidate,
+    ConfigValidate(validate::Args),
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -110,7 +110,7 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Manpage => manual::manpage(),
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
-        Command::ConfigValidate => validate::run(&loader),
+        Command::ConfigValidate(args) => validate::run(&args, &loader),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use slipway_driver::Name;
-use slipway_yaml::Section;
+use slipway_yaml::{Names, Section, suggestion};
 
 const BUILDERS_KEYS: &[&str] = &[
     "elements",
@@ -28,7 +28,7 @@ pub struct DiskImage {
 
 /// Leaves out those that are only parents.
 pub(super) fn read(root: &Section) -> BTreeMap<Name, DiskImage> {
-    let all: BTreeMap<_, _> = root.named("diskimages").into_iter().collect();
+    let all: BTreeMap<_, _> = root.named_by("diskimages", "name", Names::Unique).into_iter().collect();
     let image = |(name, section): (&Name, &Section)| {
         section.ignore(BUILDERS_KEYS);
         let lineage = lineage(name, &all);
@@ -58,8 +58,11 @@ fn lineage<'a>(name: &Name, all: &'a BTreeMap<Name, Section>) -> Vec<&'a Section
             Some(parent) if lineage.len() < MOST_GENERATIONS => lineage.push(parent),
             found => {
                 let (place, why) = match found {
-                    Some(_) => (lineage[0], format!("the parents of {name} form a circle")),
-                    None => (*child, format!("there is no diskimage {parent}")),
+                    Some(_) => (lineage[0].ungated(), format!("the parents of {name} form a circle")),
+                    None => (
+                        (*child).clone(),
+                        format!("there is no diskimage {parent}{}", suggestion(&parent, all.keys())),
+                    ),
                 };
                 place.error("parent", why);
                 break;

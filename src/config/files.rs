@@ -53,7 +53,8 @@ impl Texts {
         let secure_is_valid = access.is_some();
         let (config, mut findings) =
             self.main.parse(environment, |root| Config::read(root, access.unwrap_or_default(), drivers));
-        findings.extend(secure_findings);
+        // Nodepool's validator never reads the secure file.
+        findings.extend(secure_findings.into_iter().map(|finding| Finding { gated: false, ..finding }));
         (config.filter(|_| secure_is_valid), findings)
     }
 }

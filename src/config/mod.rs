@@ -3,17 +3,20 @@
 mod diskimages;
 mod files;
 mod provider;
+mod references;
+#[cfg(test)]
+mod schema;
 mod substitution;
 #[cfg(test)]
 mod tests;
 mod webapp;
 mod zookeeper;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use slipway_driver::{Amount, Driver, HostId, Hosts, Name, Resources};
-use slipway_yaml::Section;
+use slipway_yaml::{Names, Section, suggestion};
 
 pub use diskimages::DiskImage;
 pub use files::{Files, Text, Texts};
@@ -61,18 +64,23 @@ impl Config {
         let labels = root.named("labels").into_iter().map(|(name, label)| (name, LabelPolicy::read(&label)));
         let labels = labels.collect();
         let diskimages = diskimages::read(root);
-        let tenants = root.named_by("tenant-resource-limits", "tenant-name").into_iter();
+        let tenants = root.named_by("tenant-resource-limits", "tenant-name", Names::Unchecked).into_iter();
         let providers = root.named("providers").into_iter().filter_map(|(name, section)| {
             let provider = Provider::read(&name, &section, drivers, &labels)?;
-            provider::check_images(&section, &diskimages);
+            references::check_images(root, &section, &diskimages);
             Some((name, provider))
         });
+        let providers: BTreeMap<_, _> = providers.collect();
+        let offered =
+            providers.values().flat_map(|it| it.offer.pools.values()).flat_map(|it| it.labels.values());
+        let used = BTreeSet::from_iter(offered.flat_map(|label| label.cost.iter()).map(|(name, _)| &**name));
+        let tenants = tenants.map(|(name, tenant)| (name, tenant_limits(&tenant, &used))).collect();
         Self {
             zookeeper: ZooKeeper::read(root, secure),
             webapp: Webapp::read(root),
             max_hold_age: age_limit(root, "max-hold-age"),
-            tenants: tenants.map(|(name, tenant)| (name, tenant_limits(&tenant))).collect(),
-            providers: providers.collect(),
+            tenants,
+            providers,
             labels,
             diskimages,
         }
@@ -99,7 +107,7 @@ fn age_limit(section: &Section, key: &str) -> Option<Duration> {
 }
 
 /// A key that Nodepool does not know limits the resource of that very name, and beats the `max-` form.
-fn tenant_limits(tenant: &Section) -> Resources {
+fn tenant_limits(tenant: &Section, used: &BTreeSet<&str>) -> Resources {
     const RENAMED: [(&str, &str); 5] = [
         ("max-servers", Resources::INSTANCES),
         ("max-cores", Resources::CORES),
@@ -109,9 +117,14 @@ fn tenant_limits(tenant: &Section) -> Resources {
     ];
     let mut others = tenant.keys();
     others.retain(|key| key != "tenant-name" && RENAMED.iter().all(|(known, _)| key != known));
-    let limit = |(key, resource)| {
+    let keys = RENAMED.into_iter().chain(others.iter().map(|key| (&**key, &**key)));
+    let limits = keys.filter_map(|(key, resource)| {
         let limit = tenant.get::<f64>(key).filter(|limit| *limit < f64::INFINITY)?;
+        if !used.contains(resource) && RENAMED.iter().all(|(_, usual)| resource != *usual) {
+            let hint = suggestion(key, RENAMED.iter().map(|(key, _)| key).chain(used));
+            tenant.warn(key, format!("no label in this file uses a resource of that name{hint}"));
+        }
         Some((resource, Amount::from_f64(limit)))
-    };
-    RENAMED.into_iter().chain(others.iter().map(|key| (&**key, &**key))).filter_map(limit).collect()
+    });
+    limits.collect()
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use slipway_driver::{CallLimits, Driver, Name, Offer};
-use slipway_yaml::{FromYaml, Section};
+use slipway_yaml::{FromYaml, Section, suggestion};
 
-use super::{DiskImage, LabelPolicy, saturate};
+use super::{LabelPolicy, references, saturate};
 
-const DEFAULT_DRIVER: &str = "openstack";
+pub(super) const DEFAULT_DRIVER: &str = "openstack";
+pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 7] =
+    ["aws", "azure", "fake", "gce", "ibmvpc", "metastatic", "test"];
 const DEFAULT_PRIORITY: i64 = 100;
 /// Calls a second. Anything slower is a mistake that would stall the provider.
 const LOWEST_RATE: f64 = 0.001;
@@ -38,7 +40,13 @@ impl Provider {
         let wanted = section.get("driver").unwrap_or_else(|| DEFAULT_DRIVER.to_owned());
         let Some(driver) = drivers.iter().find(|driver| driver.name() == wanted) else {
             let ours = drivers.iter().map(|driver| driver.name()).collect::<Vec<_>>().join(", ");
-            section.warn("driver", format!("{name} is left out: there is no driver {wanted}, only {ours}"));
+            let message = format!("{name} is left out: there is no driver {wanted}, only {ours}");
+            if NODEPOOLS_OTHER_DRIVERS.contains(&&*wanted) {
+                section.warn("driver", message);
+            } else {
+                let known = drivers.iter().map(|driver| driver.name()).chain(NODEPOOLS_OTHER_DRIVERS);
+                section.warn_gated("driver", message + &suggestion(&wanted, known));
+            }
             section.ignore_rest();
             return None;
         };
@@ -46,7 +54,9 @@ impl Provider {
             section.note("rate", "has no effect, as in Nodepool 11; rate-limit sets the calls a second");
         }
         let offer = driver.read(name, section);
-        check_labels(section, &offer, labels);
+        // Nodepool's validator checks the labels of that driver alone.
+        let checked = if wanted == DEFAULT_DRIVER { section.clone() } else { section.ungated() };
+        references::check_labels(&checked, &offer, labels);
         Some(Self {
             driver: driver.name(),
             resource_kind: driver.resource_kind(),
@@ -79,33 +89,4 @@ fn at_least<T: FromYaml + PartialOrd>(section: &Section, key: &str, least: T, in
         return None;
     }
     Some(value)
-}
-
-/// Every label that a pool offers has to be in the top-level `labels`.
-fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
-    for (pool_name, pool) in provider.named("pools") {
-        let offered = offer.pools.get(&pool_name).into_iter().flat_map(|pool| pool.labels.keys());
-        let undeclared: Vec<_> = offered.filter(|label| !declared.contains_key(*label)).collect();
-        if undeclared.is_empty() {
-            continue;
-        }
-        let entries: BTreeMap<_, _> = pool.named("labels").into_iter().collect();
-        for label in undeclared {
-            // Some drivers name their labels elsewhere in the pool.
-            let place = entries.get(label).unwrap_or(&pool);
-            place.error("name", format!("the label {label} is not in the top-level labels"));
-        }
-    }
-}
-
-/// What the builder is to upload to a provider has to be in the top-level `diskimages`.
-pub(super) fn check_images(provider: &Section, declared: &BTreeMap<Name, DiskImage>) {
-    // Asking for the key would hide that it is stray in a driver without images.
-    if provider.was_asked_for("diskimages") {
-        for (name, image) in
-            provider.named("diskimages").into_iter().filter(|it| !declared.contains_key(&it.0))
-        {
-            image.error("name", format!("{name} is not in the top-level diskimages, or is abstract"));
-        }
-    }
 }

@@ -1,18 +1,26 @@
 //! `%(NODEPOOL_NAME)`: plain replacement of text, before the file is read as YAML.
 
+use std::collections::BTreeMap;
+
 use slipway_yaml::{Finding, MAX_BYTES, Severity};
 
 use super::Text;
 
 const PREFIX: &str = "NODEPOOL_";
+const NOT_SET: &str = "is not set";
 const TOKEN_START: &str = "%(NODEPOOL_";
+/// A shorter value is no secret, and would match parts of ordinary words.
+const SHORTEST_HIDDEN: usize = 6;
 
+#[derive(Default)]
 pub(super) struct Substituted {
     pub text: String,
     /// The lines that held a token, in order.
     edits: Vec<Edit>,
     /// A warning for each token that is left.
     unset: Vec<Finding>,
+    /// The values that findings must not quote, each with its token.
+    hidden: BTreeMap<String, String>,
 }
 
 /// One line as written, which became `1 + added` lines.
@@ -31,7 +39,7 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
         .filter(|(name, _)| name.starts_with(PREFIX))
         .map(|(name, value)| (format!("%({name})"), unix_lines(value)))
         .collect();
-    let mut result = Substituted { text: String::new(), edits: Vec::new(), unset: Vec::new() };
+    let mut result = Substituted::default();
     let mut lines_added = 0;
     for (line, written) in (1..).zip(unix_lines(&file.contents).split_inclusive('\n')) {
         let Some((before, _)) = written.split_once(TOKEN_START) else {
@@ -46,7 +54,7 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
             column,
             path: String::new(),
             message,
-            stray: false,
+            gated: severity == Severity::Error,
         };
         let mut text = written.to_owned();
         for (token, value) in &variables {
@@ -56,10 +64,12 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
                     format!("with {token} replaced, the file is larger than {} MiB", MAX_BYTES >> 20);
                 return Err(finding(Severity::Error, message));
             }
+            if count > 0 && value.trim().len() >= SHORTEST_HIDDEN {
+                result.hidden.entry(value.trim().to_owned()).or_insert_with(|| token.clone());
+            }
             text = text.replace(token, value);
         }
-        let unset =
-            leftovers(&text).map(|name| format!("the environment variable {PREFIX}{name} is not set"));
+        let unset = leftovers(&text).map(|name| format!("the environment variable {PREFIX}{name} {NOT_SET}"));
         result.unset.extend(unset.map(|message| finding(Severity::Warning, message)));
         let added = text.matches('\n').count() - usize::from(written.ends_with('\n'));
         result.edits.push(Edit { written_line: line, new_line: line + lines_added, added, column });
@@ -70,9 +80,14 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
 }
 
 impl Substituted {
-    /// Moves findings to their places in the file as written, and adds the variables that are not set.
+    /// Gives findings the places and the tokens of the file as written, and adds the variables that are not set.
     pub fn relocate(self, mut findings: Vec<Finding>) -> Vec<Finding> {
         for finding in &mut findings {
+            // Backwards, so that a value goes before one that it starts with.
+            for (value, token) in self.hidden.iter().rev() {
+                finding.message = finding.message.replace(value, token);
+                finding.path = finding.path.replace(value, token);
+            }
             let earlier = &self.edits[..self.edits.partition_point(|edit| edit.new_line <= finding.line)];
             let Some(edit) = earlier.last() else { continue };
             let below = finding.line - edit.new_line;
@@ -85,7 +100,7 @@ impl Substituted {
         findings.sort_by_key(|finding| finding.line);
         // A token that is left is the likely cause of an error on its line, so the error names it.
         findings.dedup_by(|next, unset| {
-            let is_cause = unset.path.is_empty() && unset.severity == Severity::Warning;
+            let is_cause = unset.message.ends_with(NOT_SET) && unset.severity == Severity::Warning;
             let explained = is_cause && next.severity == Severity::Error && next.line == unset.line;
             if explained {
                 *unset = Finding { message: format!("{}: {}", unset.message, next.message), ..next.clone() };

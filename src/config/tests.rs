@@ -104,12 +104,13 @@ fn zero_or_less_switches_a_policy_off() {
 
 #[test]
 fn tenant_limits_are_by_resource() {
-    let config = clean(
+    let (config, findings) = parse(
         "tenant-resource-limits:
           - {tenant-name: acme, max-servers: 0, cores: 3, max-cores: 2, max-ram: .inf, max-volume-gb: 9, gpu: 1}",
     );
     let expected = Resources::from_iter([("instances", 0), ("cores", 3), ("volume-gb", 9), ("gpu", 1)]);
-    assert_eq!(config.tenants["acme"], expected);
+    assert_eq!(config.unwrap().tenants["acme"], expected);
+    assert!(matches!(&findings[..], [only] if only.contains("gpu: no label in this file")), "{findings:?}");
 }
 
 #[test]

@@ -84,11 +84,11 @@ impl Access {
 impl Server {
     fn read(entry: &Section) -> Option<Self> {
         let port = entry.get("port").unwrap_or(DEFAULT_PORT);
-        let written: String = entry.require("host")?;
+        let written: String = entry.require_ungated("host")?;
         let host = written.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(&written);
         if ServerName::try_from(host).is_err() {
             let hint = if host.contains(':') { "; a port goes under its own key, port" } else { "" };
-            entry.error("host", format!("{written:?} is neither a DNS name nor an address{hint}"));
+            entry.ungated().error("host", format!("{written:?} is neither a DNS name nor an address{hint}"));
         }
         Some(Self { host: host.to_owned(), port })
     }
@@ -96,10 +96,10 @@ impl Server {
 
 impl Tls {
     fn read(tls: &Section) -> Option<Self> {
-        if tls.keys().is_empty() {
+        if tls.is_empty() {
             return None;
         }
-        let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require(key));
+        let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require_ungated(key));
         let verify_hostname = tls.get("verify-hostname").unwrap_or(false);
         Some(Self { ca: ca?, cert: cert?, key: key?, verify_hostname })
     }
@@ -112,13 +112,15 @@ fn chroot(entries: &[Section]) -> Option<String> {
         let Some(written) = entry.get::<String>("chroot").filter(|path| !path.is_empty()) else { continue };
         let steps = || written.split('/').filter(|step| !step.is_empty());
         if !written.starts_with('/') || steps().any(|step| matches!(step, "." | "..")) {
-            entry.error("chroot", "expected a path that starts with / and has no . or .. in it");
+            entry.ungated().error("chroot", "expected a path that starts with / and has no . or .. in it");
             continue;
         }
         let path = format!("/{}", steps().collect::<Vec<_>>().join("/"));
         let first = chosen.get_or_insert_with(|| path.clone());
         if *first != path {
-            entry.error("chroot", format!("an earlier server has {first}, and all must have the same"));
+            entry
+                .ungated()
+                .error("chroot", format!("an earlier server has {first}, and all must have the same"));
         }
     }
     chosen.filter(|path| path != "/")

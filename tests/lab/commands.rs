@@ -31,6 +31,22 @@ async fn a_stray_key_is_a_warning_for_the_daemon_and_an_error_for_the_validator(
 }
 
 #[tokio::test]
+async fn the_validator_fails_on_what_nodepools_misses_only_when_strict() {
+    let site = Site::new().await;
+    site.configure("labels: [{name: a}, {name: a}]");
+    for (flags, code, severity) in [(&[][..], 0, "warning"), (&["--strict", "-s", "absent.yaml"], 1, "error")]
+    {
+        let (status, output, _) = site.run(&[&["config-validate", "--json"], flags].concat()).await;
+        let report: Value = serde_json::from_str(&output).unwrap();
+        assert_eq!((status, &report["valid"]), (code, &json!(code == 0)));
+        assert_eq!(report["findings"][0]["severity"], severity);
+        assert_eq!(report["findings"][0]["snippet"], "labels: [{name: a}, {name: a}]");
+    }
+    let (code, _, errors) = site.run(&["config-validate", "-s", "absent.yaml"]).await;
+    assert!(code == 0 && errors.contains("cannot read absent.yaml"), "{errors}");
+}
+
+#[tokio::test]
 async fn a_file_from_windows_with_variables_merges_and_a_secure_file_works() {
     let mut site = Site::new().await;
     site.env.push(("NODEPOOL_CORES".to_owned(), "3".to_owned()));

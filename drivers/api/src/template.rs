@@ -22,6 +22,28 @@ pub struct RequestFacts {
     pub tenant_name: Option<Name>,
 }
 
+impl RequestFacts {
+    /// One as Zuul sends it, with all that a template could ask for.
+    fn sample() -> Self {
+        const ID: &str = "5f1c09ab5f1c09ab5f1c09ab5f1c09ab";
+        let span =
+            json!({"name": "NodeRequest", "trace_id": 1, "span_id": 1, "trace_flags": 1, "start_time": 1});
+        Self {
+            id: "200-0000000042".into(),
+            labels: vec!["label".into(); 100],
+            requestor: Some(ID.into()),
+            requestor_data: json!({
+                "build_set_uuid": ID, "tenant_name": "tenant", "pipeline_name": "check",
+                "job_uuid": ID, "job_name": "unit-tests", "span_info": span,
+            }),
+            relative_priority: 0,
+            event_id: Some(ID.to_owned()),
+            created_time: Some(1.5e9),
+            tenant_name: Some("tenant".into()),
+        }
+    }
+}
+
 /// A mapping of keys to Python format strings with one argument, `request`.
 #[derive(Clone, Debug, Default)]
 pub struct Templates(BTreeMap<String, Template>);
@@ -30,12 +52,17 @@ impl Templates {
     /// Leaves out, with a warning, what is no valid template: Nodepool launches without those too.
     pub fn read(section: &Section, key: &str) -> Self {
         let Some(templates) = section.section(key) else { return Self::default() };
+        let sample = json!(RequestFacts::sample());
         let parse = |key: String| {
             let parsed = match templates.get::<Value>(&key)? {
                 Value::String(text) => Template::parse(&text).map_err(|error| error.to_string()),
                 _ => Err("a template must be text; put it in quotes".to_owned()),
             };
             let template = parsed.map_err(|why| templates.warn(&key, format!("left out: {why}"))).ok()?;
+            // It is kept, since Zuul need not be the only requestor.
+            if let Err(why) = template.fill(&Argument { name: "request", attributes: &sample }) {
+                templates.warn(&key, format!("a request from Zuul cannot fill this: {why}"));
+            }
             Some((key, template))
         };
         Self(templates.keys().into_iter().filter_map(parse).collect())

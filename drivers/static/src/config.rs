@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slipway_driver::{Amount, HostId, Hosts, Label, Name, Pool, Resources};
 use slipway_keyscan::{Depth, HostKey};
-use slipway_yaml::{Field, FromYaml, Section};
+use slipway_yaml::{Field, FromYaml, Names, Section};
 
 use crate::host::Host;
 
@@ -29,7 +29,7 @@ impl Provider {
             }
         }
         let (mut pools, mut hosts) = (BTreeMap::new(), BTreeMap::<_, Arc<Host>>::new());
-        for (name, pool) in provider.named("pools") {
+        for (name, pool) in provider.named_by("pools", "name", Names::Unchecked) {
             for node in pool.sections("nodes") {
                 let host = read_host(&name, &node);
                 if let Some(Host { id, pool, .. }) = hosts.insert(host.id.clone(), host.into()).as_deref() {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::node::{Content, Node};
 use crate::report::{Report, join};
@@ -20,6 +20,11 @@ pub trait FromYaml: Sized {
     /// Completes "expected …".
     fn expected() -> String;
 
+    /// As JSON Schema, in its plainest spelling. The default allows anything.
+    fn schema() -> Value {
+        json!({})
+    }
+
     /// On `None`, the error says what was expected, unless this has recorded a better one.
     fn from_yaml(field: &Field) -> Option<Self>;
 }
@@ -30,15 +35,26 @@ pub struct Field {
     pub(crate) node: Node,
     pub(crate) path: String,
     pub(crate) report: Report,
+    /// Whether errors here and below are [gated](crate::Finding::gated).
+    pub(crate) gated: bool,
 }
 
 impl Field {
     pub(crate) fn root(node: Node, report: &Report) -> Self {
-        Self { node, path: String::new(), report: report.clone() }
+        Self { node, path: String::new(), report: report.clone(), gated: true }
     }
 
     pub(crate) fn child(&self, key: &str, node: &Node) -> Self {
-        Self { node: node.clone(), path: join(&self.path, key), report: self.report.clone() }
+        Self {
+            node: node.clone(),
+            path: join(&self.path, key),
+            report: self.report.clone(),
+            gated: self.gated,
+        }
+    }
+
+    pub(crate) fn ungated(&self) -> Self {
+        Self { gated: false, ..self.clone() }
     }
 
     /// Records an error if the value is no `T`.
@@ -70,16 +86,17 @@ impl Field {
             node: node.clone(),
             path: format!("{}[{index}]", self.path),
             report: self.report.clone(),
+            gated: self.gated,
         };
         Some(items.iter().enumerate().map(item).collect())
     }
 
     pub fn error(&self, message: impl Into<String>) {
-        self.report.add(Severity::Error, self.node.place, &self.path, message.into());
+        self.report.add(Severity::Error, self.gated, self.node.place, &self.path, message.into());
     }
 
     pub fn warn(&self, message: impl Into<String>) {
-        self.report.add(Severity::Warning, self.node.place, &self.path, message.into());
+        self.report.add(Severity::Warning, false, self.node.place, &self.path, message.into());
     }
 
     /// Python counts booleans as numbers, and Nodepool converts quoted ones.
@@ -109,13 +126,19 @@ impl Field {
             }
             _ => return None,
         };
-        T::try_from(whole).map_err(|_| self.error(format!("{whole} is not between {min} and {max}"))).ok()
+        T::try_from(whole)
+            .map_err(|_| self.ungated().error(format!("{whole} is not between {min} and {max}")))
+            .ok()
     }
 }
 
 impl FromYaml for bool {
     fn expected() -> String {
         "true or false".to_owned()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "boolean"})
     }
 
     fn from_yaml(field: &Field) -> Option<Self> {
@@ -144,6 +167,13 @@ macro_rules! whole_numbers {
                 $expected.to_owned()
             }
 
+            fn schema() -> Value {
+                match Self::MIN {
+                    0 => json!({"type": "integer", "minimum": 0, "maximum": Self::MAX}),
+                    _ => json!({"type": "integer"}),
+                }
+            }
+
             fn from_yaml(field: &Field) -> Option<Self> {
                 field.whole(Self::MIN, Self::MAX)
             }
@@ -156,6 +186,10 @@ whole_numbers!(i64: "a whole number", u32: "a whole number from 0", u16: "a whol
 impl FromYaml for f64 {
     fn expected() -> String {
         "a number".to_owned()
+    }
+
+    fn schema() -> Value {
+        json!({"type": "number"})
     }
 
     fn from_yaml(field: &Field) -> Option<Self> {
@@ -172,9 +206,13 @@ impl FromYaml for Duration {
         "a number of seconds".to_owned()
     }
 
+    fn schema() -> Value {
+        json!({"type": "number", "minimum": 0})
+    }
+
     fn from_yaml(field: &Field) -> Option<Self> {
         let seconds = f64::from_yaml(field)?.min(LONGEST_SECONDS);
-        Self::try_from_secs_f64(seconds).map_err(|_| field.error("a time cannot be negative")).ok()
+        Self::try_from_secs_f64(seconds).map_err(|_| field.ungated().error("a time cannot be negative")).ok()
     }
 }
 
@@ -183,6 +221,10 @@ macro_rules! texts {
         impl FromYaml for $type {
             fn expected() -> String {
                 $expected.to_owned()
+            }
+
+            fn schema() -> Value {
+                json!({"type": "string"})
             }
 
             fn from_yaml(field: &Field) -> Option<Self> {
@@ -209,6 +251,10 @@ impl FromYaml for Map<String, Value> {
         Section::expected()
     }
 
+    fn schema() -> Value {
+        Section::schema()
+    }
+
     fn from_yaml(field: &Field) -> Option<Self> {
         match field.node.content.to_json() {
             Value::Object(map) => Some(map),
@@ -222,6 +268,10 @@ impl<T: FromYaml> FromYaml for Vec<T> {
         format!("a list (each item {})", T::expected())
     }
 
+    fn schema() -> Value {
+        json!({"type": "array", "items": T::schema()})
+    }
+
     fn from_yaml(field: &Field) -> Option<Self> {
         // Reads every item before giving up, so that each fault is reported.
         let items: Vec<Option<T>> = field.items()?.iter().map(Field::read).collect();
@@ -233,6 +283,10 @@ impl<T: FromYaml> FromYaml for Vec<T> {
 impl<T: FromYaml> FromYaml for BTreeMap<String, T> {
     fn expected() -> String {
         format!("a mapping (each value {})", T::expected())
+    }
+
+    fn schema() -> Value {
+        json!({"type": "object", "additionalProperties": T::schema()})
     }
 
     fn from_yaml(field: &Field) -> Option<Self> {

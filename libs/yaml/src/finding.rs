@@ -23,8 +23,9 @@ pub struct Finding {
     /// Such as `providers[0].pools[1].name`. Empty if the finding concerns no key.
     pub path: String,
     pub message: String,
-    /// Whether this is the warning about a key that nobody asked for.
-    pub stray: bool,
+    /// Whether Nodepool's validator would fail the file for this too. A site's merge gate runs that validator, so
+    /// only these findings may fail ours. It is apart from the severity, which is the launcher's view.
+    pub gated: bool,
 }
 
 impl fmt::Display for Severity {

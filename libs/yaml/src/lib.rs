@@ -6,18 +6,22 @@
 
 mod field;
 mod finding;
+mod hints;
 mod load;
 mod node;
 mod report;
 mod scalar;
+mod schema;
 mod section;
 #[cfg(test)]
 mod tests;
 
 pub use field::{Field, FromYaml};
 pub use finding::{Finding, Severity};
+pub use hints::suggestion;
 pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES};
-pub use section::Section;
+pub use schema::schema;
+pub use section::{Names, Section};
 
 use report::Report;
 
@@ -26,12 +30,18 @@ use report::Report;
 /// The findings come in the order of the file.
 pub fn read<T>(file_name: &str, text: &str, reader: impl FnOnce(&Section) -> T) -> (Option<T>, Vec<Finding>) {
     let report = Report::new(file_name);
-    let value = match load::load(text) {
-        Ok(root) => Section::root(Field::root(root, &report)).map(|root| reader(&root)),
+    let value = run(&report, text, reader).filter(|_| report.errors() == 0);
+    let mut findings = report.finish();
+    hints::name_no_break_spaces(file_name, text, &mut findings);
+    (value, findings)
+}
+
+fn run<T>(report: &Report, text: &str, reader: impl FnOnce(&Section) -> T) -> Option<T> {
+    match load::load(text) {
+        Ok(root) => Section::root(Field::root(root, report)).map(|root| reader(&root)),
         Err(fault) => {
-            report.add(Severity::Error, fault.place, "", fault.message);
+            report.add(Severity::Error, true, fault.place, "", fault.message);
             None
         }
-    };
-    (value.filter(|_| report.errors() == 0), report.finish())
+    }
 }

@@ -1,13 +1,14 @@
 //! What all sections of one document share: the findings so far, and which keys were asked for.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashSet};
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use crate::node::{Mapping, Node, Place};
-use crate::{Finding, Severity};
+use crate::{Field, Finding, Severity, suggestion};
 
 /// Longer keys are cut short in paths.
 const LONGEST_KEY: usize = 100;
@@ -30,7 +31,18 @@ struct State {
 /// One mapping, as read at one path.
 pub(crate) struct Visit {
     pub entries: Rc<Mapping>,
-    pub known: RefCell<BTreeSet<String>>,
+    pub known: RefCell<BTreeMap<String, Asked>>,
+    /// Whether the reader has listed the keys, as it does where the file chooses them.
+    pub listed: Cell<bool>,
+    gated: bool,
+}
+
+/// How a reader has asked for a key.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Asked {
+    /// `None` if it was only accepted.
+    pub schema: Option<fn() -> Value>,
+    pub required: bool,
 }
 
 impl Report {
@@ -42,13 +54,26 @@ impl Report {
         self.0.borrow().errors
     }
 
-    pub fn add(&self, severity: Severity, place: Place, path: &str, message: String) {
-        self.0.borrow_mut().add(severity, place, path, message, false);
+    pub fn add(&self, severity: Severity, gated: bool, place: Place, path: &str, message: String) {
+        self.0.borrow_mut().add(severity, gated, place, path, message);
     }
 
-    pub fn visit(&self, path: &str, entries: &Rc<Mapping>) -> Rc<Visit> {
-        let first = || Rc::new(Visit { entries: entries.clone(), known: RefCell::default() });
-        self.0.borrow_mut().visits.entry((path.to_owned(), Rc::as_ptr(entries))).or_insert_with(first).clone()
+    pub fn visit(&self, field: &Field, entries: &Rc<Mapping>) -> Rc<Visit> {
+        let first = || {
+            let (known, listed) = Default::default();
+            Rc::new(Visit { entries: entries.clone(), known, listed, gated: field.gated })
+        };
+        self.0
+            .borrow_mut()
+            .visits
+            .entry((field.path.clone(), Rc::as_ptr(entries)))
+            .or_insert_with(first)
+            .clone()
+    }
+
+    /// Each with its path.
+    pub fn visits(&self) -> Vec<(String, Rc<Visit>)> {
+        self.0.borrow().visits.iter().map(|((path, _), visit)| (path.clone(), visit.clone())).collect()
     }
 
     /// Adds the stray keys, and gives all findings in the order of the file.
@@ -56,9 +81,9 @@ impl Report {
         let mut state = self.0.take();
         for ((path, _), visit) in std::mem::take(&mut state.visits) {
             let known = visit.known.borrow();
-            for (key, value) in visit.entries.iter().filter(|(key, _)| !known.contains(&***key)) {
+            for (key, value) in visit.entries.iter().filter(|(key, _)| !known.contains_key(&***key)) {
                 let message = stray(key, value, &known, path.is_empty());
-                state.add(Severity::Warning, value.place, &join(&path, key), message, true);
+                state.add(Severity::Warning, visit.gated, value.place, &join(&path, key), message);
             }
         }
         state.findings.sort_by_key(|finding| (finding.line, finding.column));
@@ -67,12 +92,12 @@ impl Report {
 }
 
 impl State {
-    fn add(&mut self, severity: Severity, place: Place, path: &str, message: String, stray: bool) {
+    fn add(&mut self, severity: Severity, gated: bool, place: Place, path: &str, message: String) {
         self.errors += usize::from(severity == Severity::Error);
         let last_key = path.rsplit('.').next().unwrap_or(path);
         if self.reported.insert((place, last_key.to_owned(), message.clone())) {
             let (file, path, Place { line, column }) = (self.file.clone(), path.to_owned(), place);
-            self.findings.push(Finding { severity, file, line, column, path, message, stray });
+            self.findings.push(Finding { severity, file, line, column, path, message, gated });
         }
     }
 }
@@ -82,18 +107,14 @@ pub(crate) fn join(path: &str, key: &str) -> String {
     format!("{path}{dot}{}", shorten(key))
 }
 
-fn shorten(key: &str) -> &str {
+pub(crate) fn shorten(key: &str) -> &str {
     &key[..key.floor_char_boundary(LONGEST_KEY)]
 }
 
-fn stray(key: &str, value: &Node, known: &BTreeSet<String>, top_level: bool) -> String {
-    let key = shorten(key).to_lowercase();
-    let distances = known.iter().map(|known| (strsim::osa_distance(&key, known), known));
-    match distances.min().filter(|(distance, _)| *distance <= (key.len() / 3).min(3)) {
-        Some((_, nearest)) => format!("unknown key, ignored; did you mean {nearest}?"),
-        None if top_level && value.only_anchors => {
-            "not a setting; it only holds anchors, which work as usual".to_owned()
-        }
-        None => "unknown key, ignored".to_owned(),
+fn stray(key: &str, value: &Node, known: &BTreeMap<String, Asked>, top_level: bool) -> String {
+    let hint = suggestion(key, known.keys());
+    if hint.is_empty() && top_level && value.only_anchors {
+        return "not a setting; it only holds anchors, which work as usual".to_owned();
     }
+    format!("unknown key, ignored{hint}")
 }

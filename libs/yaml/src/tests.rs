@@ -191,3 +191,37 @@ fn a_repeated_name_replaces_the_earlier() {
     let text = "a:\n- {name: x, size: 1}\n- {name: y, size: 2}\n- {name: x, size: 3}";
     assert_eq!(findings(text, reader), ["warning f:4:4: a[2].name: x is repeated, and replaces a[0]"]);
 }
+
+#[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    for (text, place) in [
+        ("a: 1\nb:\u{a0}2\nc: 3", "error f:2:3"),
+        ("a:\n\u{a0} b: 1", "warning f:2:1"),
+        ("a: {b: 1, c:\u{a0}2}", "warning f:1:13"),
+        ("a:\n  b: \u{a0}x", "warning f:2:6"),
+    ] {
+        let found = findings(text, Section::ignore_rest);
+        assert!(found.iter().any(|it| it.starts_with(&format!("{place}: this is a no-break"))), "{found:?}");
+    }
+    assert_eq!(findings("# b:\u{a0}c\na: 10\u{a0}km", Section::ignore_rest), [""; 0]);
+}
+
+#[test]
+fn a_schema_is_what_the_reader_asks_for() {
+    let reader = |root: &Section| {
+        for (name, item) in root.named("items") {
+            item.ignore(&["old"]);
+            if &*name == "b" {
+                item.require::<Vec<bool>>("flags");
+            }
+        }
+        root.section("free").map(|free| free.keys())
+    };
+    let item = json!({
+        "type": "object", "required": ["name"], "additionalProperties": false,
+        "properties": {"flags": {"type": "array", "items": {"type": "boolean"}}, "name": {"type": "string"}, "old": {}},
+    });
+    let recorded = schema("{items: [{name: a}, {name: b}], free: {}}", reader);
+    assert_eq!(recorded["properties"]["items"], json!({"type": "array", "items": item}));
+    assert_eq!(recorded["properties"]["free"]["additionalProperties"], true);
+}

@@ -58,10 +58,15 @@ impl Dialect {
         limits
     }
 
+    /// Whether a pool is an existing namespace, and not the start of each node's own.
+    pub(super) fn shares_namespaces(&self) -> bool {
+        matches!(self.types, Types::PodsOnly)
+    }
+
     pub(super) fn wants_pod(&self, label: &Section) -> bool {
         let Types::Two { bare, otherwise } = self.types else {
             if label.get::<String>("type").is_some_and(|given| given != "pod") {
-                label.warn("type", "this driver makes only pods");
+                label.warn_gated("type", "this driver makes only pods");
             }
             return true;
         };

@@ -126,7 +126,7 @@ impl Label {
         let spec = wants_pod.then(|| match custom {
             Some(spec) => {
                 for key in CONTAINER_KEYS.into_iter().filter(|key| label.has(key)) {
-                    label.warn(key, "has no effect beside spec");
+                    label.warn_gated(key, "has no effect beside spec");
                 }
                 PodSpec::Custom(spec)
             }
@@ -134,7 +134,7 @@ impl Label {
                 let limits = Sizes::read(label, ("", "-limit"), defaults.limits.or(requests), &mut flaw);
                 let container = Container::read(name, label, requests, limits, gpu);
                 if container.image.is_none() {
-                    flaw.report(label, "image", "a pod label needs an image or a spec");
+                    flaw.report(&label.ungated(), "image", "a pod label needs an image or a spec");
                 }
                 PodSpec::Simple(Box::new(container))
             }
@@ -196,7 +196,7 @@ fn pull_secrets(label: &Section, wants_pod: bool) -> Vec<PullSecret> {
         let namespace = entry.get("namespace");
         Some(PullSecret { name: entry.require("name")?, namespace })
     };
-    let secrets: Vec<_> = label.sections("image-pull-secrets").iter().filter_map(read).collect();
+    let secrets: Vec<_> = label.ungated().sections("image-pull-secrets").iter().filter_map(read).collect();
     let exposed = label.get::<bool>("expose-pull-secrets");
     if wants_pod || exposed == Some(true) {
         return secrets;

@@ -1,5 +1,6 @@
 //! A provider's part of the configuration.
 
+mod checks;
 mod dialect;
 mod label;
 mod requests;
@@ -42,7 +43,12 @@ pub struct Pool {
 impl Provider {
     pub fn read(name: &Name, provider: &Section, dialect: &Dialect) -> Self {
         let limits = read_limits(provider, dialect.node_limit(provider));
-        let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, limits.clone(), dialect));
+        let pool = |(name, pool): (Name, Section)| {
+            checks::pool_name(&name, &pool, dialect);
+            (name, Pool::read(&pool, limits.clone(), dialect))
+        };
+        let pools: BTreeMap<_, _> = provider.named("pools").into_iter().map(pool).collect();
+        checks::limits(provider, pools.values().flat_map(|pool| pool.labels.values()));
         Self {
             name: name.clone(),
             context: provider.get("context"),
@@ -50,7 +56,7 @@ impl Provider {
                 .get::<i64>("launch-retries")
                 .map_or(3, |n| n.max(1).try_into().unwrap_or(u32::MAX)),
             launch_timeout: launch_timeout(provider).unwrap_or(LAUNCH_TIMEOUT),
-            pools: provider.named("pools").into_iter().map(pool).collect(),
+            pools,
         }
     }
 
@@ -106,6 +112,7 @@ impl Pool {
         let mut labels = BTreeMap::new();
         for (name, section) in pool.named("labels") {
             let label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
+            checks::label_name(&name, &section, &label, dialect);
             offer.labels.insert(
                 name.clone(),
                 slipway_driver::Label {
@@ -116,6 +123,7 @@ impl Pool {
             );
             labels.insert(name, label);
         }
+        checks::limits(pool, labels.values());
         Self { offer, labels }
     }
 }
@@ -137,7 +145,8 @@ fn launch_timeout(provider: &Section) -> Option<Duration> {
     let limit = limit.filter(|limit| !limit.is_zero());
     if limit.is_none() {
         let default = LAUNCH_TIMEOUT.as_secs();
-        provider.warn("launch-timeout", format!("expected a number of seconds above 0; using {default}"));
+        provider
+            .warn_gated("launch-timeout", format!("expected a number of seconds above 0; using {default}"));
     }
     limit
 }

@@ -51,7 +51,7 @@ pub(super) struct Flaw(pub(super) Option<String>);
 
 impl Flaw {
     pub(super) fn report(&mut self, section: &Section, key: &str, why: &str) {
-        section.warn(key, format!("{why}; requests that depend on it are declined"));
+        section.warn_gated(key, format!("{why}; requests that depend on it are declined"));
         self.0.get_or_insert_with(|| format!("{key}: {why}"));
     }
 }
@@ -79,7 +79,9 @@ pub(super) fn size(section: &Section, key: &str, unit: Unit, flaw: &mut Flaw) ->
             Unit::Cores => "expected a number of cores, such as 2, 0.5 or 500m".to_owned(),
             Unit::Plain(unit) => format!("expected a plain number of {unit}"),
         };
-        flaw.report(section, key, &why);
+        // Nodepool's validator takes any number, and a boolean as one.
+        let passes = matches!(section.get(key), Some(Value::Number(_) | Value::Bool(_)));
+        flaw.report(&if passes { section.ungated() } else { section.clone() }, key, &why);
     }
     number.map(Amount::from_f64)
 }

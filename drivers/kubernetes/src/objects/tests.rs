@@ -124,7 +124,7 @@ fn dynamic_labels_beat_static_ones_and_ownership_beats_both() {
         "",
         "type: pod, image: i, labels: {tenant: static, kept: static, nodepool_pool_name: forged},
          dynamic-labels: {tenant: '{request.tenant_name}', job: '{request.requestor_data[job_name]}',
-                          kept: '{request.requestor_data[absent]}', nodepool_node_id: forged}",
+                          kept: '{request.labels[9]}', nodepool_node_id: forged}",
     );
     let expected = json!({
         "tenant": "acme", "kept": "static", "job": "Uberprufung-py3.12",

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use slipway_driver::{Details, Name};
-use slipway_yaml::Section;
+use slipway_yaml::{Names, Section, suggestion};
 
-use super::text;
+use super::{lacks_both, text};
 use crate::access::Access;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,38 +43,39 @@ pub(super) struct Images {
 
 impl Images {
     pub fn read(provider: &Section) -> Self {
-        let list = |key, read: fn(&Name, &Section) -> (ImageSource, Access)| {
+        let list = |key, names, read: fn(&Name, &Section) -> (ImageSource, Access)| {
             let image = |(name, section): (Name, Section)| {
                 let (source, access) = read(&name, &section);
                 let config_drive = section.get("config-drive").unwrap_or(false);
                 (name.clone(), Image { name, source, config_drive, access })
             };
-            provider.named(key).into_iter().map(image).collect()
+            provider.named_by(key, "name", names).into_iter().map(image).collect()
         };
-        Self { disk: list("diskimages", read_diskimage), cloud: list("cloud-images", read_cloud_image) }
+        Self {
+            disk: list("diskimages", Names::Present, read_diskimage),
+            cloud: list("cloud-images", Names::Unchecked, read_cloud_image),
+        }
     }
 
     /// The error has been reported: as a warning where Nodepool would load the file.
     pub fn of(&self, label: &Section) -> Result<Image, String> {
         let find = |images: &BTreeMap<Name, Image>, key: &str, name: String| {
-            let unknown = || crate::names::unknown(key, &name, "the provider", images.keys());
+            let unknown = || {
+                crate::names::unknown(key, &name, "the provider", images.keys())
+                    + &suggestion(&name, images.keys())
+            };
             images.get(&*name).cloned().ok_or_else(unknown)
         };
         match (text(label, "diskimage"), text(label, "cloud-image")) {
             (Some(name), other) => {
                 if other.is_some() {
-                    label.warn("cloud-image", "has no effect beside diskimage");
+                    label.warn_gated("cloud-image", "has no effect beside diskimage");
                 }
                 find(&self.disk, "diskimage", name).inspect_err(|why| label.warn("diskimage", why))
             }
-            (None, Some(name)) => {
-                find(&self.cloud, "cloud-image", name).inspect_err(|why| label.error("cloud-image", why))
-            }
-            (None, None) => {
-                let why = "the label has neither diskimage nor cloud-image";
-                label.warn("name", why);
-                Err(why.to_owned())
-            }
+            (None, Some(name)) => find(&self.cloud, "cloud-image", name)
+                .inspect_err(|why| label.ungated().error("cloud-image", why)),
+            (None, None) => Err(lacks_both(label, ["diskimage", "cloud-image"])),
         }
     }
 }
@@ -89,7 +90,7 @@ fn read_cloud_image(name: &Name, image: &Section) -> (ImageSource, Access) {
     let source = match (text(image, "image-id"), text(image, "image-name")) {
         (Some(id), other) => {
             if other.is_some() {
-                image.warn("image-name", "has no effect beside image-id");
+                image.warn_gated("image-name", "has no effect beside image-id");
             }
             ImageSource::Id(id)
         }

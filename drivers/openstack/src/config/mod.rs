@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use slipway_driver::{Amount, Details, Error, ErrorKind, Name, Order, Resources, Result};
-use slipway_yaml::Section;
+use slipway_yaml::{Names, Section};
 
 use self::image::Images;
 pub use self::image::{Image, ImageSource};
@@ -82,7 +82,7 @@ impl Provider {
             clean_floating_ips: provider.get("clean-floating-ips").unwrap_or(false),
             port_cleanup_interval: (port_cleanup_interval > 0)
                 .then(|| Duration::from_secs(port_cleanup_interval.unsigned_abs())),
-            pools: provider.named("pools").into_iter().map(pool).collect(),
+            pools: provider.named_by("pools", "name", Names::Unchecked).into_iter().map(pool).collect(),
         }
     }
 
@@ -130,7 +130,7 @@ impl Pool {
                 other => {
                     // Only a warning, since Nodepool loads a file with any such key.
                     if let Some(other) = other.filter(|other| *other != "server") {
-                        label.warn(
+                        label.warn_gated(
                             "type",
                             format!("{other} is neither server nor capsule, and counts as server"),
                         );
@@ -142,6 +142,10 @@ impl Pool {
         };
         let labels: BTreeMap<_, _> = pool.named("labels").into_iter().map(label).collect();
         offer.labels = labels.iter().map(|(name, label)| (name.clone(), label.offer())).collect();
+        // A flawed label has no cost to go by.
+        if labels.values().all(|label| !matches!(label.kind, Kind::Flawed(_))) {
+            check_volume_limits(pool, &offer);
+        }
         Self {
             offer,
             zones: pool.get("availability-zones").unwrap_or_default(),
@@ -174,6 +178,27 @@ fn read_limits(pool: &Section) -> Resources {
     // To Nodepool, a limit of 0 on volumes is none.
     let volumes = [VOLUMES, VOLUME_GB].into_iter().filter_map(limit).filter(|(_, most)| *most != 0);
     [Resources::CORES, Resources::RAM].into_iter().filter_map(limit).chain(volumes).collect()
+}
+
+fn check_volume_limits(pool: &Section, offer: &slipway_driver::Pool) {
+    if offer.labels.is_empty() || offer.labels.values().any(|label| label.cost.get(VOLUMES).is_some()) {
+        return;
+    }
+    for resource in [VOLUMES, VOLUME_GB].into_iter().filter(|resource| offer.limits.get(resource).is_some()) {
+        pool.warn(&format!("max-{resource}"), "limits nothing, as no label here has a volume");
+    }
+}
+
+/// Reports a label that needs one of two keys, and gives the words.
+fn lacks_both(label: &Section, [one, other]: [&str; 2]) -> String {
+    let why = format!("the label has neither {one} nor {other}");
+    // An empty value is enough for Nodepool's validator.
+    if label.has(one) || label.has(other) {
+        label.warn("name", &why);
+    } else {
+        label.warn_gated("name", &why);
+    }
+    why
 }
 
 /// Empty text counts as none, as it does in Python.

@@ -3,7 +3,7 @@
 use slipway_driver::Resources;
 use slipway_yaml::Section;
 
-use super::{Image, Images, VOLUME_GB, VOLUMES, text};
+use super::{Image, Images, VOLUME_GB, VOLUMES, lacks_both, text};
 use crate::tags::Properties;
 
 #[derive(Debug)]
@@ -68,10 +68,6 @@ fn read_flavor(label: &Section) -> Result<FlavorWish, String> {
     match (label.get::<i64>("min-ram").filter(|ram| *ram != 0), text(label, "flavor-name")) {
         (Some(ram), name) => Ok(FlavorWish::AtLeast { ram, containing: name.unwrap_or_default() }),
         (None, Some(name)) => Ok(FlavorWish::Named(name)),
-        (None, None) => {
-            let why = "the label has neither flavor-name nor min-ram";
-            label.warn("name", why);
-            Err(why.to_owned())
-        }
+        (None, None) => Err(lacks_both(label, ["flavor-name", "min-ram"])),
     }
 }

@@ -1,0 +1,53 @@
+//! Names that one part of the file uses and another has to declare.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use slipway_driver::{Name, Offer};
+use slipway_yaml::{Section, suggestion};
+
+use super::{DiskImage, LabelPolicy};
+
+/// Every label that a pool offers has to be in the top-level `labels`.
+pub(super) fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
+    for (pool_name, pool) in provider.named("pools") {
+        let offered = offer.pools.get(&pool_name).into_iter().flat_map(|pool| pool.labels.keys());
+        let undeclared: Vec<_> = offered.filter(|label| !declared.contains_key(*label)).collect();
+        if undeclared.is_empty() {
+            continue;
+        }
+        let entries: BTreeMap<_, _> = listed(&pool, "labels").collect();
+        for label in undeclared {
+            // Some drivers name their labels elsewhere in the pool.
+            let place = entries.get(label).unwrap_or(&pool);
+            let hint = suggestion(label, declared.keys());
+            place.error("name", format!("the label {label} is not in the top-level labels{hint}"));
+        }
+    }
+}
+
+/// What the builder is to upload to a provider, and what its labels boot, has to be in the top-level `diskimages`.
+pub(super) fn check_images(root: &Section, provider: &Section, usable: &BTreeMap<Name, DiskImage>) {
+    let mut known = BTreeSet::from_iter(listed(root, "diskimages").map(|(name, _)| name));
+    for (name, image) in listed(provider, "diskimages").filter(|(name, _)| !usable.contains_key(name)) {
+        if known.contains(&name) {
+            image.ungated().error("name", format!("{name} is abstract, so it can only be a parent"));
+        } else {
+            let hint = suggestion(&name, usable.keys());
+            image.error("name", format!("{name} is not in the top-level diskimages{hint}"));
+        }
+    }
+    known.extend(listed(provider, "diskimages").map(|(name, _)| name));
+    let labels = listed(provider, "pools").flat_map(|(_, pool)| listed(&pool, "labels"));
+    for (_, label) in labels.filter(|(_, label)| label.was_asked_for("diskimage")) {
+        if let Some(name) = label.get::<Name>("diskimage").filter(|it| !it.is_empty() && !known.contains(it))
+        {
+            label.warn_gated("diskimage", format!("{name} is not in the top-level diskimages"));
+        }
+    }
+}
+
+/// A list that has been read already. Asking for any other would hide that its key is stray.
+fn listed(section: &Section, key: &str) -> std::vec::IntoIter<(Name, Section)> {
+    let entries = if section.was_asked_for(key) { section.named(key) } else { Vec::new() };
+    entries.into_iter()
+}

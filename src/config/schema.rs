@@ -1,0 +1,71 @@
+//! Keeps `config/nodepool.schema.json` in step with the readers.
+
+use serde_json::{Map, Value, json};
+
+use super::Config;
+use super::zookeeper::Access;
+use crate::DRIVERS;
+
+const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/nodepool.schema.json");
+
+/// Every mapping of settings, and every kind of label. Each driver reads its own parts of the one provider.
+const SAMPLE: &str = "
+webapp: {}
+zookeeper-servers: [{host: a}]
+zookeeper-tls: {ca: a}
+labels: [{name: a}, {name: b}]
+diskimages: [{name: a}]
+tenant-resource-limits: [{tenant-name: a}]
+providers:
+  - name: a
+    driver: DRIVER
+    diskimages: [{name: a}]
+    cloud-images: [{name: a}]
+    pools:
+      - name: a
+        nodes: [{name: a, labels: a}]
+        labels:
+          - {name: a, type: pod, image-pull-secrets: [{name: a}]}
+          - name: b
+            type: capsule
+            spec: {containers: [{image: a}]}
+";
+
+fn generate() -> Value {
+    let record = |driver: &str| {
+        slipway_yaml::schema(&SAMPLE.replace("DRIVER", driver), |root| {
+            Config::read(root, Access::default(), DRIVERS)
+        })
+    };
+    let (mut definitions, mut choices) = (Map::new(), Vec::new());
+    for driver in DRIVERS.iter().map(|driver| driver.name()) {
+        definitions.insert(driver.to_owned(), record(driver)["properties"]["providers"]["items"].take());
+        let required = Vec::from_iter((driver != super::provider::DEFAULT_DRIVER).then_some("driver"));
+        choices.push(json!({
+            "if": {"properties": {"driver": {"const": driver}}, "required": required},
+            "then": {"$ref": format!("#/definitions/{driver}")},
+        }));
+    }
+    let drivers = DRIVERS.iter().map(|driver| driver.name()).chain(super::provider::NODEPOOLS_OTHER_DRIVERS);
+    let mut schema = record("");
+    schema["properties"]["providers"]["items"] = json!({
+        "type": "object",
+        "required": ["name"],
+        "properties": {"driver": {"enum": Vec::from_iter(drivers)}},
+        "allOf": choices,
+    });
+    schema["definitions"] = definitions.into();
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "nodepool.yaml, as Slipway reads it".into();
+    schema
+}
+
+#[test]
+fn the_schema_is_in_step() {
+    let generated = format!("{:#}\n", generate());
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        std::fs::write(FILE, &generated).unwrap();
+    }
+    let stored = std::fs::read_to_string(FILE).unwrap_or_default();
+    assert!(stored == generated, "{FILE} is out of date; run UPDATE_SCHEMA=1 ./dev test unit schema");
+}
