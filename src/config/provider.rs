@@ -50,6 +50,11 @@ impl Provider {
             section.ignore_rest();
             return None;
         };
+        // This is the cause of the many findings that follow.
+        if section.get::<String>("driver").is_none() && !section.has("cloud") {
+            section
+                .warn_gated("driver", format!("not set, so {name} is read as an {DEFAULT_DRIVER} provider"));
+        }
         if section.has("rate") {
             section.note("rate", "has no effect, as in Nodepool 11; rate-limit sets the calls a second");
         }

@@ -109,6 +109,7 @@ fn what_nodepools_validator_catches_fails() {
         ("diskimages: [{name: a}, {name: a}]".to_owned(), "a is repeated"),
         ("diskimages: [{name: base}, {name: a, parent: bas}]".to_owned(), "did you mean base?"),
         ("providers: [{name: a, driver: kubernets}]".to_owned(), "did you mean kubernetes?"),
+        ("providers: [{name: a, context: c}]".to_owned(), "driver: not set, so a is read as an openstack"),
         (pod("memory: 2Gi"), "expected a plain number"),
         (pod("spec: {a: 1}"), "has no effect beside spec"),
         (server(STOCK, "name: smal, min-ram: 1, cloud-image: stock"), "did you mean small?"),
