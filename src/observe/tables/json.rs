@@ -32,6 +32,9 @@ impl Formatter for Python {
     }
 
     fn write_string_fragment<W: Write + ?Sized>(&mut self, out: &mut W, text: &str) -> Result<()> {
+        if text.is_ascii() && !text.as_bytes().contains(&0x7f) {
+            return out.write_all(text.as_bytes());
+        }
         text.encode_utf16().try_for_each(|unit| match u8::try_from(unit) {
             Ok(byte @ ..=b'~') => out.write_all(&[byte]),
             _ => write!(out, "\\u{unit:04x}"),

@@ -1,6 +1,8 @@
 //! The table of nodes.
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+use serde_json::value::RawValue;
 use slipway_driver::{Name, NodeId};
 
 use super::{Column, Table, Tabulate, age};
@@ -74,30 +76,75 @@ pub(super) fn copy(mirror: &Mirror, filter: &NodeFilter, detail: bool, now: Time
     let columns = if detail { COLUMNS } else { &COLUMNS[..BRIEF_COLUMNS] };
     Box::new(move || Table {
         columns: columns.to_vec(),
-        rows: rows.iter().map(|row| row.cells(columns, now)).collect(),
+        rows: rows.iter().map(|row| row.cells(now).into_iter().take(columns.len()).collect()).collect(),
     })
 }
 
+/// What the table shows of a record. Reading just these in one go is what makes a long table quick.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Shown<'a> {
+    provider: Value,
+    r#type: Value,
+    external_id: Value,
+    public_ipv4: Value,
+    public_ipv6: Value,
+    state: Value,
+    pool: Value,
+    hostname: Value,
+    private_ipv4: Value,
+    az: Value,
+    #[serde(deserialize_with = "present")]
+    username: Option<Value>,
+    #[serde(deserialize_with = "present")]
+    connection_port: Option<Value>,
+    #[serde(deserialize_with = "present")]
+    ssh_port: Option<Value>,
+    launcher: Value,
+    allocated_to: Value,
+    hold_job: Value,
+    comment: Value,
+    /// These two are free-form, and one that we cannot read must not cost the row.
+    #[serde(borrow)]
+    user_data: Option<&'a RawValue>,
+    #[serde(borrow)]
+    driver_data: Option<&'a RawValue>,
+}
+
+/// Nodepool's defaults are for absent keys, and a null stays one.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
 impl Row {
-    fn cells(&self, columns: &[Column], now: Time) -> Vec<Value> {
-        let all = self.document.edit();
-        let present = |key: &str| all.has(key).then(|| all.get(key));
-        let cell = |(key, _): &Column| match *key {
-            "id" => json!(self.id),
-            "label" => match all.get("type") {
-                Value::String(only) => json!([only]),
-                labels => labels,
-            },
-            "server_id" => all.get("external_id"),
-            "ipv6" => all.get("public_ipv6"),
-            "AZ" => all.get("az"),
-            "age" => age(self.state_time, now).into(),
-            "locked" => if self.locked { "locked" } else { "unlocked" }.into(),
-            "username" => present(key).unwrap_or_else(|| "zuul".into()),
-            "connection_port" => redact(present(key).or_else(|| present("ssh_port")).unwrap_or(22.into())),
-            key => all.get(key),
+    fn cells(&self, now: Time) -> [Value; COLUMNS.len()] {
+        let node: Shown = self.document.view().unwrap_or_default();
+        let free_form = |raw: Option<&RawValue>| -> Value {
+            raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
         };
-        columns.iter().map(cell).collect()
+        [
+            self.id.as_str().into(),
+            node.provider,
+            if node.r#type.is_string() { vec![node.r#type].into() } else { node.r#type },
+            node.external_id,
+            node.public_ipv4,
+            node.public_ipv6,
+            node.state,
+            age(self.state_time, now).into(),
+            if self.locked { "locked" } else { "unlocked" }.into(),
+            node.pool,
+            node.hostname,
+            node.private_ipv4,
+            node.az,
+            node.username.unwrap_or_else(|| "zuul".into()),
+            node.connection_port.or(node.ssh_port).map_or(22.into(), redact),
+            node.launcher,
+            node.allocated_to,
+            node.hold_job,
+            node.comment,
+            free_form(node.user_data),
+            free_form(node.driver_data),
+        ]
     }
 }
 
