@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod explain;
 pub mod launcher;
 pub mod observe;
 pub mod plan;

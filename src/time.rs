@@ -37,6 +37,13 @@ impl Add<Duration> for Time {
     }
 }
 
+/// The time of day, for a moment that is near.
+impl std::fmt::Display for Time {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        jiff::Timestamp::from_microsecond(self.0).unwrap_or_default().strftime("%T UTC").fmt(f)
+    }
+}
+
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_f64(self.0 as f64 / 1e6)

@@ -1,10 +1,11 @@
 //! The keys that a provider has whatever its driver.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{CallLimits, Driver, Name, Offer};
 use slipway_yaml::{FromYaml, Section, suggestion};
+use slipway_driver::{Backend, CallLimits, Calls, Driver, LaunchTimeout, Name, Offer, Pool, Settings};
 
 use super::{LabelPolicy, references, saturate};
 
@@ -17,7 +18,7 @@ const LOWEST_RATE: f64 = 0.001;
 
 #[derive(Clone, Debug)]
 pub struct Provider {
-    pub driver: &'static str,
+    pub driver: Name,
     pub resource_kind: &'static str,
     /// Lower is preferred.
     pub priority: i64,
@@ -30,6 +31,20 @@ pub struct Provider {
 }
 
 impl Provider {
+    /// Another launcher's provider, as far as its queue depends on it.
+    pub fn described(driver: Name, max_concurrency: Option<u32>, pools: BTreeMap<Name, Pool>) -> Self {
+        let launch_timeout = LaunchTimeout::EachAttempt(Duration::MAX);
+        Self {
+            driver,
+            resource_kind: "",
+            priority: DEFAULT_PRIORITY,
+            max_concurrency,
+            call_limits: CallLimits::default(),
+            offer: Offer { pools, attempts: 1, launch_timeout, settings: Arc::new(Elsewhere) },
+            source: serde_json::Value::Null,
+        }
+    }
+
     /// `None` if we lack the driver, which costs only this provider.
     pub(super) fn read(
         name: &Name,
@@ -63,7 +78,7 @@ impl Provider {
         let checked = if wanted == DEFAULT_DRIVER { section.clone() } else { section.ungated() };
         references::check_labels(&checked, &offer, labels);
         Some(Self {
-            driver: driver.name(),
+            driver: driver.name().into(),
             resource_kind: driver.resource_kind(),
             priority: section.get("priority").unwrap_or(DEFAULT_PRIORITY),
             max_concurrency: section.get::<i64>("max-concurrency").filter(|most| *most >= 0).map(saturate),
@@ -71,6 +86,15 @@ impl Provider {
             offer,
             source: section.to_json(),
         })
+    }
+}
+
+#[derive(Debug)]
+struct Elsewhere;
+
+impl Settings for Elsewhere {
+    fn backend(self: Arc<Self>, _: Calls) -> Arc<dyn Backend> {
+        unreachable!("a described provider is given only to the planner")
     }
 }
 

@@ -7,8 +7,8 @@ use super::order::{Launch, with_image};
 use super::providers::Providers;
 use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
 use crate::store::records::{
-    MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey, Report, RequestDraft,
-    RequestState, TenantUse,
+    LaunchNote, MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey, Report,
+    RequestDraft, RequestState, TenantUse,
 };
 use crate::store::{Key, Mode, Scope, Then, Txn, paths};
 
@@ -52,7 +52,13 @@ impl Writer<'_> {
             Step::Remember(sighting) => {
                 self.txn.put(mirror, &Key::Sighting(sighting.pool.znode_name()), json(sighting))
             }
-            Step::Forget { znode } => self.txn.remove(mirror, Key::Sighting(znode.clone())),
+            Step::Post { znode } => {
+                self.txn.put(mirror, &Key::Bulletin(znode.clone()), own.bulletins.get(znode)?.clone())
+            }
+            Step::Note { node, reason } => {
+                self.txn.put(mirror, &Key::Note(node.clone()), json(&LaunchNote { reason: reason.clone() }));
+            }
+            Step::Erase(key) => self.txn.remove(mirror, key.clone()),
             Step::Own { provider } => {
                 let owner = Owner { hostname: own.hostname.clone() };
                 self.txn.append(
@@ -61,7 +67,6 @@ impl Writer<'_> {
                     Mode::Ephemeral,
                 );
             }
-            Step::Disown { znode } => self.txn.remove(mirror, Key::Owner(znode.clone())),
             Step::Enrol { provider, records, .. } => {
                 records.iter().for_each(|record| self.append_node(record.new_node(now)));
                 // A new owner's mirror may not show yet what the last one wrote just before it went.
@@ -78,7 +83,8 @@ impl Writer<'_> {
             Step::Fulfil { request, nodes, tenant, booking } => {
                 self.fulfil(request, nodes, tenant, booking)?
             }
-            Step::Decline { request, declined_by, report, fail, .. } => {
+            Step::Decline { request, declined_by, report, fail, failure, .. } => {
+                failure.iter().for_each(|it| self.txn.put(mirror, &Key::Failure(request.clone()), json(it)));
                 let state = if *fail { RequestState::Failed } else { RequestState::Requested };
                 self.request(request, edit(request, state)?.declined_by(declined_by, report), Then::Unlock);
             }

@@ -7,6 +7,7 @@ mod commit;
 mod inspect;
 mod journal;
 mod link;
+mod notices;
 mod order;
 mod providers;
 mod reload;
@@ -28,6 +29,7 @@ pub use self::tasks::{bounded, delete as delete_resource, resource};
 use self::{
     journal::Journal,
     link::Link,
+    notices::Notices,
     providers::Providers,
     sweep::Sweep,
     tasks::{Attempt, Tasks},
@@ -64,6 +66,7 @@ enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
     Listed { provider: Name, resources: Vec<Resource> },
     Tidied { provider: Name, kind: &'static str, count: u64 },
+    Waiting { node: NodeId, serial: u64, reason: String },
     Created { node: NodeId, serial: u64, external_id: Option<String> },
     Launched { node: NodeId, serial: u64, attempt: Attempt },
     Checked { provider: Name, node: NodeId, serial: u64, result: Result<Box<Details>> },
@@ -81,6 +84,7 @@ pub struct Launcher {
     checks: Checks,
     sweep: Sweep,
     journal: Journal,
+    notices: Notices,
     /// The configuration or the session is new, so any fixed host may lack records or have too many.
     review_all_hosts: bool,
     waiting: Vec<Waiting>,
@@ -103,6 +107,7 @@ impl Launcher {
             review_all_hosts: true,
             sweep: Sweep::default(),
             journal: Journal::default(),
+            notices: Notices::default(),
             config: config.clone(),
             surroundings,
             waiting: Vec::new(),
@@ -156,6 +161,7 @@ impl Launcher {
         self.own.configure(&config, || (self.surroundings.unique)().simple().to_string());
         self.providers.configure(&config, &mut self.own);
         self.config = config;
+        self.notices.outdate();
         self.review_all_hosts = true;
         if reconnect {
             self.start_over();
@@ -168,6 +174,7 @@ impl Launcher {
         self.tasks.stop_all();
         self.sweep.forget_session();
         self.own.work.clear();
+        self.notices = Notices::default();
         self.own.unlaunched.clear();
         self.own.in_flight.clear();
         self.own.refusals.clear();
@@ -215,6 +222,7 @@ impl Launcher {
             let recorded = store.mirror().index().slots.keys().cloned();
             self.own.review(&self.config, recorded.chain(self.config.hosts()));
         }
+        let post_at = self.notices.refresh(&self.config, store.mirror(), &mut self.own, now);
         let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
         let plan = plan::plan(world);
         let checks = self.checks.start(plan.checks, world, &self.providers);
@@ -225,7 +233,9 @@ impl Launcher {
             Some((step, txn))
         });
         for (step, txn) in Vec::from_iter(transactions) {
-            providers::count_in(&step, store.mirror(), &mut self.own, now);
+            if providers::count_in(&step, store.mirror(), &mut self.own, now).is_some() {
+                self.notices.outdate();
+            }
             if let Step::Node(node, NodeStep::Start) = &step {
                 self.own.unlaunched.insert(node.clone());
             }
@@ -248,7 +258,7 @@ impl Launcher {
         if let Some(waiting) = plan.waiting {
             self.waiting = waiting;
         }
-        plan.wake_at.into_iter().chain(log_at).min()
+        plan.wake_at.into_iter().chain(log_at).chain(post_at).min()
     }
 
     fn on_news(&mut self, news: News) {
@@ -319,6 +329,7 @@ impl Launcher {
 
     fn on_event(&mut self, event: Event) {
         let now = self.now();
+        self.notices.outdate();
         let (own, providers) = (&mut self.own, &mut self.providers);
         match event {
             Event::Surveyed { provider, serial, result } => {
@@ -339,6 +350,7 @@ impl Launcher {
             }
             Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
             Event::Tidied { provider, kind, count } => self.surroundings.meter.swept(&provider, kind, count),
+            Event::Waiting { node, serial, reason } => self.tasks.on_waiting(node, serial, reason, own),
             Event::Created { node, serial, external_id } => {
                 self.tasks.on_created(&node, serial, external_id, own)
             }

@@ -84,7 +84,7 @@ impl Tasks {
                     let mut attempt = tokio::select! {
                         biased;
                         attempt = launch(&*backend, &order, &progress, leftovers, limit, spent) => attempt,
-                        never = log_waits(&progress) => match never {},
+                        never = tell_waits(&progress, &order.node, serial, &events) => match never {},
                         never = pass_on_ids(&progress, &order.node, serial, &events) => match never {},
                     };
                     attempt.result = attempt.result.map(|details| Box::new(with_image(*details, image)));
@@ -114,6 +114,12 @@ impl Tasks {
         let ordered = Ordered { pool: node.pool_key(), label: node.label(), request_labels };
         self.running.insert(id.clone(), Running { serial, ordered, frees_room, _handle: handle });
         Some(work)
+    }
+
+    pub fn on_waiting(&self, node: NodeId, serial: u64, reason: String, own: &mut Own) {
+        if self.running.get(&node).is_some_and(|running| running.serial == serial) {
+            own.reasons.insert(node, reason);
+        }
     }
 
     pub fn on_created(&self, node: &NodeId, serial: u64, id: Option<String>, own: &mut Own) {
@@ -153,6 +159,7 @@ impl Tasks {
                     "Launch attempt {} in {pool} failed: {error}",
                     failures.count
                 );
+                own.reasons.insert(node.clone(), format!("attempt {} failed: {error}", failures.count));
                 Work::LaunchFailed { error, failures, spent }
             },
             Work::Launched,
@@ -242,7 +249,12 @@ async fn pass_on_ids(
     }
 }
 
-async fn log_waits(progress: &Progress) -> Infallible {
+async fn tell_waits(
+    progress: &Progress,
+    node: &NodeId,
+    serial: u64,
+    events: &UnboundedSender<Event>,
+) -> Infallible {
     let mut reasons = progress.subscribe();
     let mut logged = String::new();
     loop {
@@ -251,6 +263,7 @@ async fn log_waits(progress: &Progress) -> Infallible {
         let reason = reasons.borrow_and_update().clone();
         if reason != logged && !reason.is_empty() {
             tracing::info!("Waiting: {reason}");
+            let _ = events.send(Event::Waiting { node: node.clone(), serial, reason: reason.clone() });
         }
         logged = reason;
     }

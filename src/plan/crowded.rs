@@ -7,6 +7,7 @@ use std::time::Duration;
 use slipway_driver::Name;
 
 use super::Failures;
+use crate::store::records;
 use crate::time::{Backoff, Time};
 
 const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
@@ -34,6 +35,26 @@ impl Crowded {
     pub fn in_the_way<'a>(&'a self, labels: &'a [Name], now: Time) -> impl Iterator<Item = &'a Full> {
         let applies = move |(refused, full): &(&Vec<Name>, &Full)| full.applies(refused, labels, now);
         self.0.iter().filter(applies).map(|(_, full)| full)
+    }
+
+    pub fn backoffs(&self) -> Vec<records::Backoff> {
+        let backoff = |(labels, full): (&Vec<Name>, &Full)| records::Backoff {
+            labels: labels.clone(),
+            reason: full.message.clone(),
+            allowance: full.allowance,
+            until: full.failures.retry_at,
+            refusals: full.failures.count,
+            right_of_way_until: full.right_of_way_until,
+        };
+        self.0.iter().map(backoff).collect()
+    }
+
+    pub fn from_backoffs(backoffs: Vec<records::Backoff>) -> Self {
+        let full = |records::Backoff { labels, reason, allowance, until, refusals, right_of_way_until }| {
+            let failures = Failures { count: refusals, retry_at: until };
+            (labels, Full { message: reason, allowance, failures, right_of_way_until })
+        };
+        Self(backoffs.into_iter().map(full).collect())
     }
 
     /// If not, there is no sign that making room would help.

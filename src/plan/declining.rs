@@ -48,7 +48,9 @@ impl<'a> Pass<'a> {
         if refusals.is_empty() && !fail {
             return Some(awaited);
         }
+        let report = self.report(request, &refusals);
         self.add(Step::Decline {
+            failure: self.failure((id, request), &refusals, &report, fail).map(Box::new),
             request: id.clone(),
             declined_by: request
                 .declined_by
@@ -56,7 +58,7 @@ impl<'a> Pass<'a> {
                 .chain(refusals.iter().map(|(it, _)| it.id))
                 .cloned()
                 .collect(),
-            report: self.report(request, &refusals),
+            report,
             refusals: refusals.into_iter().map(|(local, refusal)| (local.key.clone(), refusal)).collect(),
             fail,
             nodes: held.unwrap_or_default(),

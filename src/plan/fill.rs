@@ -199,7 +199,7 @@ impl<'a> Pass<'a> {
             let allowance = full.allowance.max(self.is_due(full.failures.retry_at).into());
             if self.admitted.get(local.key).copied().unwrap_or_default() >= allowance {
                 self.is_due(full.right_of_way_until);
-                return Some(Wait::BackendFull(full.message.clone()));
+                return Some(Wait::BackendFull { why: full.message.clone(), until: full.failures.retry_at });
             }
         }
         // As in Nodepool, a request of several nodes may pass the limit, or it could never start.
@@ -269,7 +269,7 @@ impl<'a> Pass<'a> {
                 self.victims(fill, spares)
             }
             // The backend does not say by how much it is short, so try one at a time.
-            Some(Wait::BackendFull(_))
+            Some(Wait::BackendFull { .. })
                 if !self.has_leaving_nodes(fill.local.key)
                     && fill.local.crowded.has_right_of_way(self.world.now) =>
             {

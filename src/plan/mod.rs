@@ -4,6 +4,7 @@
 //! It keeps no memory between passes. Which requests and nodes are ours is read from the locks in the mirror,
 //! so a lost reply or a restart needs no path of its own.
 
+mod bulletins;
 mod checks;
 mod crowded;
 mod declining;
@@ -15,16 +16,18 @@ mod min_ready;
 mod nodes;
 mod own;
 mod pass;
+mod publishing;
 mod queue;
 mod reasons;
 mod registry;
 mod slots;
 mod step;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use bulletins::Described;
 pub use crowded::Crowded;
 pub use own::{Check, Failures, Health, Own, OwnPool, Work};
 pub use reasons::{Cause, Refusal, Wait, Waiting};
@@ -82,6 +85,14 @@ pub fn plan(world: World) -> Plan {
     if world.own.has_statsd && world.mirror.lock(&Key::stats_election()).is_free() {
         pass.add(Step::Stand);
     }
+    pass.publish();
     pass.remove_idle_lock_dirs();
+    pass.plan
+}
+
+/// What an [`Own::observed`] launcher would do about the queue.
+pub fn forecast(world: World) -> Plan {
+    let mut pass = pass::Pass::new(world);
+    pass.serve_queue();
     pass.plan
 }

@@ -15,6 +15,8 @@ use crate::time::{Backoff, Time};
 pub struct Own {
     pub hostname: Name,
     pub has_statsd: bool,
+    /// Set if this is not our state but that of a launcher whose locks have this name, seen from outside.
+    pub observed: Option<Name>,
     /// The pools that take requests.
     pub pools: BTreeMap<PoolKey, OwnPool>,
     pub providers: BTreeMap<Name, Health>,
@@ -33,6 +35,10 @@ pub struct Own {
     pub work: BTreeMap<NodeId, Work>,
     /// Nodes that we have just set to `building`, so that no launch of theirs can have begun.
     pub unlaunched: BTreeSet<NodeId>,
+    /// What backends say of the nodes that we are launching.
+    pub reasons: BTreeMap<NodeId, String>,
+    /// By znode name, as JSON.
+    pub bulletins: BTreeMap<Name, Vec<u8>>,
     pub in_flight: BTreeMap<Ticket, Step>,
     /// Records that ZooKeeper keeps refusing to change.
     pub refusals: BTreeMap<Key, Failures>,

@@ -63,6 +63,7 @@ impl<'a> Pass<'a> {
         pass.plan.standby = pass.registry.run_elsewhere.clone();
         world.own.in_flight.values().for_each(|step| pass.count_step(step));
         pass.count_nodes();
+        world.own.observed.iter().for_each(|contender| pass.count_observed(contender));
         for (key, failures) in &world.own.refusals {
             if !pass.is_due(failures.retry_at) {
                 pass.taken.insert(key.clone());
@@ -76,12 +77,25 @@ impl<'a> Pass<'a> {
             let Some(node) = slot.record() else { continue };
             let stuck = matches!(self.world.own.work.get(id), Some(Work::DeleteFailed { .. }));
             match node.state {
-                NodeState::Init | NodeState::Building if self.is_ours(slot) => {
+                NodeState::Init | NodeState::Building
+                    if self.is_ours(slot) && self.world.own.observed.is_none() =>
+                {
                     self.locks += i64::from(!slot.lock.is_ours());
                     *self.launches.entry(node.provider.clone()).or_default() += 1;
                 }
                 NodeState::Deleting if !stuck => self.count_leaving(id),
                 _ => {}
+            }
+        }
+    }
+
+    /// The mirror's indexes know only its own session's locks.
+    fn count_observed(&mut self, contender: &str) {
+        self.locks = self.mirror.requests().values().filter(|slot| slot.lock.has(contender)).count() as i64;
+        for slot in self.mirror.nodes().values().filter(|slot| slot.lock.has(contender)) {
+            self.locks += 1;
+            if let Some(node) = slot.record().filter(|node| node.state == NodeState::Building) {
+                *self.launches.entry(node.provider.clone()).or_default() += 1;
             }
         }
     }
@@ -128,7 +142,8 @@ impl<'a> Pass<'a> {
     }
 
     pub fn has_step_to_spare(&self) -> bool {
-        self.world.own.in_flight.len() + self.plan.steps.len() + self.steps_to_come < MOST_STEPS_IN_FLIGHT
+        let steps = self.world.own.in_flight.len() + self.plan.steps.len() + self.steps_to_come;
+        steps < MOST_STEPS_IN_FLIGHT || self.world.own.observed.is_some()
     }
 
     pub fn has_locks_to_spare(&self, count: usize) -> bool {

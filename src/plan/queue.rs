@@ -8,10 +8,11 @@ use slipway_driver::{Name, Pool, RequestId};
 
 use super::fill::{Fill, Want};
 use super::pass::Pass;
-use super::registry::covers;
+use super::registry::{Local, covers};
 use super::{Refusal, Wait, Waiting};
 use crate::store::records::{PoolKey, Registration, Request};
 use crate::store::{LARGEST_RECORD, Place, Scope, Slot};
+use crate::time::Time;
 
 /// How long smaller requests may pass one that does not fit. After that, room is kept for it.
 const OVERTAKING: Duration = Duration::from_secs(30);
@@ -54,7 +55,7 @@ impl<'a> Pass<'a> {
             }
             // A lock may be another launcher's, or Zuul's while it revises the priority. Its end is an event.
             let slot = mirror.requests().get(id).filter(|slot| slot.lock.is_free() && !self.is_taken(id));
-            match slot.and_then(|slot| Some(self.serve(id, slot, slot.record()?))) {
+            match slot.and_then(|slot| Some(self.serve(id, self.arrival(slot), slot.record()?))) {
                 None | Some(Outcome::Handled) => {}
                 Some(Outcome::Waits(reasons)) => {
                     waiting.push(Waiting { request: id.clone(), reasons, followers: 0 })
@@ -70,8 +71,14 @@ impl<'a> Pass<'a> {
         true
     }
 
-    fn serve(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) -> Outcome {
-        let want = Want::of(request, slot.seen);
+    /// When the launcher first saw the request. From outside, the requestor's clock has to do.
+    fn arrival(&self, slot: &Slot<Request>) -> Time {
+        let created = slot.record().and_then(|request| request.created);
+        created.filter(|_| self.world.own.observed.is_some()).unwrap_or(slot.seen)
+    }
+
+    fn serve(&mut self, id: &RequestId, since: Time, request: &Request) -> Outcome {
+        let want = Want::of(request, since);
         let (mut fills, mut refusals) = (Vec::new(), Vec::new());
         for index in 0..self.registry.local.len() {
             let local = self.registry.local[index];
@@ -96,23 +103,24 @@ impl<'a> Pass<'a> {
         // A decline is for good, so while another of our pools is willing and no peer could be waiting on
         // ours, nothing is written.
         let must_answer = fills.is_empty() || (!refusals.is_empty() && !peers.is_empty());
-        let mut reasons = Vec::new();
+        let unable = |(local, why): &(Local, Refusal)| (local.key.clone(), Wait::Unable(why.clone().into()));
+        let mut reasons = Vec::from_iter(refusals.iter().map(unable));
         if must_answer {
             match self.decline(id, request, refusals, None) {
-                Some(awaited) => reasons = awaited,
+                Some(awaited) => reasons.extend(awaited),
                 None => return Outcome::Handled,
             }
         }
         let mut candidates = Candidates { fills, peers };
-        self.narrow_to_preferred(&mut candidates, slot, request, &mut reasons);
-        self.choose(id, slot, request, candidates, reasons)
+        self.narrow_to_preferred(&mut candidates, since, request, &mut reasons);
+        self.choose(id, since, request, candidates, reasons)
     }
 
     /// `provider` is a preference that beats priority, for as long as that provider has a candidate.
     fn narrow_to_preferred(
         &mut self,
         Candidates { fills, peers }: &mut Candidates,
-        slot: &Slot<Request>,
+        since: Time,
         request: &Request,
         reasons: &mut Vec<(PoolKey, Wait)>,
     ) {
@@ -129,7 +137,7 @@ impl<'a> Pass<'a> {
             let yields_to_us = |peer: &&Registration| {
                 !peer.component.is_slipway() && ours.is_some_and(|ours| ours < peer.priority)
             };
-            if named_peers.iter().all(yields_to_us) && self.is_due(slot.seen + STANDOFF) {
+            if named_peers.iter().all(yields_to_us) && self.is_due(since + STANDOFF) {
                 return peers.clear();
             }
         }
@@ -141,7 +149,7 @@ impl<'a> Pass<'a> {
     fn choose(
         &mut self,
         id: &RequestId,
-        slot: &Slot<Request>,
+        since: Time,
         request: &Request,
         Candidates { mut fills, peers }: Candidates<'a>,
         mut reasons: Vec<(PoolKey, Wait)>,
@@ -156,9 +164,9 @@ impl<'a> Pass<'a> {
 
         let mut outcome: fn(_) -> _ = Outcome::Blocks;
         if let Some(chosen) = fills.iter().position(|fill| fill.wait.is_none() && in_turn(fill)) {
-            if self.is_peers_share(id, request, &fills, chosen, &peers) && !self.is_due(slot.seen + SHARE) {
+            if self.is_peers_share(id, request, &fills, chosen, &peers) && !self.is_due(since + SHARE) {
                 fills[chosen].wait = Some(Wait::Share);
-            } else if self.awaits_checks(&fills[chosen], Want::of(request, slot.seen)) {
+            } else if self.awaits_checks(&fills[chosen], Want::of(request, since)) {
                 return Outcome::Waits(vec![(fills[chosen].local.key.clone(), Wait::Checking)]);
             } else {
                 self.accept(id, request, fills.swap_remove(chosen));
@@ -168,7 +176,7 @@ impl<'a> Pass<'a> {
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
             self.keep_room(fill);
             outcome = Outcome::Waits;
-        } else if !fills.is_empty() && self.is_due(slot.seen + OVERTAKING) {
+        } else if !fills.is_empty() && self.is_due(since + OVERTAKING) {
             // One pool is enough, and the first is the nearest to having room.
             fills.iter().any(|fill| self.keep_room(fill));
         }

@@ -1,4 +1,6 @@
 //! Why a request waits, why a pool declines it, and why a node is deleted.
+//!
+//! The alternate form of a reason, `{:#}`, leaves out the backend's words, which are not for everyone.
 
 use std::fmt;
 
@@ -6,6 +8,7 @@ use slipway_driver::{Name, RequestId, Shortfall};
 
 use crate::store::Scope;
 use crate::store::records::PoolKey;
+use crate::time::Time;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Waiting {
@@ -17,13 +20,8 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    /// The first of those that do not only point to another pool.
     pub fn main(&self) -> Option<&(PoolKey, Wait)> {
-        self.reasons.iter().min_by_key(|(_, wait)| match wait {
-            Wait::Preferred(_) | Wait::BetterPool | Wait::Undecided => 2,
-            Wait::Peer { .. } | Wait::Departed => 1,
-            _ => 0,
-        })
+        self.reasons.iter().min_by_key(|(_, wait)| wait.rank())
     }
 }
 
@@ -38,7 +36,10 @@ pub enum Wait {
     Limit(Scope, Shortfall),
     /// There is room, but it is kept for earlier requests.
     Behind(Scope),
-    BackendFull(String),
+    BackendFull {
+        why: String,
+        until: Time,
+    },
     NoFreeSlot(Name),
     Checking,
     Concurrency(u32),
@@ -53,6 +54,10 @@ pub enum Wait {
     /// Another launcher's pool cannot serve it, and has yet to say so.
     Undecided,
     Departed,
+    /// The pool cannot serve it, and has not had to say so yet.
+    Unable(Box<Refusal>),
+    /// Seen only from outside: the launcher's next step is to take it.
+    Imminent,
 }
 
 impl Wait {
@@ -70,7 +75,7 @@ impl Wait {
                 Scope::Pool(_) => "pool-limit",
                 Scope::Provider(_) => "backend-quota",
             },
-            Self::BackendFull(_) => "backend-full",
+            Self::BackendFull { .. } => "backend-full",
             Self::NoFreeSlot(_) => "no-free-slot",
             Self::Checking => "checking",
             Self::Concurrency(_) => "max-concurrency",
@@ -79,7 +84,25 @@ impl Wait {
                 "other-pool"
             }
             Self::Departed => "pool-restarting",
+            Self::Unable(refusal) => refusal.kind(),
+            Self::Imminent => "imminent",
         }
+    }
+
+    /// Lower tells more. Some reasons only point to another pool.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Imminent => 0,
+            Self::Peer { .. } | Self::Departed => 2,
+            Self::Preferred(_) | Self::BetterPool | Self::Undecided => 3,
+            Self::Unable(_) => 4,
+            _ => 1,
+        }
+    }
+
+    /// Whether earlier requests will be served by the pool first.
+    pub fn is_for_a_turn(&self) -> bool {
+        self.rank() == 1 || matches!(self, Self::Peer { .. })
     }
 
     /// Whether the pool should tell those of a worse priority to go ahead.
@@ -88,7 +111,7 @@ impl Wait {
             Self::Limit(scope, _) | Self::Behind(scope) => !matches!(scope, Scope::Tenant(_)),
             Self::Unreachable(_)
             | Self::Unusable { .. }
-            | Self::BackendFull(_)
+            | Self::BackendFull { .. }
             | Self::NoFreeSlot(_)
             | Self::Locks => true,
             _ => false,
@@ -100,11 +123,17 @@ impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Starting => write!(f, "the provider is starting"),
-            Self::Unreachable(why) => write!(f, "the backend is unreachable: {why}"),
-            Self::Unusable { label, why } => write!(f, "label {label} cannot be launched yet: {why}"),
+            Self::Unreachable(why) => quote(f, format_args!("the backend is unreachable"), why),
+            Self::Unusable { label, why } => {
+                quote(f, format_args!("label {label} cannot be launched yet"), why)
+            }
             Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
             Self::Behind(scope) => write!(f, "the room in {scope} is kept for earlier requests"),
-            Self::BackendFull(why) => write!(f, "the backend has no room: {why}"),
+            Self::BackendFull { why, until } => quote(
+                f,
+                format_args!("the pool is backing off until {until}, as the backend has no room"),
+                why,
+            ),
             Self::NoFreeSlot(label) => write!(f, "too few slots with label {label} are free"),
             Self::Checking => write!(f, "its ready nodes are being checked"),
             Self::Concurrency(limit) => write!(f, "the provider is at max-concurrency {limit}"),
@@ -115,6 +144,8 @@ impl fmt::Display for Wait {
             Self::Peer { paused: false } => write!(f, "its launcher has not taken the request yet"),
             Self::Peer { paused: true } => write!(f, "its launcher has paused it"),
             Self::Undecided => write!(f, "it lacks the labels, and its launcher has not declined yet"),
+            Self::Unable(refusal) => refusal.fmt(f),
+            Self::Imminent => write!(f, "it has room, and its launcher should take the request at once"),
             Self::Departed => write!(f, "it left the registry a short while ago, and may be restarting"),
         }
     }
@@ -145,6 +176,22 @@ pub enum Refusal {
     LaunchFailed { label: Name, attempts: u32, why: String },
 }
 
+impl Refusal {
+    /// For JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::MissingLabel(_) => "missing-label",
+            Self::SwitchedOff => "switched-off",
+            Self::TooManyNodes { .. } | Self::TooLarge { .. } => "too-large",
+            Self::NeverFits(..) | Self::TooFewSlots(_) | Self::LaunchesNothing => "never-fits",
+            Self::Unusable { .. } => "label-unusable",
+            Self::Unreachable(_) => "backend-unreachable",
+            Self::NoRoomForSpare(wait) => wait.kind(),
+            Self::LaunchFailed { .. } => "launch-failed",
+        }
+    }
+}
+
 impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -159,12 +206,19 @@ impl fmt::Display for Refusal {
             Self::LaunchesNothing => {
                 write!(f, "the request wants new nodes, and the pool has only fixed hosts")
             }
-            Self::Unusable { label, why } => write!(f, "label {label} cannot be launched: {why}"),
-            Self::Unreachable(why) => write!(f, "the backend has been unreachable for too long: {why}"),
-            Self::NoRoomForSpare(wait) => write!(f, "no spare node is launched while {wait}"),
-            Self::LaunchFailed { label, attempts: 1, why } => write!(f, "launching {label} failed: {why}"),
+            Self::Unusable { label, why } => quote(f, format_args!("label {label} cannot be launched"), why),
+            Self::Unreachable(why) => {
+                quote(f, format_args!("the backend has been unreachable for too long"), why)
+            }
+            Self::NoRoomForSpare(wait) => {
+                f.write_str("no spare node is launched while ").and_then(|()| wait.fmt(f))
+            }
+            Self::LaunchFailed { label, attempts: 1, why } => {
+                quote(f, format_args!("launching {label} failed"), why)
+            }
             Self::LaunchFailed { label, attempts, why } => {
-                write!(f, "launching {label} failed {attempts} times, last with: {why}")
+                let last = if f.alternate() { "" } else { ", last with" };
+                quote(f, format_args!("launching {label} failed {attempts} times{last}"), why)
             }
         }
     }
@@ -203,4 +257,8 @@ impl fmt::Display for Cause {
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }
     }
+}
+
+fn quote(f: &mut fmt::Formatter<'_>, ours: fmt::Arguments, backends: &str) -> fmt::Result {
+    if f.alternate() { f.write_fmt(ours) } else { write!(f, "{ours}: {backends}") }
 }

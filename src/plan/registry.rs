@@ -8,9 +8,9 @@ use slipway_driver::{Name, Pool};
 use super::pass::Pass;
 use super::{Crowded, Health, Step, World};
 use crate::config::Provider;
-use crate::store::Scope;
 use crate::store::paths::znode_name;
 use crate::store::records::{Component, PoolKey, Registration, Request, Sighting};
+use crate::store::{Key, Scope};
 
 const RENEW_SIGHTING: Duration = Duration::from_secs(60);
 /// So a pool is waited for until at least five minutes after it left.
@@ -83,13 +83,15 @@ impl<'a> Registry<'a> {
             let Some(pool) = slot.record() else { continue };
             registry.present.entry(pool.key()).or_default().extend(pool.supported_labels.iter().cloned());
             // An entry with our id that is not ours is from our last session, which the server has yet to end.
-            if slot.ours {
+            if slot.ours && world.own.observed.is_none() {
                 registry.registered.insert(&pool.id, (znode, pool));
             } else if !registry.local.iter().any(|local| *local.id == pool.id) {
                 registry.peers.push(pool);
             }
         }
-        registry.stand_by(world);
+        if world.own.observed.is_none() {
+            registry.stand_by(world);
+        }
         registry
     }
 
@@ -178,7 +180,7 @@ impl<'a> Pass<'a> {
         }
         for (znode, slot) in sightings {
             if self.is_due(slot.changed + KEEP_SIGHTING) {
-                self.add(Step::Forget { znode: znode.clone() });
+                self.add(Step::Erase(Key::Sighting(znode.clone())));
             }
         }
     }

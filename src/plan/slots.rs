@@ -7,6 +7,7 @@ use slipway_driver::{HostId, Name, NodeId};
 use super::pass::Pass;
 use super::registry::Local;
 use super::{Cause, Health, NodeStep, Step};
+use crate::store::Key;
 use crate::store::paths::znode_name;
 use crate::store::records::{Node, SlotRecord};
 
@@ -20,7 +21,7 @@ impl<'a> Pass<'a> {
         let wanted: BTreeMap<_, _> = providers.map(|provider| (znode_name(&[provider]), provider)).collect();
         let owners = self.mirror.owners();
         for (znode, _) in owners.iter().filter(|(znode, slot)| slot.ours && !wanted.contains_key(*znode)) {
-            self.add(Step::Disown { znode: znode.clone() });
+            self.add(Step::Erase(Key::Owner(znode.clone())));
         }
         let mut settled = true;
         for (_, provider) in wanted.into_iter().filter(|(znode, _)| !owners.contains_key(znode)) {

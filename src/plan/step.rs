@@ -4,7 +4,9 @@ use slipway_driver::{HostId, Name, NodeId, RequestId, Resources};
 
 use super::{Cause, Refusal};
 use crate::store::paths::znode_name;
-use crate::store::records::{PoolKey, Registration, Report, RequestState, Sighting, SlotRecord, TenantUse};
+use crate::store::records::{
+    Failure, PoolKey, Registration, Report, RequestState, Sighting, SlotRecord, TenantUse,
+};
 use crate::store::{Key, Scope};
 
 /// One ZooKeeper transaction.
@@ -21,16 +23,20 @@ pub enum Step {
     /// Takes the vacant election of who reports the cluster's gauges.
     Stand,
     Remember(Sighting),
-    Forget {
+    /// One of [`super::Own::bulletins`].
+    Post {
         znode: Name,
     },
+    Note {
+        node: NodeId,
+        reason: String,
+    },
+    /// Removes a record below `/slipway`.
+    Erase(Key),
 
     /// Becomes the one launcher that runs a provider with fixed hosts.
     Own {
         provider: Name,
-    },
-    Disown {
-        znode: Name,
     },
     /// Makes a ready node for each of a host's vacant slots.
     Enrol {
@@ -65,6 +71,7 @@ pub enum Step {
         declined_by: Vec<Name>,
         report: Report,
         fail: bool,
+        failure: Option<Box<Failure>>,
         nodes: Vec<(NodeId, NodeStep)>,
     },
     /// Puts the request back in the queue, for any pool.
@@ -194,9 +201,11 @@ impl Step {
             Self::Unregister { znode } => keys.push(Key::Pool(znode.clone())),
             Self::Stand => keys.push(Key::stats_election()),
             Self::Remember(sighting) => keys.push(Key::Sighting(sighting.pool.znode_name())),
-            Self::Forget { znode } => keys.push(Key::Sighting(znode.clone())),
+            Self::Post { znode } => keys.push(Key::Bulletin(znode.clone())),
+            Self::Note { node, .. } => keys.push(Key::Note(node.clone())),
+            Self::Erase(key) => keys.push(key.clone()),
+            Self::Decline { request, failure: Some(_), .. } => keys.push(Key::Failure(request.clone())),
             Self::Own { provider } => keys.push(Key::Owner(znode_name(&[provider]))),
-            Self::Disown { znode } => keys.push(Key::Owner(znode.clone())),
             // There is no such znode. The key only keeps two steps from filling the same vacancy.
             Self::Enrol { provider, host, .. } => {
                 keys.push(Key::Owner(znode_name(&[provider, &host.to_string()])))

@@ -5,9 +5,9 @@ use std::fmt;
 
 use slipway_driver::{Amount, HostId, Name, NodeId, RequestId, Resources};
 
-use super::mirror::{Body, Slot};
 use super::paths::znode_name;
-use super::records::{Node, NodeState, PoolKey, Request, RequestState};
+use super::records::{Failure, Node, NodeState, PoolKey, Request, RequestState};
+use super::slot::{Body, Slot};
 use crate::time::Time;
 
 /// All that a decision about a request depends on. When one request of a class has to wait, so do the rest.
@@ -22,7 +22,7 @@ pub struct Class {
 }
 
 impl Class {
-    fn of(request: &Request) -> Self {
+    pub fn of(request: &Request) -> Self {
         Self {
             labels: request.labels.clone(),
             tenant: request.tenant.clone(),
@@ -123,6 +123,8 @@ pub struct Index {
     pub slots: BTreeMap<(Name, HostId), BTreeSet<NodeId>>,
     pub(super) touched_hosts: BTreeSet<(Name, HostId)>,
     pub own_locks: i64,
+    /// The oldest first.
+    pub failures: BTreeSet<(Time, RequestId)>,
 }
 
 impl Index {
@@ -144,6 +146,10 @@ impl Index {
         if request.is_min_ready() && request.state != RequestState::Failed {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
         }
+    }
+
+    pub(super) fn count_failure(&mut self, id: &RequestId, slot: &Slot<Failure>, sign: i64) {
+        member(&mut self.failures, (slot.record().map_or(slot.seen, |it| it.time), id.clone()), sign);
     }
 
     pub(super) fn count_node(&mut self, id: &NodeId, slot: &Slot<Node>, sign: i64) {

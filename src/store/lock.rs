@@ -40,6 +40,10 @@ impl Lock {
         self.ours
     }
 
+    pub fn has(&self, contender: &str) -> bool {
+        self.contenders().iter().any(|name| name == contender)
+    }
+
     pub fn is_free(&self) -> bool {
         self.contenders().is_empty()
     }

@@ -4,60 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_driver::{HostId, Name, NodeId, RequestId};
 
-use super::document::Document;
 use super::images::Uploads;
 use super::index::Index;
 use super::lock::{Contender, Lock};
-use super::paths::{Key, Part};
-use super::records::{Node, Owner, Record, Registration, Request, Sighting};
+use super::paths::Key;
+use super::records::{Failure, LaunchNote, Node, Owner, Posted, Registration, Request, Sighting};
 use super::session::{Done, Found, Op};
+use super::slot::{Change, Edit, Slot, effect};
 use crate::time::Time;
-
-#[derive(Clone, Debug)]
-pub enum Body<T> {
-    /// Only the lock's directory is left.
-    Absent,
-    /// kazoo makes such a znode when it locks a node that is gone.
-    Empty,
-    /// It exists, and is never touched.
-    Malformed,
-    Record(T),
-}
-
-#[derive(Clone, Debug)]
-pub struct Slot<T> {
-    pub body: Body<T>,
-    pub version: i32,
-    pub lock: Lock,
-    /// It is an ephemeral of this session.
-    pub ours: bool,
-    /// When we first saw it, and when we last saw it change. Unlike times in records, these are by our clock.
-    pub seen: Time,
-    pub changed: Time,
-}
-
-impl<T> Slot<T> {
-    pub fn record(&self) -> Option<&T> {
-        match &self.body {
-            Body::Record(record) => Some(record),
-            _ => None,
-        }
-    }
-
-    pub fn exists(&self) -> bool {
-        !matches!(self.body, Body::Absent)
-    }
-}
-
-/// One change to a slot.
-#[derive(Clone, Copy)]
-enum Change<'a> {
-    Data { bytes: &'a [u8], version: i32, ours: Option<bool> },
-    Denied,
-    Gone,
-    Contenders(Option<&'a [String]>),
-    Contender { name: &'a str, present: bool },
-}
 
 #[derive(Debug)]
 pub struct Mirror {
@@ -68,6 +22,9 @@ pub struct Mirror {
     elections: BTreeMap<Name, Slot<()>>,
     sightings: BTreeMap<Name, Slot<Sighting>>,
     owners: BTreeMap<Name, Slot<Owner>>,
+    bulletins: BTreeMap<Name, Slot<Posted>>,
+    notes: BTreeMap<NodeId, Slot<LaunchNote>>,
+    failures: BTreeMap<RequestId, Slot<Failure>>,
     guards: BTreeMap<Name, i32>,
     pub uploads: Uploads,
     index: Index,
@@ -87,6 +44,9 @@ impl Mirror {
             elections: BTreeMap::new(),
             sightings: BTreeMap::new(),
             owners: BTreeMap::new(),
+            bulletins: BTreeMap::new(),
+            notes: BTreeMap::new(),
+            failures: BTreeMap::new(),
             guards: BTreeMap::new(),
             uploads: Uploads::default(),
             index: Index::default(),
@@ -116,6 +76,18 @@ impl Mirror {
     /// By znode name.
     pub fn owners(&self) -> &BTreeMap<Name, Slot<Owner>> {
         &self.owners
+    }
+
+    pub fn bulletins(&self) -> &BTreeMap<Name, Slot<Posted>> {
+        &self.bulletins
+    }
+
+    pub fn notes(&self) -> &BTreeMap<NodeId, Slot<LaunchNote>> {
+        &self.notes
+    }
+
+    pub fn failures(&self) -> &BTreeMap<RequestId, Slot<Failure>> {
+        &self.failures
     }
 
     pub fn request(&self, id: &RequestId) -> Option<&Request> {
@@ -182,6 +154,9 @@ impl Mirror {
             Key::Election(name) => of(self.elections.get(name)),
             Key::Sighting(name) => of(self.sightings.get(name)),
             Key::Owner(name) => of(self.owners.get(name)),
+            Key::Bulletin(name) => of(self.bulletins.get(name)),
+            Key::Note(name) => of(self.notes.get(name)),
+            Key::Failure(name) => of(self.failures.get(name)),
             Key::Guard(name) => (self.guard(name), Lock::default()),
         }
     }
@@ -193,6 +168,9 @@ impl Mirror {
             .chain(self.elections.keys().cloned().map(Key::Election))
             .chain(self.sightings.keys().cloned().map(Key::Sighting))
             .chain(self.owners.keys().cloned().map(Key::Owner))
+            .chain(self.bulletins.keys().cloned().map(Key::Bulletin))
+            .chain(self.notes.keys().cloned().map(Key::Note))
+            .chain(self.failures.keys().cloned().map(Key::Failure))
             .chain(self.guards.keys().cloned().map(Key::Guard))
     }
 
@@ -256,109 +234,17 @@ impl Mirror {
             Key::Election(name) => edit.on(&mut self.elections, name, |_, _| ()),
             Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
             Key::Owner(name) => edit.on(&mut self.owners, name, |_, _| ()),
+            Key::Bulletin(name) => edit.on(&mut self.bulletins, name, |_, _| ()),
+            Key::Note(name) => edit.on(&mut self.notes, name, |_, _| ()),
+            Key::Failure(name) => {
+                edit.on(&mut self.failures, name, |slot, sign| index.count_failure(name, slot, sign))
+            }
             Key::Guard(name) => {
                 match changes.first() {
                     Some(Change::Data { version, .. }) => self.guards.insert(name.clone(), *version),
                     _ => self.guards.remove(name),
                 };
             }
-        }
-    }
-}
-
-fn effect<'a>(op: &'a Op, done: &'a Done) -> Option<(Key, Change<'a>)> {
-    let (key, part) = Key::parse(if let Done::Created(path) = done { path } else { op.path() })?;
-    let change = match (op, part) {
-        (Op::Check { .. }, _) | (Op::Set { .. }, Part::LockDir | Part::Contender(_)) => return None,
-        (Op::Create { bytes, mode, .. }, Part::Record) => {
-            Change::Data { bytes, version: 0, ours: Some(mode.is_ephemeral()) }
-        }
-        (Op::Set { bytes, version, .. }, Part::Record) => {
-            Change::Data { bytes, version: version.wrapping_add(1), ours: None }
-        }
-        (Op::Delete { .. }, Part::Record) => Change::Gone,
-        (Op::Create { .. }, Part::LockDir) => Change::Contenders(Some(&[])),
-        (Op::Delete { .. }, Part::LockDir) => Change::Contenders(None),
-        (op, Part::Contender(name)) => Change::Contender { name, present: matches!(op, Op::Create { .. }) },
-    };
-    Some((key, change))
-}
-
-struct Edit<'a> {
-    key: &'a Key,
-    changes: &'a [Change<'a>],
-    us: &'a Contender,
-    now: Time,
-}
-
-impl Edit<'_> {
-    fn on<K, T>(&self, table: &mut BTreeMap<K, Slot<T>>, name: &K, mut count: impl FnMut(&Slot<T>, i64))
-    where
-        K: Ord + Clone + ToString,
-        T: Record,
-    {
-        if table.get(name).is_some_and(|slot| self.changes.iter().all(|change| slot.shows(change))) {
-            return;
-        }
-        let (seen, changed) = (self.now, self.now);
-        let blank =
-            || Slot { body: Body::Absent, version: 0, lock: Lock::default(), ours: false, seen, changed };
-        let mut slot = table.remove(name).inspect(|slot| count(slot, -1)).unwrap_or_else(blank);
-        for change in self.changes {
-            if !slot.shows(change) {
-                self.make(change, &mut slot, &name.to_string());
-            }
-        }
-        if slot.exists() || slot.lock.has_directory() {
-            count(&slot, 1);
-            table.insert(name.clone(), slot);
-        }
-    }
-
-    fn make<T: Record>(&self, change: &Change, slot: &mut Slot<T>, name: &str) {
-        let was_malformed = matches!(slot.body, Body::Malformed);
-        let malformed = |why: &str| {
-            if !was_malformed {
-                tracing::warn!("Ignoring the malformed record {}: {why}", self.key.path());
-            }
-            Body::Malformed
-        };
-        match *change {
-            Change::Data { bytes, version, ours } => {
-                slot.body = match Document::new(bytes).and_then(|document| T::parse(name, document)) {
-                    Ok(record) => Body::Record(record),
-                    Err(_) if bytes.is_empty() && matches!(self.key, Key::Node(_)) => Body::Empty,
-                    Err(why) => malformed(&why),
-                };
-                (slot.version, slot.ours, slot.changed) = (version, ours.unwrap_or(slot.ours), self.now);
-            }
-            Change::Denied => slot.body = malformed("we may not read it"),
-            Change::Gone => (slot.body, slot.ours) = (Body::Absent, false),
-            Change::Contenders(names) => slot.lock = Lock::new(names.map(<[_]>::to_vec), self.us),
-            Change::Contender { name, present } => {
-                let mut names = slot.lock.contenders().to_vec();
-                names.retain(|other| other != name);
-                names.extend(present.then(|| name.to_owned()));
-                slot.lock = Lock::new(Some(names), self.us);
-            }
-        }
-    }
-}
-
-impl<T: Record> Slot<T> {
-    /// Most reads only confirm our own writes, and this spares parsing them again.
-    fn shows(&self, change: &Change) -> bool {
-        match *change {
-            Change::Data { bytes, version, .. } => {
-                version == self.version
-                    && self.record().and_then(T::document).is_some_and(|own| own.is(bytes))
-            }
-            Change::Contenders(names) => {
-                names.is_some() == self.lock.has_directory()
-                    && names.unwrap_or_default() == self.lock.contenders()
-            }
-            Change::Gone => !self.exists(),
-            Change::Denied | Change::Contender { .. } => false,
         }
     }
 }

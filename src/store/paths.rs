@@ -13,11 +13,15 @@ pub const LAUNCHERS: &str = "/nodepool/components/launcher";
 pub const ELECTIONS: &str = "/nodepool/elections";
 pub const SIGHTINGS: &str = "/slipway/v1/sightings";
 pub const OWNERS: &str = "/slipway/v1/owners";
+pub const BULLETINS: &str = "/slipway/v1/bulletins";
+pub const NOTES: &str = "/slipway/v1/launches";
+pub const FAILURES: &str = "/slipway/v1/failures";
 pub const GUARDS: &str = "/slipway/v1/guards";
 
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 8] = [REQUESTS, REQUEST_LOCKS, NODES, POOLS, ELECTIONS, SIGHTINGS, OWNERS, GUARDS];
+pub const MIRRORED: [&str; 11] =
+    [REQUESTS, REQUEST_LOCKS, NODES, POOLS, ELECTIONS, SIGHTINGS, OWNERS, BULLETINS, NOTES, FAILURES, GUARDS];
 
 /// One thing that the mirror holds: a record together with its lock, if it can have one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,6 +33,9 @@ pub enum Key {
     Election(Name),
     Sighting(Name),
     Owner(Name),
+    Bulletin(Name),
+    Note(NodeId),
+    Failure(RequestId),
     Guard(Name),
 }
 
@@ -54,6 +61,9 @@ impl Key {
             Self::Election(name) => format!("{ELECTIONS}/{name}"),
             Self::Sighting(name) => format!("{SIGHTINGS}/{name}"),
             Self::Owner(name) => format!("{OWNERS}/{name}"),
+            Self::Bulletin(name) => format!("{BULLETINS}/{name}"),
+            Self::Note(id) => format!("{NOTES}/{id}"),
+            Self::Failure(id) => format!("{FAILURES}/{id}"),
             Self::Guard(name) => format!("{GUARDS}/{name}"),
         }
     }
@@ -84,6 +94,9 @@ impl Key {
             (ELECTIONS, Some(child), None, _) => (Self::Election(name.into()), Part::Contender(child)),
             (SIGHTINGS, None, ..) => (Self::Sighting(name.into()), Part::Record),
             (OWNERS, None, ..) => (Self::Owner(name.into()), Part::Record),
+            (BULLETINS, None, ..) => (Self::Bulletin(name.into()), Part::Record),
+            (NOTES, None, ..) => (Self::Note(name.into()), Part::Record),
+            (FAILURES, None, ..) => (Self::Failure(name.into()), Part::Record),
             (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),
             _ => return None,
         })

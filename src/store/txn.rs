@@ -33,6 +33,9 @@ impl Txn {
     pub fn put(&mut self, mirror: &Mirror, key: &Key, bytes: Vec<u8>) {
         self.ops.push(match mirror.version_and_lock(key).0 {
             Some(version) => Op::Set { path: key.path(), bytes, version },
+            None if matches!(key, Key::Bulletin(_)) => {
+                Op::Create { path: key.path(), bytes, mode: Mode::Ephemeral }
+            }
             None => Op::Create { path: key.path(), bytes, mode: Mode::Persistent },
         });
     }

@@ -156,8 +156,9 @@ fn a_request_fails_once_the_last_pool_that_had_not_declined_is_forgotten() {
     assert_eq!(scene.steps(), NOTHING);
     assert_eq!(scene.waits()[0], "200-1 n/x: it left the registry a short while ago, and may be restarting");
 
-    let forgets =
-        |scene: &Scene| scene.plan().steps.contains(&crate::plan::Step::Forget { znode: "n:x".into() });
+    let forgets = |scene: &Scene| {
+        scene.plan().steps.contains(&crate::plan::Step::Erase(crate::store::Key::Sighting("n:x".into())))
+    };
     assert!(!forgets(scene.after(300)) && forgets(scene.after(60)));
     scene.put_found(Key::Sighting("n:x".into()), &crate::store::Found::Missing, Held::No);
     assert_eq!(scene.steps(), ["fail 200-1 [p/x: the pool does not offer label z]", "fail 200-2"]);

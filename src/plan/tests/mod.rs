@@ -6,6 +6,7 @@ mod cleaning;
 mod clouds;
 mod launching;
 mod properties;
+mod publishing;
 mod quota;
-mod scene;
+pub mod scene;
 mod slots;

@@ -143,7 +143,10 @@ fn a_full_backend_is_probed_by_one_request_at_a_time() {
     let mut scene = Scene::pool("");
     refuse(&mut scene, "a");
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({}));
-    assert_eq!(scene.waits(), ["200-1 p/x: the backend has no room: quota"]);
+    assert_eq!(
+        scene.waits(),
+        ["200-1 p/x: the pool is backing off until 13:46:41 UTC, as the backend has no room: quota"]
+    );
     assert_eq!(scene.after(1).steps(), ["accept 200-1 in p/x: +a", "pause p/x"]);
 }
 

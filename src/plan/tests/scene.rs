@@ -234,14 +234,17 @@ fn describe(step: &Step) -> Option<String> {
         Pick::Ready(node) | Pick::Building(node) => node.to_string(),
     };
     let head = match step {
-        Step::Remember(_) | Step::Forget { .. } => return None,
+        Step::Remember(_) | Step::Erase(Key::Sighting(_)) => return None,
         Step::Register { pool, .. } => {
             format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key())
         }
         Step::Unregister { .. } => "unregister".to_owned(),
         Step::Stand => "stand".to_owned(),
         Step::Own { provider } => format!("own {provider}"),
-        Step::Disown { znode } => format!("disown {znode}"),
+        Step::Erase(Key::Owner(znode)) => format!("disown {znode}"),
+        Step::Erase(key) => format!("erase {}", key.path()),
+        Step::Post { znode } => format!("post {znode}"),
+        Step::Note { node, reason } => format!("note {node}: {reason}"),
         Step::Enrol { host, records, .. } => {
             let slot = |record: &SlotRecord| record.new_node(Time::EPOCH).0.get("slot").to_string();
             format!("enrol {}: {}", host.name, join(records, slot))

@@ -1,11 +1,17 @@
 //! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
 
+mod bulletin;
+mod failure;
 mod node;
 mod pool;
 mod report;
 mod request;
 mod slot;
 
+pub use bulletin::{
+    Backoff, Bulletin, LabelFacts, LaunchNote, Outage, PoolFacts, Posted, ProviderFacts, Unusable,
+};
+pub use failure::{About, Decline, Failure};
 pub use node::{NewNode, Node, NodeDraft, NodeState};
 pub use pool::{Component, PoolKey, Registration, Sighting};
 pub use report::{Declined, NodeReport, Report, TenantUse};
