@@ -3,6 +3,7 @@
 mod commands;
 mod daemon;
 mod detach;
+mod explain;
 mod kubeconfig;
 mod manual;
 mod pidfile;
@@ -56,6 +57,10 @@ enum Command {
     Request(request::Args),
     #[command(flatten)]
     Nodepool(commands::Command),
+    /// Tell why a request waits or has failed
+    Explain(explain::Args),
+    /// Show use against limits, by tenant and by pool
+    Quota(Format),
     /// Check the configuration, offline
     ConfigValidate(validate::Args),
 }
@@ -108,6 +113,8 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Launcher(args) => daemon::run(&args, logging, loader).await,
         Command::Completions { shell } => manual::completions(shell),
         Command::Manpage => manual::manpage(),
+        Command::Explain(args) => explain::run(args, &loader).await,
+        Command::Quota(format) => explain::quota(format, &loader).await,
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
         Command::ConfigValidate(args) => validate::run(&args, &loader),

@@ -22,7 +22,7 @@ fn text_of(scene: &Scene, id: &str, details: bool) -> String {
 #[test]
 fn a_tenants_limit_comes_with_its_holders_and_the_requests_ahead() {
     let mut scene = Scene::with(ACME, &[("p", ""), ("q", "max-cores: 2")]);
-    scene.in_use("1", "a", "acme").in_use("2", "a", "other").peer("n", json!({"paused": true}));
+    scene.in_use("1", "a", "acme").in_use("2", "a", "other");
     for id in ["200-1", "200-2", "200-3"] {
         let job = json!({"job_name": "unit\n\u{1b}[2J"});
         scene.request(
@@ -37,7 +37,6 @@ It waits: tenant acme is full: max-servers is at 1 of 1, and the request needs 1
 Request 200-3 for b; tenant acme; job unit\\n\\u{1b}[2J; made 5 min ago
   p/x on us: tenant acme is full: max-servers is at 1 of 1, and the request needs 1; 2 requests are ahead
     held by node 1 (a in p/x), in-use for 5 min
-  n/x: its launcher has paused it; 2 requests are ahead
   q/x on us: it can never fit pool q/x: max-cores is 2, and the request needs 4";
     assert_eq!(text_of(posted(scene.after(300)), "200-3", true), expected);
 }

@@ -41,7 +41,12 @@ impl World<'_> {
                     .map(|it| Unusable { reason: it.to_string(), may_recover: it.kind != ErrorKind::Never });
                 (
                     label.clone(),
-                    LabelFacts { cost: self.price(&key, label), diskimage: settings.image.clone(), unusable },
+                    LabelFacts {
+                        cost: self.price(&key, label),
+                        unmetered: settings.unmetered,
+                        diskimage: settings.image.clone(),
+                        unusable,
+                    },
                 )
             });
             let facts = PoolFacts {
@@ -113,13 +118,17 @@ impl Described {
             self.own
                 .pools
                 .insert(key, OwnPool { id: pool.id, crowded: Crowded::from_backoffs(pool.backoffs) });
-            let labels = pool.labels.into_iter().map(|(label, LabelFacts { cost, diskimage, unusable })| {
-                if let Some(Unusable { reason, may_recover }) = unusable {
-                    let kind = if may_recover { ErrorKind::TryAgain } else { ErrorKind::Never };
-                    survey.labels.insert((pool_name.clone(), label.clone()), Err(Error::new(kind, reason)));
-                }
-                (label, Label { cost, image: diskimage, perishable: false })
-            });
+            let labels = pool.labels.into_iter().map(
+                |(label, LabelFacts { cost, unmetered, diskimage, unusable })| {
+                    if let Some(Unusable { reason, may_recover }) = unusable {
+                        let kind = if may_recover { ErrorKind::TryAgain } else { ErrorKind::Never };
+                        survey
+                            .labels
+                            .insert((pool_name.clone(), label.clone()), Err(Error::new(kind, reason)));
+                    }
+                    (label, Label { cost, unmetered, image: diskimage, ..Label::default() })
+                },
+            );
             let described = Pool {
                 priority: Some(pool.priority),
                 limits: pool.limits,

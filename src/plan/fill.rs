@@ -147,10 +147,14 @@ impl<'a> Pass<'a> {
                 let ids = spares.into_iter().flatten().map(|(_, id)| id);
                 ids.filter(move |id| self.world.is_slow_to_answer(id) == slow)
             };
+            let is_bespoke = local.is_bespoke(std::slice::from_ref(label));
             let label = label.clone();
             let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *local.key;
             let building = self.unclaimed.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
-            ready(false).chain(ready(true)).chain(building).filter(|id| !self.is_taken(*id))
+            ready(false)
+                .chain(ready(true))
+                .chain(building)
+                .filter(move |id| !is_bespoke && !self.is_taken(*id))
         };
         // The first node that is reused decides the zone.
         let zone = want.labels.iter().flat_map(free).next().and_then(|id| self.zone_of(id));

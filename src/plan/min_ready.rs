@@ -91,6 +91,7 @@ impl Pass<'_> {
                     .crowded
                     .in_the_way(want.labels, want.since)
                     .all(|full| self.is_due(full.failures.retry_at))
+                && !local.is_bespoke(want.labels)
                 && !self.paused.contains(local.key)
                 && let Ok(fill) = self.fill(local, want)
                 && fill.wait.is_none()

@@ -141,6 +141,14 @@ impl<'a> Pass<'a> {
                 _ if !offer.pools.contains_key(&pool.pool) && !offer.has_hosts() && !self.is_around(pool) => {
                     (Duration::ZERO, Cause::NoSuchPool)
                 }
+                _ if offer
+                    .pools
+                    .get(&pool.pool)
+                    .and_then(|it| it.labels.get(label))
+                    .is_some_and(|it| it.bespoke) =>
+                {
+                    (Duration::ZERO, Cause::Unwanted)
+                }
                 Some(age) => (age, Cause::ReadyAge),
                 None => continue,
             };

@@ -89,6 +89,9 @@ impl<'a> Pass<'a> {
                 _ if request.document.size() > LARGEST_REQUEST => {
                     refusals.push((local, Refusal::TooLarge { most: LARGEST_REQUEST }));
                 }
+                _ if request.is_min_ready() && local.is_bespoke(want.labels) => {
+                    refusals.push((local, Refusal::Bespoke))
+                }
                 Ok(Fill { wait: Some(wait), .. }) if request.is_min_ready() && wait.pauses_the_pool() => {
                     refusals.push((local, Refusal::NoRoomForSpare(wait)));
                 }

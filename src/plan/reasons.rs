@@ -170,6 +170,7 @@ pub enum Refusal {
     NeverFits(Scope, Shortfall),
     TooFewSlots(Name),
     LaunchesNothing,
+    Bespoke,
     Unusable { label: Name, why: String },
     Unreachable(String),
     NoRoomForSpare(Wait),
@@ -183,7 +184,9 @@ impl Refusal {
             Self::MissingLabel(_) => "missing-label",
             Self::SwitchedOff => "switched-off",
             Self::TooManyNodes { .. } | Self::TooLarge { .. } => "too-large",
-            Self::NeverFits(..) | Self::TooFewSlots(_) | Self::LaunchesNothing => "never-fits",
+            Self::NeverFits(..) | Self::TooFewSlots(_) | Self::LaunchesNothing | Self::Bespoke => {
+                "never-fits"
+            }
             Self::Unusable { .. } => "label-unusable",
             Self::Unreachable(_) => "backend-unreachable",
             Self::NoRoomForSpare(wait) => wait.kind(),
@@ -196,6 +199,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::MissingLabel(label) => write!(f, "the pool does not offer label {label}"),
+            Self::Bespoke => write!(f, "the label's nodes are made for one request, so none is kept ready"),
             Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
             Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
             Self::TooLarge { most } => write!(f, "the request's record is larger than {} KiB", most / 1024),

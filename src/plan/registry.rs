@@ -38,6 +38,10 @@ impl Local<'_> {
         Scope::all(self.key, tenant).filter(move |scope| !(ignored && matches!(scope, Scope::Provider(_))))
     }
 
+    pub fn is_bespoke(&self, labels: &[Name]) -> bool {
+        labels.iter().any(|label| self.pool.labels.get(label).is_some_and(|label| label.bespoke))
+    }
+
     pub fn zones(&self) -> &[Name] {
         let Health::Up(survey) = self.health else { return &[] };
         survey.zones.get(&self.key.pool).map_or(&[], Vec::as_slice)

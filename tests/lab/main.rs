@@ -7,6 +7,7 @@
 mod all_drivers;
 mod commands;
 mod daemon;
+mod explaining;
 mod harness;
 mod kubernetes;
 mod monitoring;

@@ -96,4 +96,6 @@ pub struct Label {
     pub image: Option<Name>,
     /// Its nodes neither count towards the [`crate::Survey::limits`] nor wait for them.
     pub unmetered: bool,
+    /// A node is made for its request, and is deleted rather than given to another.
+    pub bespoke: bool,
 }

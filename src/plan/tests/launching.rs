@@ -167,3 +167,11 @@ fn an_id_that_a_launch_learns_is_stored_once() {
     scene.node("1", "a", "building", Held::ByUs, json!({"allocated_to": "200-1", "external_id": "u"}));
     assert_eq!(scene.steps(), NOTHING);
 }
+
+#[test]
+fn a_node_that_was_made_for_one_request_goes_to_no_other() {
+    let mut scene = Scene::pool("labels: [{name: a, bespoke: true}]");
+    scene.config.labels.get_mut("a").unwrap().min_ready = 5;
+    scene.building("1", None, LAUNCHING).spare("2", "a").request("200-2", "a", json!({}));
+    assert_eq!(scene.steps(), ["delete 2 [no request wants it any more]", "accept 200-2 in p/x: +a"]);
+}

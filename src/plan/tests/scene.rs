@@ -35,6 +35,7 @@ impl Driver for Paper {
                         perishable: label.get("perishable").unwrap_or(false),
                         image: label.get("diskimage"),
                         unmetered: label.has("unmetered"),
+                        bespoke: label.has("bespoke"),
                     },
                 )
             };

@@ -55,6 +55,8 @@ pub struct PoolFacts {
 #[serde(default)]
 pub struct LabelFacts {
     pub cost: Resources,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unmetered: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diskimage: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -167,6 +167,7 @@ impl Label {
         slipway_driver::Label {
             cost,
             image,
+            bespoke: false,
             perishable: false,
             unmetered: matches!(self.kind, Kind::Capsule(_)),
         }
