@@ -27,7 +27,8 @@ providers:
   - name: harbour
     driver: kubernetes
     context: ci  # In the kubeconfig. Leave it out when the launcher runs in the cluster.
-    launch-timeout: 600  # Seconds. Large images take a while to pull.
+    # Keys that are commented out are Slipway's own, which Nodepool's validator rejects.
+    # launch-timeout: 600  # Seconds. Large images take a while to pull.
     pools:
       - name: ci
         max-servers: 50
@@ -38,10 +39,10 @@ providers:
           - name: pod-debian
             type: pod
             image: registry.example.org/ci/debian:12
-            image-pull-secrets:
-              - {name: registry, namespace: slipway}  # Copied into each node's namespace.
-            tolerations:
-              - {key: ci-only, operator: Exists}
+            # image-pull-secrets:
+            #   - {name: registry, namespace: slipway}  # Copied into each node's namespace.
+            # tolerations:
+            #   - {key: ci-only, operator: Exists}
             python-path: /usr/bin/python3
             volumes:
               - {name: scratch, emptyDir: {}}
