@@ -112,7 +112,7 @@ async fn serve(
     };
     let launcher = Launcher::new(config, surroundings);
     let inspector = launcher.inspector();
-    let web = Web { inspector: inspector.clone(), meter, refused_reload };
+    let web = Web { inspector: inspector.clone(), meter, refused_reload, status: Default::default() };
     let serve = OptionFuture::from(listener.map(|listener| web.serve(listener)));
     let report = OptionFuture::from(statsd.as_ref().map(|statsd| statsd.report(inspector)));
     tokio::select! {

@@ -13,7 +13,7 @@ pub mod text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-pub use overview::{Overview, WaitGroup};
+pub use overview::{Overview, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};
 pub use request::{Explanation, NodeLine, PoolLine, Search};
 use slipway_driver::{Name, RequestId};

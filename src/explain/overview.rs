@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use slipway_driver::{Name, RequestId};
 
-use super::{Explanation, Fleet};
+use super::{Explanation, Fleet, NodeLine};
 use crate::plan::Wait;
-use crate::store::Scope;
-use crate::store::records::{Request, RequestState};
+use crate::store::records::{About, NodeState, Request, RequestState};
+use crate::store::{Class, Place, Scope};
 use crate::time::Time;
 
 const MOST_FAILURES: usize = 20;
@@ -36,30 +36,53 @@ pub struct WaitGroup {
     pub tenants: BTreeSet<Name>,
 }
 
-/// What a request waits for: the kind of reason, and the tenant or pool that it is about.
-type Cause = (Name, String);
+/// An open request in brief.
+#[derive(Clone, Debug, Serialize)]
+pub struct RequestLine {
+    #[serde(flatten)]
+    pub about: About,
+    pub since: Time,
+    pub kind: Name,
+    pub reason: String,
+}
 
-impl Fleet<'_> {
+/// What a request waits for.
+struct Cause {
+    kind: Name,
+    /// The tenant or pool that it is about.
+    subject: String,
+    reason: String,
+}
+
+/// Requests with one cause, and the same labels and tenant.
+struct Run<'a> {
+    request: &'a Request,
+    count: usize,
+    oldest: (Time, &'a RequestId),
+    cause: Cause,
+}
+
+impl<'a> Fleet<'a> {
     pub fn overview(&self) -> Overview {
-        let mut groups = BTreeMap::<Cause, WaitGroup>::new();
-        let (mut queued, mut launching) = (0, 0);
-        for (id, slot) in self.mirror.requests() {
-            let Some(request) = slot.record().filter(|it| it.is_open()) else { continue };
-            *if request.state == RequestState::Requested { &mut queued } else { &mut launching } += 1;
-            let (since, (cause, reason)) = (request.created.unwrap_or(slot.seen), self.cause(id, request));
-            let group = groups.entry(cause).or_insert_with_key(|(kind, _)| WaitGroup {
-                kind: kind.clone(),
+        let queue = &self.mirror.index().queue;
+        let pending = self.open_requests().filter(|(_, _, request)| request.state == RequestState::Pending);
+        let mut runs = Vec::from_iter(pending.map(|(since, id, request)| self.run(since, id, request)));
+        let launching = runs.len();
+        runs.extend(queue.iter().flat_map(|(class, places)| self.runs(class, places)));
+        runs.sort_by_key(|run| run.oldest);
+
+        let mut groups = BTreeMap::new();
+        for Run { request, count, oldest: (since, oldest), cause: Cause { kind, subject, reason } } in runs {
+            let group = groups.entry((kind.clone(), subject)).or_insert_with(|| WaitGroup {
+                kind,
                 count: 0,
-                oldest: id.clone(),
+                oldest: oldest.clone(),
                 since,
-                reason: reason.clone(),
+                reason,
                 labels: BTreeSet::new(),
                 tenants: BTreeSet::new(),
             });
-            if since < group.since {
-                (group.oldest, group.since, group.reason) = (id.clone(), since, reason);
-            }
-            group.count += 1;
+            group.count += count;
             group.labels.extend(request.labels.iter().cloned());
             group.tenants.extend(request.tenant.clone());
         }
@@ -67,24 +90,82 @@ impl Fleet<'_> {
         groups.sort_by_key(|group| std::cmp::Reverse(group.count));
         let failures =
             self.failures().filter(|it| it.failed).take(MOST_FAILURES).map(|it| self.explain_gone(it));
+        let queued = queue.values().map(BTreeSet::len).sum();
         Overview { queued, launching, groups, failures: failures.collect() }
     }
 
-    fn cause(&self, id: &RequestId, request: &Request) -> (Cause, String) {
+    pub fn longest_waiting(&self, most: usize) -> Vec<RequestLine> {
+        let mut open = Vec::from_iter(self.open_requests());
+        open.sort_by_key(|(since, ..)| *since);
+        let line = |(since, id, request)| {
+            let Cause { kind, reason, .. } = self.cause(id, request);
+            RequestLine { about: self.about(About::new(id, request)), since, kind, reason }
+        };
+        open.into_iter().take(most).map(line).collect()
+    }
+
+    /// Those that may be stuck come first, then held ones, each longest in its state first.
+    pub fn notable_nodes(&self, most: usize) -> Vec<NodeLine> {
+        let rank = |state| match state {
+            NodeState::Init | NodeState::Building | NodeState::Testing => 0,
+            NodeState::Hold => 2,
+            NodeState::InUse => 3,
+            NodeState::Ready => 4,
+            _ => 1,
+        };
+        let nodes = self.mirror.nodes().iter().filter_map(|(id, slot)| Some((id, slot.record()?)));
+        let mut nodes = Vec::from_iter(nodes.map(|(id, node)| (rank(node.state), node.state_time, id)));
+        nodes.sort();
+        self.nodes(nodes.into_iter().take(most).map(|(.., id)| id))
+    }
+
+    fn open_requests(&self) -> impl Iterator<Item = (Time, &'a RequestId, &'a Request)> + use<'a> {
+        self.mirror.requests().iter().filter_map(|(id, slot)| {
+            let request = slot.record().filter(|it| it.is_open())?;
+            Some((request.created.unwrap_or(slot.seen), id, request))
+        })
+    }
+
+    /// A cause can change only at a request that a planner has looked at, just after it, or at a lock. So it is
+    /// worked out a few times for a class of thousands.
+    fn runs(&self, class: &Class, places: &'a BTreeSet<Place>) -> Vec<Run<'a>> {
+        let outlooks = Vec::from_iter(self.outlooks.iter().filter_map(|it| it.get(class)));
+        let (mut runs, mut was_special) = (Vec::<Run>::new(), false);
+        for place in places {
+            let Some(slot) = self.mirror.requests().get(&place.id) else { continue };
+            let Some(request) = slot.record() else { continue };
+            let since = request.created.unwrap_or(slot.seen);
+            let is_special = !slot.lock.is_free() || outlooks.iter().any(|it| it.contains_key(place));
+            match runs.last_mut().filter(|_| !is_special && !was_special) {
+                Some(run) => (run.count, run.oldest) = (run.count + 1, run.oldest.min((since, &place.id))),
+                None => runs.push(self.run(since, &place.id, request)),
+            }
+            was_special = is_special;
+        }
+        runs
+    }
+
+    fn run(&self, since: Time, id: &'a RequestId, request: &'a Request) -> Run<'a> {
+        Run { request, count: 1, oldest: (since, id), cause: self.cause(id, request) }
+    }
+
+    fn cause(&self, id: &RequestId, request: &Request) -> Cause {
         if request.state == RequestState::Pending {
             let nodes = self.nodes(self.mirror.index().allocations.get(id).into_iter().flatten());
-            let (kind, answer) = self.why_pending(id, &nodes);
-            return ((kind, nodes.first().map(|node| node.pool.to_string()).unwrap_or_default()), answer);
+            let (kind, reason) = self.why_pending(id, &nodes);
+            let subject = nodes.first().map(|node| node.pool.to_string()).unwrap_or_default();
+            return Cause { kind, subject, reason };
         }
         let Some(main) = self.reasons(id, request).into_iter().next() else {
-            return ((Wait::NO_POOL.into(), String::new()), "No pool has taken it up".to_owned());
+            let (kind, reason) = self.why_no_pool(id);
+            return Cause { kind: kind.into(), subject: String::new(), reason: reason.to_owned() };
         };
-        let (kind, reason) = (main.wait.kind().into(), self.say(&main.wait));
-        match &main.wait {
-            Wait::Limit(Scope::Tenant(tenant), _) | Wait::Behind(Scope::Tenant(tenant)) => {
-                ((kind, tenant.to_string()), reason)
-            }
-            _ => ((kind, main.pool.to_string()), format!("{}: {reason}", main.pool)),
-        }
+        let (pool, reason) = (&main.pool, self.say(&main.wait));
+        let (subject, reason) = match &main.wait {
+            Wait::Limit(scope @ (Scope::Tenant(_) | Scope::Pool(_)), _)
+            | Wait::Behind(scope @ (Scope::Tenant(_) | Scope::Pool(_))) => (scope.to_string(), reason),
+            _ => (pool.to_string(), format!("{pool}: {reason}")),
+        };
+        Cause { kind: main.wait.kind().into(), subject, reason }
     }
 }

@@ -73,8 +73,10 @@ impl Fleet<'_> {
 
     fn pools(&self, fallback: World) -> Vec<PoolUse> {
         let registered = Vec::from_iter(self.mirror.pools().values().filter_map(|slot| slot.record()));
+        // A pool whose launcher has just died is the one that an admin is looking for.
+        let sighted = self.mirror.sightings().values().filter_map(|slot| Some(slot.record()?.pool.clone()));
         let mut nodes: BTreeMap<_, BTreeMap<_, usize>> =
-            registered.iter().map(|it| (it.key(), BTreeMap::new())).collect();
+            registered.iter().map(|it| it.key()).chain(sighted).map(|key| (key, BTreeMap::new())).collect();
         for node in self.mirror.nodes().values().filter_map(|slot| slot.record()) {
             *nodes.entry(node.pool_key()).or_default().entry(node.state).or_default() += 1;
         }

@@ -4,8 +4,8 @@ use serde::Serialize;
 use slipway_driver::{Name, NodeId, RequestId};
 
 use super::{Fleet, Reason};
-use crate::plan::Wait;
-use crate::store::records::{About, Decline, Failure, NodeState, PoolKey, Report, Request, RequestState};
+use crate::plan::{self, Wait};
+use crate::store::records::{About, Decline, Failure, NodeState, PoolKey, Request, RequestState};
 use crate::store::{Place, Scope, Slot};
 use crate::time::Time;
 
@@ -61,26 +61,27 @@ pub struct Search {
 }
 
 impl Search {
-    fn matches(&self, about: &About) -> bool {
-        let same = |wanted: &Option<String>, found: &Option<Name>| {
-            wanted.is_none() || wanted.as_deref() == found.as_deref()
-        };
-        let event =
-            self.event.as_ref().is_none_or(|it| about.event.as_ref().is_some_and(|id| id.starts_with(it)));
-        event && same(&self.job, &about.job) && same(&self.tenant, &about.tenant)
+    /// `job` is asked last, since a request has to be parsed for it.
+    fn matches(&self, event: Option<&str>, tenant: Option<&str>, job: impl FnOnce() -> Option<Name>) -> bool {
+        self.event.as_deref().is_none_or(|start| event.is_some_and(|id| id.starts_with(start)))
+            && self.tenant.as_deref().is_none_or(|it| tenant == Some(it))
+            && self.job.as_deref().is_none_or(|it| job().as_deref() == Some(it))
     }
 }
 
 impl Fleet<'_> {
     /// Requests that exist in the order of their ids, then those that are gone, the newest first.
     pub fn find(&self, search: &Search) -> Vec<RequestId> {
-        let live =
-            self.mirror.requests().iter().filter_map(|(id, slot)| Some(About::new(id, slot.record()?)));
-        let gone = self.failures().filter(|it| self.mirror.request(&it.about.request).is_none());
-        live.chain(gone.map(|it| it.about.clone()))
-            .filter(|it| search.matches(it))
-            .map(|it| it.request)
-            .collect()
+        let live = self.mirror.requests().iter().filter(|(id, slot)| {
+            slot.record().is_some_and(|it| {
+                search.matches(it.event_id.as_deref(), it.tenant.as_deref(), || About::new(id, it).job)
+            })
+        });
+        let gone = self.failures().map(|it| &it.about).filter(|it| {
+            self.mirror.request(&it.request).is_none()
+                && search.matches(it.event.as_deref(), it.tenant.as_deref(), || it.job.clone())
+        });
+        live.map(|(id, _)| id).chain(gone.map(|it| &it.request)).cloned().collect()
     }
 
     /// The newest first.
@@ -145,24 +146,28 @@ impl Fleet<'_> {
     }
 
     fn why_queued(&self, id: &RequestId, main: Option<&PoolLine>) -> (Name, String) {
-        let is_locked = self.mirror.requests().get(id).is_some_and(|slot| !slot.lock.is_free());
         match main {
-            Some(PoolLine { kind, reason, .. }) if &**kind == "tenant-limit" => {
+            Some(PoolLine { kind, reason, .. }) if matches!(&**kind, "tenant-limit" | "pool-limit") => {
                 (kind.clone(), format!("It waits: {reason}"))
             }
             Some(PoolLine { pool, kind, reason, .. }) => {
                 (kind.clone(), format!("It waits for {pool}: {reason}"))
             }
-            None if is_locked => {
-                ("locked".into(), "It is locked: a launcher is looking at it, or Zuul is revising it".into())
+            None => {
+                let (kind, reason) = self.why_no_pool(id);
+                (kind.into(), format!("It waits: {reason}"))
             }
-            None if self.mirror.pools().is_empty() => {
-                (Wait::NO_POOL.into(), "It waits: no pool is registered, so no launcher is running".into())
-            }
-            None => (
-                Wait::NO_POOL.into(),
-                "It waits: every pool has declined it, and none has failed it yet".into(),
-            ),
+        }
+    }
+
+    /// For a queued request of which no planner says anything.
+    pub(super) fn why_no_pool(&self, id: &RequestId) -> (&'static str, &'static str) {
+        if self.mirror.requests().get(id).is_some_and(|slot| !slot.lock.is_free()) {
+            ("locked", "it is locked, as a launcher is looking at it or Zuul is revising it")
+        } else if self.mirror.pools().is_empty() {
+            (Wait::NO_POOL, "no pool is registered, so no launcher is running")
+        } else {
+            (Wait::NO_POOL, "every pool has declined it, and none has failed it yet")
         }
     }
 
@@ -265,24 +270,7 @@ impl Fleet<'_> {
     /// From our history, the request's report and `declined_by`, which know less and less.
     fn declines(&self, request: &Request, failure: Option<&Failure>) -> Vec<PoolLine> {
         let mut all = failure.map(|it| it.declined.clone()).unwrap_or_default();
-        let reported = match request.report() {
-            Some(Report::Declined { declined }) => declined,
-            _ => Vec::new(),
-        };
-        let registered = self.mirror.pools().values().filter_map(Slot::record);
-        let silent = registered.filter(|it| request.declined_by.contains(&it.id)).map(|it| {
-            let lacking = request.labels.iter().find(|label| !it.supported_labels.contains(*label));
-            let reason = lacking.map(|label| format!("the pool does not offer label {label}"));
-            (
-                it.key(),
-                reason.unwrap_or_else(|| "it has declined, and its launcher's log has the reason".to_owned()),
-            )
-        });
-        for (pool, reason) in reported.into_iter().map(|it| (it.pool, it.reason)).chain(silent) {
-            if !all.iter().any(|known| known.pool == pool) {
-                all.push(Decline::by_another(pool, reason));
-            }
-        }
+        Decline::merge(&mut all, plan::declines_on_record(self.mirror, request));
         all.iter().map(|it| self.decline_line(it)).collect()
     }
 

@@ -120,7 +120,7 @@ fn the_overview_groups_by_cause_and_quota_shows_use_against_limits() {
 
 COUNT  OLDEST  WAITED  LABELS  REASON
 2      200-2   0 s     a, b    tenant acme is full: max-servers is at 1 of 1, and the request needs 1
-1      200-1   0 s     a       p/x: pool p/x is full: max-servers is at 1 of 1, and the request needs 1";
+1      200-1   0 s     a       pool p/x is full: max-servers is at 1 of 1, and the request needs 1";
     assert_eq!(text::overview(&fleet.overview(), scene.now), expected);
     let expected = "\
 TENANT  QUEUED  SERVERS  CORES  RAM (MiB)  OTHER
@@ -129,4 +129,59 @@ acme    2       1 of 1   4      0
 POOL  STATE  SERVERS  CORES  RAM (MiB)  OTHER
 p/x   up     1 of 1   4      0";
     assert_eq!(text::quota(&fleet.quota(&Default::default())), expected);
+}
+
+#[test]
+fn a_long_class_is_counted_whole_and_a_locked_request_apart() {
+    let mut scene = Scene::pool("max-servers: 1");
+    scene.in_use("1", "a", "t").request_held("200-10", "a", json!({}), Held::ByThem);
+    for number in 11..40 {
+        let made = json!({"created_time": if number == 25 { Time::EPOCH } else { scene.now }});
+        scene.request(&format!("200-{number}"), "a", made);
+    }
+    let scene = posted(&mut scene);
+    let fleet = Fleet::new(&scene.mirror, scene.now, true);
+    let groups = fleet.overview().groups;
+    let groups = Vec::from_iter(groups.iter().map(|it| format!("{} {} {}", it.count, it.kind, it.oldest)));
+    assert_eq!(groups, ["29 pool-limit 200-25", "1 locked 200-10"]);
+    assert_eq!(fleet.longest_waiting(1)[0].about.request.to_string(), "200-25");
+}
+
+#[test]
+fn another_launchers_pool_that_lacks_the_label_is_not_blamed_for_a_failure() {
+    let answer = |declined_by: &[&str]| {
+        let mut scene = Scene::pool("max-servers: 0");
+        scene.peer("m", json!({"supported_labels": ["b"]}));
+        if declined_by.contains(&"n") {
+            scene.peer("n", json!({}));
+        }
+        scene.request("200-1", "a", json!({"declined_by": declined_by}));
+        let kept = scene.plan().steps.into_iter().find_map(|step| match step {
+            Step::Decline { failure, .. } => failure,
+            _ => None,
+        });
+        let kinds = Vec::from_iter(kept.unwrap().declined.iter().map(|it| it.kind.to_string())).join(" ");
+        scene.request("200-1", "a", json!({"declined_by": declined_by, "state": "failed"}));
+        (kinds, text_of(&scene, "200-1", true).lines().next().unwrap().to_owned())
+    };
+    let (kinds, text) = answer(&["m"]);
+    assert_eq!(
+        (&*kinds, &*text),
+        ("missing-label switched-off", "It failed: no pool offers all of its labels")
+    );
+    let (kinds, text) = answer(&["m", "n"]);
+    assert_eq!(kinds, "missing-label declined switched-off");
+    assert_eq!(text, "It failed in n/x: it has declined, and its launcher's log has the reason");
+}
+
+#[test]
+fn a_pool_that_has_just_left_is_still_listed() {
+    let mut scene = Scene::with("", &[]);
+    let sighting = json!({"provider": "p", "pool": "x", "labels": ["a"], "seen": scene.now});
+    scene.put(Key::Sighting("p:x".into()), sighting, Held::No, false);
+    let pools = Fleet::new(&scene.mirror, scene.now, true).quota(&Default::default()).pools;
+    assert_eq!(
+        Vec::from_iter(pools.iter().map(|it| format!("{} {}", it.pool, it.state))),
+        ["p/x unregistered"]
+    );
 }

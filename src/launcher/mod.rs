@@ -288,9 +288,7 @@ impl Launcher {
                     && let Some(slot) = store.mirror().requests().get(request)
                     && let Some(request) = slot.record().filter(|request| !request.is_min_ready())
                 {
-                    self.surroundings
-                        .meter
-                        .settled(request.state, now.since(request.created.unwrap_or(slot.seen)));
+                    self.surroundings.meter.settled(request.state, request.created.unwrap_or(slot.seen), now);
                 }
                 step.keys().iter().for_each(|key| _ = self.own.refusals.remove(key));
                 if let Step::Collect { labels, state, .. } = step {

@@ -1,18 +1,50 @@
 //! What happens, counted for Prometheus and sent to statsd. What *is* gets read from the mirror when it is wanted.
 
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use serde::Serialize;
 use slipway_driver::{Error, ErrorKind};
 
 use super::prometheus::Totals;
 use super::statsd::Statsd;
 use crate::store::records::{Node, RequestState};
+use crate::time::Time;
+
+const MOST_WAITS: usize = 500;
 
 /// Clones count together.
 #[derive(Clone, Default)]
 pub struct Meter {
     pub totals: Totals,
     pub statsd: Option<Statsd>,
+    pub waits: Waits,
+}
+
+/// How long the latest requests took, the oldest first.
+#[derive(Clone, Default)]
+pub struct Waits(Arc<Mutex<VecDeque<Settled>>>);
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Settled {
+    time: Time,
+    seconds: f32,
+    failed: bool,
+}
+
+impl Waits {
+    fn add(&self, settled: Settled) {
+        let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if waits.len() == MOST_WAITS {
+            waits.pop_front();
+        }
+        waits.push_back(settled);
+    }
+
+    pub fn list(&self) -> Vec<Settled> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+    }
 }
 
 impl Meter {
@@ -28,8 +60,14 @@ impl Meter {
     }
 
     /// One of Zuul's requests is fulfilled or has failed.
-    pub fn settled(&self, state: RequestState, waited: Duration) {
+    pub fn settled(&self, state: RequestState, created: Time, now: Time) {
+        let waited = now.since(created);
         self.totals.settled(state, waited);
+        self.waits.add(Settled {
+            time: now,
+            seconds: waited.as_secs_f32(),
+            failed: state == RequestState::Failed,
+        });
     }
 
     /// `kind` is a plural, such as `ports`.

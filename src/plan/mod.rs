@@ -30,6 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use bulletins::Described;
 pub use crowded::Crowded;
 pub use own::{Check, Failures, Health, Own, OwnPool, Work};
+pub use publishing::declines_on_record;
 pub use reasons::{Cause, Refusal, Wait, Waiting};
 use slipway_driver::{HostId, Name, NodeId};
 pub use step::{Booking, NodeStep, Pick, Step, Task};

@@ -7,8 +7,8 @@ use slipway_driver::RequestId;
 use super::pass::Pass;
 use super::registry::Local;
 use super::{Refusal, Step};
-use crate::store::Key;
-use crate::store::records::{About, Decline, Declined, Failure, NodeState, Report, Request};
+use crate::store::records::{About, Decline, Declined, Failure, NodeState, PoolKey, Report, Request};
+use crate::store::{Key, Mirror, Slot};
 
 const MOST_FAILURES: usize = 1000;
 const KEEP_FAILURE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -71,16 +71,42 @@ impl Pass<'_> {
         };
         let earlier = self.mirror.failures().get(id).and_then(|slot| slot.record());
         let decline = |Declined { pool, reason }: &Declined| {
-            let ours = refusals.iter().find(|(local, _)| local.key == pool).map(|(_, refusal)| Decline {
-                pool: pool.clone(),
-                kind: refusal.kind().into(),
-                reason: reason.clone(),
-                summary: format!("{refusal:#}"),
-            });
+            let ours = refusals.iter().find(|(local, _)| local.key == pool);
             let known = || earlier?.declined.iter().find(|it| it.pool == *pool).cloned();
-            ours.or_else(known).unwrap_or_else(|| Decline::by_another(pool.clone(), reason.clone()))
+            let others = || declines_on_record(self.mirror, request).into_iter().find(|it| it.pool == *pool);
+            ours.map(|(_, refusal)| refusal.by(pool.clone()))
+                .or_else(known)
+                .or_else(others)
+                .unwrap_or_else(|| Decline::by_another(pool.clone(), reason.clone()))
         };
         let declined = declined.iter().map(decline).collect();
         Some(Failure { about: About::new(id, request), time: self.world.now, failed, declined })
+    }
+}
+
+/// What a request and the registry tell of the pools that have declined it. Nodepool's leave no reason.
+pub fn declines_on_record(mirror: &Mirror, request: &Request) -> Vec<Decline> {
+    let registered = mirror.pools().values().filter_map(Slot::record);
+    let pools = Vec::from_iter(registered.filter(|it| request.declined_by.contains(&it.id)));
+    let lacking = pools.iter().filter_map(|pool| {
+        let label = request.labels.iter().find(|label| !pool.supported_labels.contains(*label))?;
+        Some(Refusal::MissingLabel(label.clone()).by(pool.key()))
+    });
+    let reported = match request.report() {
+        Some(Report::Declined { declined }) => declined,
+        _ => Vec::new(),
+    };
+    let reported = reported.into_iter().map(|it| Decline::by_another(it.pool, it.reason));
+    let silent = pools.iter().map(|pool| {
+        Decline::by_another(pool.key(), "it has declined, and its launcher's log has the reason".to_owned())
+    });
+    let mut all = Vec::new();
+    Decline::merge(&mut all, lacking.chain(reported).chain(silent));
+    all
+}
+
+impl Refusal {
+    fn by(&self, pool: PoolKey) -> Decline {
+        Decline { pool, kind: self.kind().into(), reason: self.to_string(), summary: format!("{self:#}") }
     }
 }

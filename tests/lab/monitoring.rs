@@ -38,6 +38,10 @@ async fn health_fails_while_zookeeper_is_lost_or_a_reload_is_refused_and_ready_d
 
     relay.cut();
     health(503, "ZooKeeper is out of reach").await;
+    let status: Value = serde_json::from_str(&launcher.get("/status.json").await.body).unwrap();
+    assert_eq!(status.get("fleet"), Some(&Value::Null));
+    assert!(status["problems"][0].as_str().unwrap().starts_with("ZooKeeper is out of reach"), "{status}");
+    assert_eq!(launcher.get("/explain.json?id=200-1").await.status, 503);
     let ready = launcher.get("/ready").await;
     assert_eq!((ready.status, &*ready.body), (200, "OK"));
 }

@@ -7,10 +7,14 @@ use super::{JSON, Reply, reply};
 use crate::launcher::View;
 use crate::plan::Health;
 
-pub(super) fn report(view: &View, refused_reload: Option<String>) -> Reply {
+pub(super) fn problems(view: &View, refused_reload: Option<String>) -> Vec<String> {
     let lost = view.mirror.as_ref().err().map(|why| format!("ZooKeeper is out of reach: {why}"));
     let refused = refused_reload.map(|why| format!("the configuration was not reloaded: {why}"));
-    let problems = Vec::from_iter(lost.into_iter().chain(refused));
+    lost.into_iter().chain(refused).collect()
+}
+
+pub(super) fn report(view: &View, refused_reload: Option<String>) -> Reply {
+    let problems = problems(view, refused_reload);
     let providers = view.own.providers.iter().map(|(name, health)| {
         let mut provider = json!({"state": health.state()});
         if let Health::Down { since, message } = health {

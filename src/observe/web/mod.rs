@@ -3,6 +3,7 @@
 
 mod health;
 mod listings;
+pub mod status;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -40,6 +41,7 @@ type Reply = http::Response<Full<Bytes>>;
 pub struct Web {
     pub inspector: Inspector,
     pub meter: Meter,
+    pub status: status::Turns,
     /// Why the configuration's files are not in force, while they are not.
     pub refused_reload: watch::Receiver<Option<String>>,
 }
@@ -87,6 +89,9 @@ impl Web {
         }
         Some(match request.uri.path() {
             "/ready" if self.inspector.look(|view| view.passes > 0).await? => listings::ready(request),
+            "/status.json" => self.status().await?,
+            "/explain.json" => self.look_up(request).await?,
+            path if let Some(file) = status::file(path) => file,
             "/ready" => unavailable("the launcher is starting"),
             "/health" => {
                 let refusal = self.refused_reload.borrow().clone();

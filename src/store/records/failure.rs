@@ -68,4 +68,13 @@ impl Decline {
     pub fn by_another(pool: PoolKey, reason: String) -> Self {
         Self { pool, kind: "declined".into(), reason, summary: "it has declined".to_owned() }
     }
+
+    /// Keeps the first decline of each pool.
+    pub fn merge(known: &mut Vec<Self>, more: impl IntoIterator<Item = Self>) {
+        for decline in more {
+            if !known.iter().any(|it| it.pool == decline.pool) {
+                known.push(decline);
+            }
+        }
+    }
 }

@@ -1,0 +1,164 @@
+//! The status page, and its data.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
+use http::{HeaderValue, StatusCode};
+use serde::Serialize;
+use serde_json::json;
+use slipway_driver::Name;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::{Instant, sleep_until};
+
+use super::{JSON, Reply, Request, Web, health, reply};
+use crate::explain::{Explanation, Fleet, NodeLine, Overview, Quota, RequestLine, Search};
+use crate::launcher::View;
+use crate::observe::meter::Settled;
+use crate::time::Time;
+
+const MOST_REQUESTS: usize = 50;
+const MOST_NODES: usize = 200;
+const MOST_MATCHES: usize = 10;
+const FRESH_FOR: Duration = Duration::from_secs(1);
+/// After a look, the launcher is left alone for this many times as long as it took.
+const REST: u32 = 20;
+
+/// Trusted types make the browser refuse to parse any string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// The launcher serves no request while it is looked at, so however many clients there are, they take turns.
+#[derive(Default)]
+pub struct Turns {
+    status: Arc<Mutex<Turn>>,
+    look_up: Arc<Mutex<Turn>>,
+}
+
+#[derive(Default)]
+struct Turn {
+    next: Option<Instant>,
+    /// All clients share it until the next turn.
+    status: Option<Arc<Status>>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    now: Time,
+    launcher: Name,
+    version: &'static str,
+    details: bool,
+    problems: Vec<String>,
+    waits: Vec<Settled>,
+    /// `None` while ZooKeeper is out of reach.
+    fleet: Option<FleetStatus>,
+}
+
+#[derive(Serialize)]
+struct FleetStatus {
+    #[serde(flatten)]
+    overview: Overview,
+    #[serde(flatten)]
+    quota: Quota,
+    requests: Vec<RequestLine>,
+    nodes: Vec<NodeLine>,
+}
+
+pub(super) fn file(path: &str) -> Option<Reply> {
+    const SCRIPT: &str = "text/javascript; charset=UTF-8";
+    let (content_type, body) = match path {
+        "/" => ("text/html; charset=UTF-8", include_str!("index.html")),
+        "/status.css" => ("text/css; charset=UTF-8", include_str!("status.css")),
+        "/status.js" => (SCRIPT, include_str!("status.js")),
+        "/status-parts.js" => (SCRIPT, include_str!("status-parts.js")),
+        _ => return None,
+    };
+    let mut reply = reply(StatusCode::OK, content_type, body);
+    let headers = [(CONTENT_SECURITY_POLICY, POLICY), (REFERRER_POLICY, "no-referrer")];
+    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Some(reply)
+}
+
+impl Web {
+    pub(super) async fn status(&self) -> Option<Reply> {
+        let mut turn = self.status.status.clone().lock_owned().await;
+        if turn.next.is_none_or(|next| next <= Instant::now()) {
+            let (refusal, waits) = (self.refused_reload.borrow().clone(), self.meter.waits.list());
+            let look = move |view: &View, turn: &mut Turn| {
+                turn.status = Some(Arc::new(Status::new(view, refusal, waits)));
+            };
+            turn = self.take_turn(turn, FRESH_FOR, look).await?.0;
+        }
+        let status = turn.status.clone()?;
+        drop(turn);
+        Some(reply(StatusCode::OK, JSON, serde_json::to_vec(&*status).ok()?))
+    }
+
+    /// `?id=` is a request's id, or the start of an event's.
+    pub(super) async fn look_up(&self, request: &Request) -> Option<Reply> {
+        let error = |status, error: String| reply(status, JSON, json!({"error": error}).to_string());
+        let id = request.uri.query().unwrap_or_default().split('&').find_map(|it| it.strip_prefix("id="));
+        let Some(id) = id.filter(|id| !id.is_empty()).map(str::to_owned) else {
+            return Some(error(StatusCode::BAD_REQUEST, "give a request's or an event's id as ?id=".into()));
+        };
+        let turn = self.status.look_up.clone().lock_owned().await;
+        sleep_until(turn.next.unwrap_or_else(Instant::now)).await;
+        let (_, found) = self.take_turn(turn, Duration::ZERO, move |view, _| matches(view, id)).await?;
+        Some(match found {
+            Ok((total, matches)) => {
+                reply(StatusCode::OK, JSON, json!({"total": total, "matches": matches}).to_string())
+            }
+            Err(why) => error(StatusCode::SERVICE_UNAVAILABLE, format!("ZooKeeper is out of reach: {why}")),
+        })
+    }
+
+    /// The turn goes along to the launcher, so that it counts even if the client hangs up meanwhile.
+    async fn take_turn<T: Send + 'static>(
+        &self,
+        mut turn: OwnedMutexGuard<Turn>,
+        least_rest: Duration,
+        look: impl FnOnce(&View, &mut Turn) -> T + Send + 'static,
+    ) -> Option<(OwnedMutexGuard<Turn>, T)> {
+        let timed = move |view: &View| {
+            let start = Instant::now();
+            let seen = look(view, &mut turn);
+            turn.next = Some(Instant::now() + least_rest.max(start.elapsed() * REST));
+            (turn, seen)
+        };
+        self.inspector.look(timed).await
+    }
+}
+
+impl Status {
+    fn new(view: &View, refused_reload: Option<String>, waits: Vec<Settled>) -> Self {
+        let fleet = fleet(view).ok().map(|fleet| FleetStatus {
+            overview: fleet.overview(),
+            quota: fleet.quota(view.config),
+            requests: fleet.longest_waiting(MOST_REQUESTS),
+            nodes: fleet.notable_nodes(MOST_NODES),
+        });
+        Self {
+            now: view.now,
+            launcher: view.own.hostname.clone(),
+            version: env!("CARGO_PKG_VERSION"),
+            details: view.config.webapp.details,
+            problems: health::problems(view, refused_reload),
+            waits,
+            fleet,
+        }
+    }
+}
+
+fn fleet<'a>(view: &View<'a>) -> Result<Fleet<'a>, String> {
+    Ok(Fleet::new(view.mirror.clone()?, view.now, view.config.webapp.details))
+}
+
+/// How many there are, and the first few.
+fn matches(view: &View, id: String) -> Result<(usize, Vec<Explanation>), String> {
+    let fleet = fleet(view)?;
+    if let Some(found) = fleet.explain(&id.as_str().into()) {
+        return Ok((1, vec![found]));
+    }
+    let ids = fleet.find(&Search { event: Some(id), ..Search::default() });
+    Ok((ids.len(), ids.iter().take(MOST_MATCHES).filter_map(|id| fleet.explain(id)).collect()))
+}
