@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_yaml::{FromYaml, Section, suggestion};
 use slipway_driver::{Backend, CallLimits, Calls, Driver, LaunchTimeout, Name, Offer, Pool, Settings};
+use slipway_yaml::{FromYaml, Section, suggestion};
 
 use super::{LabelPolicy, references, saturate};
 

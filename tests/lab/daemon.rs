@@ -184,3 +184,14 @@ async fn completions_and_the_man_page_cover_the_commands_options() {
     let (code, page, _) = run(&site, "slipway", &["manpage"]).await;
     assert!(code == 0 && page.contains(".TH slipway 1") && page.contains(r"no\-webapp"), "{page}");
 }
+
+#[tokio::test]
+async fn sighup_reloads_an_unchanged_file_and_sigint_unregisters() {
+    let site = Site::new().await;
+    let mut launcher = site.start(&crate::scheduling::config("", "", "")).await;
+    launcher.signal("HUP");
+    launcher.wait_for_log("Reloaded the configuration").await;
+    launcher.signal("INT");
+    assert_eq!(launcher.exit_code().await, Some(0));
+    assert_eq!(site.zuul.pools().await.len(), 0);
+}
