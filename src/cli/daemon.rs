@@ -72,7 +72,8 @@ async fn serve(
     let mut hangups = signal(SignalKind::hangup())?;
     let mut dumps = signal(SignalKind::user_defined2())?;
     let texts = loader.files.read()?;
-    let config = loader.load_aloud(&texts)?;
+    let mut included = Vec::new();
+    let config = loader.load_aloud(&texts, &mut included)?;
     tracing::info!("Slipway {} is starting", env!("CARGO_PKG_VERSION"));
     if args.repl {
         tracing::warn!("--repl has no effect: Slipway has no Python console");
@@ -119,7 +120,7 @@ async fn serve(
         Some(never) = serve => match never {},
         Some(never) = report => match never {},
         () = launcher.run(reloads, stop) => {}
-        () = launcher::follow(loader, texts, reload_now.clone(), configs, refusal) => {}
+        () = launcher::follow(loader, (texts, included), reload_now.clone(), configs, refusal) => {}
         () = reload_on_hangup => {}
         () = decline_dumps => {}
     }

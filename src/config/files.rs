@@ -1,12 +1,10 @@
 //! From the files on disk to a [`Config`].
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use slipway_driver::Driver;
-use slipway_yaml::{Finding, MAX_BYTES, Section};
+use slipway_yaml::{Finding, Included, Section};
 
 use super::zookeeper::Access;
 use super::{Config, substitution};
@@ -46,13 +44,28 @@ impl Texts {
         drivers: &[&dyn Driver],
         environment: &[(String, String)],
     ) -> (Option<Config>, Vec<Finding>) {
+        self.parse_noting(drivers, environment, &mut Vec::new())
+    }
+
+    /// As [`Self::parse`]. The files that the main one names are read now, and noted even if it is faulty.
+    pub fn parse_noting(
+        &self,
+        drivers: &[&dyn Driver],
+        environment: &[(String, String)],
+        included: &mut Vec<Included>,
+    ) -> (Option<Config>, Vec<Finding>) {
         let (access, secure_findings) = match &self.secure {
             Some(secure) => secure.parse(environment, read_secure),
             None => (Some(Access::default()), Vec::new()),
         };
         let secure_is_valid = access.is_some();
-        let (config, mut findings) =
-            self.main.parse(environment, |root| Config::read(root, access.unwrap_or_default(), drivers));
+        let (config, mut findings) = self.main.parse(environment, |root| {
+            let config = Config::read(root, access.unwrap_or_default(), drivers);
+            *included = root.included();
+            included.sort_by(|a, b| a.path.cmp(&b.path));
+            included.dedup();
+            config
+        });
         // Nodepool's validator never reads the secure file.
         findings.extend(secure_findings.into_iter().map(|finding| Finding { gated: false, ..finding }));
         (config.filter(|_| secure_is_valid), findings)
@@ -61,10 +74,7 @@ impl Texts {
 
 impl Text {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let mut bytes = Vec::new();
-        File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
-        let contents = String::from_utf8(bytes).context("it is not UTF-8")?;
+        let contents = slipway_yaml::read_text(path).map_err(anyhow::Error::msg)?;
         Ok(Self { name: path.display().to_string(), contents })
     }
 

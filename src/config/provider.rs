@@ -26,7 +26,7 @@ pub struct Provider {
     pub max_concurrency: Option<u32>,
     pub call_limits: CallLimits,
     pub offer: Offer,
-    /// The provider as written. One whose source is unchanged keeps its backend across a reload.
+    /// The provider as written, with the files that it names. While that is unchanged, a reload keeps its backend.
     pub source: serde_json::Value,
 }
 
@@ -70,6 +70,7 @@ impl Provider {
             section
                 .warn_gated("driver", format!("not set, so {name} is read as an {DEFAULT_DRIVER} provider"));
         }
+        let included_before = section.included().len();
         if section.has("rate") {
             section.note("rate", "has no effect, as in Nodepool 11; rate-limit sets the calls a second");
         }
@@ -77,6 +78,9 @@ impl Provider {
         // Nodepool's validator checks the labels of that driver alone.
         let checked = if wanted == DEFAULT_DRIVER { section.clone() } else { section.ungated() };
         references::check_labels(&checked, &offer, labels);
+        check_min_ready(section, &offer, labels);
+        let included = section.included().split_off(included_before);
+        let included = Vec::from_iter(included.into_iter().map(|file| file.contents));
         Some(Self {
             driver: driver.name().into(),
             resource_kind: driver.resource_kind(),
@@ -84,7 +88,7 @@ impl Provider {
             max_concurrency: section.get::<i64>("max-concurrency").filter(|most| *most >= 0).map(saturate),
             call_limits: call_limits(section),
             offer,
-            source: section.to_json(),
+            source: serde_json::json!([section.to_json(), included]),
         })
     }
 }
@@ -95,6 +99,20 @@ struct Elsewhere;
 impl Settings for Elsewhere {
     fn backend(self: Arc<Self>, _: Calls) -> Arc<dyn Backend> {
         unreachable!("a described provider is given only to the planner")
+    }
+}
+
+/// A node that is made for its request cannot be made ahead of it.
+fn check_min_ready(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
+    for (pool_name, pool) in provider.named("pools") {
+        let offered = offer.pools.get(&pool_name).into_iter().flat_map(|pool| &pool.labels);
+        for (name, _) in offered.filter(|(_, label)| label.bespoke) {
+            if declared.get(name).is_some_and(|policy| policy.min_ready > 0) {
+                let entry = pool.named("labels").into_iter().find(|(entry, _)| entry == name);
+                let why = format!("these read request, so {name} cannot have min-ready");
+                entry.as_ref().map_or(&pool, |(_, entry)| entry).error("manifests", why);
+            }
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use slipway_driver::Driver;
-use slipway_yaml::{Finding, Severity};
+use slipway_yaml::{Finding, Included, Severity};
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
@@ -26,7 +26,15 @@ pub struct Loader {
 impl Loader {
     /// The error lists all that is wrong, a line each. Beside a configuration come its warnings and notes.
     pub fn load(&self, texts: &Texts) -> anyhow::Result<(Config, Vec<Finding>)> {
-        let (config, findings) = texts.parse(self.drivers, &self.environment);
+        self.load_noting(texts, &mut Vec::new())
+    }
+
+    fn load_noting(
+        &self,
+        texts: &Texts,
+        included: &mut Vec<Included>,
+    ) -> anyhow::Result<(Config, Vec<Finding>)> {
+        let (config, findings) = texts.parse_noting(self.drivers, &self.environment, included);
         let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
         let config =
             config.ok_or_else(|| anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n")))?;
@@ -34,9 +42,9 @@ impl Loader {
         Ok((config, findings))
     }
 
-    /// As [`Self::load`], and logs the findings.
-    pub fn load_aloud(&self, texts: &Texts) -> anyhow::Result<Arc<Config>> {
-        let (config, findings) = self.load(texts)?;
+    /// As [`Self::load`], and logs the findings. `included` gets the files that the configuration names.
+    pub fn load_aloud(&self, texts: &Texts, included: &mut Vec<Included>) -> anyhow::Result<Arc<Config>> {
+        let (config, findings) = self.load_noting(texts, included)?;
         for finding in findings {
             match finding.severity {
                 Severity::Note => tracing::info!("{finding}"),
@@ -46,37 +54,54 @@ impl Loader {
         Ok(Arc::new(config))
     }
 
-    async fn read(&self) -> Result<Texts, String> {
-        let files = self.files.clone();
-        blocking(move || files.read()).await
+    async fn read(&self, last: &Seen) -> Seen {
+        let (files, included) = (self.files.clone(), last.included.clone());
+        let reading = blocking(move || {
+            let included = included.iter().map(|file| Included::read(&file.path)).collect();
+            Ok(Seen { texts: Ok(files.read()?), included })
+        });
+        reading.await.unwrap_or_else(|error| Seen { texts: Err(error), included: Vec::new() })
     }
+}
+
+#[derive(PartialEq)]
+struct Seen {
+    texts: Result<Texts, String>,
+    /// The files that the last load asked for, whether or not it succeeded.
+    included: Vec<Included>,
 }
 
 /// Compares the files' contents, not their times, so a swapped symlink and a restored backup both count.
 /// `now` asks for a reload whether or not they have changed.
 pub async fn follow(
     loader: Loader,
-    loaded: Texts,
+    (texts, included): (Texts, Vec<Included>),
     now: Arc<Notify>,
     configs: watch::Sender<Arc<Config>>,
     refusal: watch::Sender<Option<String>>,
 ) {
-    let mut last = Ok(loaded);
+    let mut last = Seen { texts: Ok(texts), included };
     loop {
         let asked = timeout(POLL, now.notified()).await.is_ok();
-        let seen = loader.read().await;
+        let seen = loader.read(&last).await;
         if !asked {
             if seen == last {
                 continue;
             }
             sleep(SETTLE).await;
-            if loader.read().await != seen {
+            if loader.read(&last).await != seen {
                 continue;
             }
         }
-        last = seen.clone();
-        let loader = loader.clone();
-        match blocking(move || loader.load_aloud(&seen.map_err(anyhow::Error::msg)?)).await {
+        let (loader, texts) = (loader.clone(), seen.texts.clone());
+        let loading = blocking(move || {
+            let mut included = Vec::new();
+            let outcome = loader.load_aloud(&texts.map_err(anyhow::Error::msg)?, &mut included);
+            Ok((outcome.map_err(|error| format!("{error:#}")), included))
+        });
+        let (outcome, included) = loading.await.unwrap_or_else(|error| (Err(error), Vec::new()));
+        last = Seen { texts: seen.texts, included };
+        match outcome {
             Ok(config) => {
                 tracing::info!("Reloaded the configuration");
                 configs.send_replace(config);

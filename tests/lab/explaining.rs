@@ -19,7 +19,7 @@ async fn says(site: &Site, arguments: &[&str], words: &str) -> String {
     .await
 }
 
-async fn answers(site: &Site, id: &str, words: &str) -> String {
+pub async fn answers(site: &Site, id: &str, words: &str) -> String {
     let output = says(site, &["explain", id], words).await;
     assert!(output.lines().next().unwrap().contains(words), "{output}");
     output

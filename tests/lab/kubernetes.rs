@@ -3,6 +3,7 @@
 mod calls;
 mod credentials;
 mod deletion;
+mod environments;
 mod failing;
 mod launching;
 mod objects;

@@ -1,4 +1,4 @@
-"""The files in config/ are valid for both launchers."""
+"""The files in config/ are valid, those at its top for both launchers."""
 
 import subprocess
 
@@ -14,3 +14,9 @@ def test_example_is_valid(lab, example, validator):
     env = {f"NODEPOOL_{name}": value for name, value in lab.env.items() if name.startswith("ZK_")}
     command = [validator.cli, "-c", ROOT / "config" / example, "config-validate"]
     assert subprocess.run(command, env=env).returncode == 0
+
+
+def test_environment_example_is_valid_for_slipway():
+    """Nodepool has no `manifests`."""
+    example = ROOT / "config/environment/nodepool.yaml"
+    assert subprocess.run([Program.SLIPWAY.cli, "-c", example, "config-validate"]).returncode == 0

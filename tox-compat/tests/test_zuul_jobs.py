@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
-from harness.lab import until
+import pytest
+import yaml
+
+from harness.lab import ROOT, until
 from harness.launchers import Program
 from harness.site import IMAGE, POD
 
@@ -76,4 +79,37 @@ def test_job_runs_on_two_openshiftpods_pods_with_a_scoped_token_for_each(site_wi
         assert log.endswith(": SUCCESS\n")
         kinds = "pods,roles,rolebindings,secrets"
         until("the pods' objects to go", lambda: not site.lab.objects("-n", site.name, kinds))
+        site.await_empty()
+
+
+@pytest.fixture
+def storage_class(site_with_zuul):
+    """The lab has no provisioner, so the class has one volume, made by hand."""
+    site = site_with_zuul
+    spec = {
+        "storageClassName": site.name,
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": f"/var/lib/volumes/{site.name}", "type": "DirectoryOrCreate"},
+    }
+    volume = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": site.name}}
+    file = site.dir / "volume.yaml"
+    file.write_text(yaml.safe_dump({**volume, "spec": spec}))
+    site.lab.kubectl("create", "-f", str(file))
+    yield site.name
+    site.lab.kubectl("delete", "--wait=false", "-f", str(file))
+
+
+def test_job_sees_what_the_example_environment_prepared(site_with_zuul, storage_class):
+    site = site_with_zuul
+    example = ROOT / "config/environment"
+    config = yaml.safe_load((example / "nodepool.yaml").read_text())
+    [label] = config["providers"][0]["pools"][0]["labels"]
+    label.update(image=IMAGE, manifests=[str(example / file) for file in label["manifests"]])
+    label["vars"].update(image=IMAGE, storage_class=storage_class)
+    site.configure(site.provider([label]))
+    with site.launcher(Program.SLIPWAY):
+        log = site.run_job("integration", Path(__file__).with_name("environment-playbook.yaml"))
+        assert re.search(rf"prepared for \S+, with http://database\.{site.name}-\d+:8080", log)
+        assert log.endswith(": SUCCESS\n")
         site.await_empty()

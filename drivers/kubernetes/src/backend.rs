@@ -98,6 +98,7 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         let (cluster, label) = (&*self.cluster, self.provider.ordered(order)?);
         let objects = NodeObjects::new(&self.provider.name, label, order);
         let namespace = &objects.namespace.name;
+        let steps = label.manifests.render(order, namespace)?;
         self.ensure_namespace(&objects.namespace, &order.node, progress).await?;
 
         // Three chains run side by side. Within each the order matters: the cluster deletes a token whose
@@ -109,11 +110,15 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         };
         let pod = async {
             pull_secrets::copy(cluster, &label.pull_secrets, namespace, progress).await?;
+            label.manifests.apply(cluster, &self.tenancy, &steps, progress).await?;
             let Some(pod) = &objects.pod else { return Ok(None) };
             self.tenancy.prepare_for_pod(cluster, pod, progress).await?;
             self.pods.create(pod, &order.node, progress).await.map(Some)
         };
-        let ((secret, follower), _, pod) = tokio::try_join!(token, self.grant(&objects, progress), pod)?;
+        let access = async { tokio::try_join!(token, self.grant(&objects, progress)) };
+        // A manifest's pods may act as the job's account.
+        let (((secret, follower), _), pod) =
+            if steps.is_empty() { tokio::try_join!(access, pod)? } else { (access.await?, pod.await?) };
 
         let token = wait_for(readiness::token, secret, follower, progress).await?;
         let host_id = match pod {

@@ -8,6 +8,7 @@ mod backend;
 mod backoff;
 pub mod cluster;
 pub mod config;
+pub mod manifests;
 pub mod objects;
 mod pods;
 pub mod pull_secrets;

@@ -7,6 +7,7 @@
 mod field;
 mod finding;
 mod hints;
+mod include;
 mod load;
 mod node;
 mod report;
@@ -19,7 +20,8 @@ mod tests;
 pub use field::{Field, FromYaml};
 pub use finding::{Finding, Severity};
 pub use hints::suggestion;
-pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES};
+pub use include::{Included, read_text};
+pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, documents};
 pub use schema::schema;
 pub use section::{Names, Section};
 

@@ -32,19 +32,7 @@ fn fault<T>(place: Place, message: impl Into<String>) -> Result<T, Fault> {
 
 /// A blank document is null.
 pub(crate) fn load(text: &str) -> Result<Node, Fault> {
-    if text.len() > MAX_BYTES {
-        return fault(Place::START, format!("the file is larger than {} MiB", MAX_BYTES >> 20));
-    }
-    let mut options = Options::default();
-    options.emit_anchor_events = true;
-    options.block_scalar_eof_without_line_feed = true;
-    options.block_scalar_indent_at_least_one = true;
-    let mut loader = Loader {
-        events: Parser::new_from_str_with_options(text.strip_prefix('\u{feff}').unwrap_or(text), options),
-        anchor_names: HashSet::new(),
-        anchors: HashMap::new(),
-        total: Size::default(),
-    };
+    let mut loader = loader(text)?;
     let root = loader.node(0)?;
     if root.is_some()
         && let Some(second) = loader.node(0)?
@@ -53,6 +41,33 @@ pub(crate) fn load(text: &str) -> Result<Node, Fault> {
     }
     let blank = Content::Scalar(Scalar::Null, "".into());
     Ok(root.unwrap_or(Node { place: Place::START, only_anchors: false, content: blank }))
+}
+
+/// Each document that is not blank, with the line that it starts on. An error is a line and a message.
+pub fn documents(text: &str) -> Result<Vec<(usize, serde_json::Value)>, (usize, String)> {
+    let placed = |fault: Fault| (fault.place.line, fault.message);
+    let (mut loader, mut documents) = (loader(text).map_err(placed)?, Vec::new());
+    while let Some(root) = loader.node(0).map_err(placed)? {
+        loader.anchor_names.clear();
+        documents.extend(Some((root.place.line, root.content.to_json())).filter(|(_, it)| !it.is_null()));
+    }
+    Ok(documents)
+}
+
+fn loader(text: &str) -> Result<Loader<'_>, Fault> {
+    if text.len() > MAX_BYTES {
+        return fault(Place::START, format!("the file is larger than {} MiB", MAX_BYTES >> 20));
+    }
+    let mut options = Options::default();
+    options.emit_anchor_events = true;
+    options.block_scalar_eof_without_line_feed = true;
+    options.block_scalar_indent_at_least_one = true;
+    Ok(Loader {
+        events: Parser::new_from_str_with_options(text.strip_prefix('\u{feff}').unwrap_or(text), options),
+        anchor_names: HashSet::new(),
+        anchors: HashMap::new(),
+        total: Size::default(),
+    })
 }
 
 struct Loader<'a> {

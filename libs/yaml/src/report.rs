@@ -2,11 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::include::Included;
 use crate::node::{Mapping, Node, Place};
 use crate::{Field, Finding, Severity, suggestion};
 
@@ -20,6 +22,7 @@ pub(crate) struct Report(Rc<RefCell<State>>);
 struct State {
     file: String,
     findings: Vec<Finding>,
+    included: Vec<Included>,
     /// Aliases lead to one place by many paths, so of the path only its last key tells findings apart.
     reported: HashSet<(Place, String, String)>,
     /// Repeats included.
@@ -48,6 +51,20 @@ pub(crate) struct Asked {
 impl Report {
     pub fn new(file: &str) -> Self {
         Self(Rc::new(RefCell::new(State { file: file.to_owned(), ..State::default() })))
+    }
+
+    /// Reads each file once, so that all who name it get the same text.
+    pub fn include(&self, file: &Path) -> Included {
+        let mut state = self.0.borrow_mut();
+        let path = Path::new(&state.file).with_file_name("").join(file);
+        let earlier = state.included.iter().find(|it| it.path == path).cloned();
+        let included = earlier.unwrap_or_else(|| Included::read(&path));
+        state.included.push(included.clone());
+        included
+    }
+
+    pub fn included(&self) -> Vec<Included> {
+        self.0.borrow().included.clone()
     }
 
     pub fn errors(&self) -> usize {

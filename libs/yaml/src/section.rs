@@ -13,7 +13,7 @@ use crate::{Field, FromYaml, Severity};
 /// A mapping at a key path. Asking for a key makes it known; the others end up as stray-key warnings.
 #[derive(Clone)]
 pub struct Section {
-    field: Rc<Field>,
+    pub(crate) field: Rc<Field>,
     visit: Rc<Visit>,
 }
 

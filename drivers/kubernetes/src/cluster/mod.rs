@@ -11,9 +11,10 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::client::Body;
-use kube::core::{DynamicObject, ObjectList, Request, Resource};
+use kube::core::{DynamicObject, GroupVersionKind, ObjectList, Request, Resource};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use slipway_driver::{Calls, Progress};
 use tokio::io::AsyncBufReadExt;
@@ -85,6 +86,22 @@ impl Cluster {
         let ApiResource { group, version, .. } = &collection.kind;
         let request = Request::new(format!("/apis/{group}")).get(version, &GetParams::default())?;
         Ok(unless_missing(self.fetch::<IgnoredAny>(request).await)?.is_some())
+    }
+
+    /// Where the server keeps a kind, and whether it is namespaced. Anyone who is logged in may ask.
+    pub async fn discover(
+        &self,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Option<(ApiResource, bool)>, Fault> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
+        let request = Request::new(root).get(version, &GetParams::default())?;
+        let served = unless_missing(self.fetch::<APIResourceList>(request).await)?.unwrap_or_default();
+        // Subresources, such as `pods/status`, have their parent's kind.
+        let found = served.resources.into_iter().find(|it| it.kind == kind && !it.name.contains('/'));
+        let kind = GroupVersionKind::gvk(group, version, kind);
+        Ok(found.map(|found| (ApiResource::from_gvk_with_plural(&kind, &found.name), found.namespaced)))
     }
 
     /// Fails unless the server knows who we are. Whether we may read the collection doesn't matter.

@@ -8,6 +8,7 @@ use slipway_yaml::Section;
 
 use super::requests;
 use super::sizes::{Flaw, Sizes, Unit, amounts, size};
+use crate::manifests::Manifests;
 
 /// Keys that shape the pod and nothing else, and so do nothing beside `spec` or without a pod.
 const CONTAINER_KEYS: [&str; 12] = [
@@ -36,6 +37,7 @@ pub struct Label {
     pub pod: Option<PodTemplate>,
     /// Those that the node's namespace needs.
     pub pull_secrets: Vec<PullSecret>,
+    pub manifests: Manifests,
     /// Why no launch can work.
     pub flaw: Option<String>,
 }
@@ -151,6 +153,7 @@ impl Label {
                 pull_secrets: pull_secrets.iter().map(|secret| secret.name.clone()).collect(),
             }),
             pull_secrets,
+            manifests: Manifests::default(),
             flaw: flaw.0,
         }
     }

@@ -3,7 +3,7 @@
 mod checks;
 mod dialect;
 mod label;
-mod requests;
+pub(crate) mod requests;
 mod sizes;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -21,6 +21,7 @@ pub use self::dialect::Dialect;
 pub use self::label::{Container, Label, LabelDefaults, PodSpec, PodTemplate, PullSecret};
 pub use self::sizes::Sizes;
 use self::sizes::amounts;
+use crate::manifests::Manifests;
 
 const LAUNCH_TIMEOUT: Duration = Duration::from_secs(300);
 
@@ -109,15 +110,21 @@ impl Pool {
     fn read(pool: &Section, limits: Resources, dialect: &Dialect) -> Self {
         let mut offer = slipway_driver::Pool::read(pool, read_limits(pool, limits));
         let defaults = LabelDefaults::read(pool);
+        let pool_name = pool.require::<Name>("name").unwrap_or_default();
         let mut labels = BTreeMap::new();
         for (name, section) in pool.named("labels") {
-            let label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
+            let mut label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
+            if !dialect.shares_namespaces() {
+                label.manifests = Manifests::read(&pool_name, &name, &section);
+                label.cost += &label.manifests.cost;
+            }
             checks::label_name(&name, &section, &label, dialect);
             offer.labels.insert(
                 name.clone(),
                 slipway_driver::Label {
                     cost: label.cost.clone(),
                     perishable: label.pod.is_some(),
+                    bespoke: label.manifests.read_request(),
                     ..Default::default()
                 },
             );

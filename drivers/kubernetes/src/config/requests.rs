@@ -1,7 +1,7 @@
 //! What the pod of a `spec` requests, by the rule of Kubernetes' scheduler and quota.
 
 use serde_json::{Map, Value};
-use slipway_driver::{Amount, quantity};
+use slipway_driver::{Amount, Resources, quantity};
 
 use super::Sizes;
 
@@ -12,6 +12,19 @@ pub(super) fn of_spec(spec: &Map<String, Value>) -> Sizes {
         memory: amount("memory", quantity::MIB),
         storage: amount("ephemeral-storage", quantity::MB),
     }
+}
+
+/// All that a pod takes of a quota, extended resources such as GPUs included. It is not a node, so no instance.
+pub(crate) fn cost(spec: &Map<String, Value>) -> Resources {
+    let Sizes { cpu, memory, storage } = of_spec(spec);
+    let containers = ["initContainers", "containers"].into_iter().filter_map(|key| spec.get(key)?.as_array());
+    let limits = containers.flatten().filter_map(|container| container["resources"]["limits"].as_object());
+    let extended = limits.flat_map(Map::keys).filter(|name| name.contains('/'));
+    [(Resources::CORES, cpu), (Resources::RAM, memory), ("ephemeral-storage", storage)]
+        .into_iter()
+        .chain(extended.map(|name| (name.as_str(), Amount::from_f64(of_pod(spec, name)))))
+        .filter(|(_, amount)| *amount != Amount::ZERO)
+        .collect()
 }
 
 /// The most that runs at once. Init containers run one by one, beside the sidecars that came before them.

@@ -3,6 +3,7 @@
 mod pod;
 #[cfg(test)]
 mod tests;
+pub(crate) mod workload;
 
 use std::sync::Arc;
 
@@ -40,7 +41,7 @@ impl<T> Readiness<T> {
     }
 }
 
-const DELETED: &str = "it was deleted";
+pub(crate) const DELETED: &str = "it was deleted";
 
 /// Follows `object` until `rule` finds it ready.
 pub async fn wait_for<T>(

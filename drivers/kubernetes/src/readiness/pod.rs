@@ -133,11 +133,11 @@ fn says(state: &Value, phrases: &[&str]) -> bool {
 }
 
 /// On one line: a container can write its own termination message.
-fn words(status: &Value) -> Option<String> {
+pub(super) fn words(status: &Value) -> Option<String> {
     let parts: Vec<&str> = ["reason", "message"].iter().filter_map(|key| status[key].as_str()).collect();
     (!parts.is_empty()).then(|| slipway_driver::refusal::one_line(&parts.join(": ")))
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -1,0 +1,156 @@
+//! A label's `manifests`: templates of the objects that a launch puts into the node's namespace, in order.
+//!
+//! [`template`] turns a file into documents, [`step`] admits each as an object of the namespace, and [`apply`]
+//! creates them one by one.
+
+mod apply;
+mod step;
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use kube::api::ApiResource;
+use serde_json::{Map, Value, json};
+use slipway_driver::{Error, ErrorKind, Name, Order, RequestFacts, Resources, Result};
+use slipway_yaml::Section;
+use tokio::sync::Mutex;
+
+pub use self::step::Step;
+use self::template::{Flaw, Template};
+use crate::cluster::{Cluster, Collection};
+use crate::config::requests;
+use crate::objects::namespace_name;
+
+/// For one node, over all files.
+const MAX_OBJECTS: usize = 200;
+
+#[derive(Clone, Debug, Default)]
+pub struct Manifests {
+    templates: Vec<Template>,
+    vars: Map<String, Value>,
+    /// What their pods request, when rendered for a sample request.
+    pub cost: Resources,
+    /// The namespaced kinds that the cluster is known to serve, by `apiVersion` and `kind`.
+    kinds: Arc<Mutex<HashMap<(String, String), ApiResource>>>,
+}
+
+impl Manifests {
+    /// Renders the files for a sample request, so that a fault shows now and not in a launch.
+    pub fn read(pool: &Name, name: &Name, label: &Section) -> Self {
+        let load = |file: PathBuf| {
+            let name = file.display().to_string();
+            let source = label.include(&file);
+            let source = source.map_err(|why| label.error("manifests", format!("cannot read {name}: {why}")));
+            Some(Template::new(name, &source.ok()?))
+        };
+        let files = label.get::<Vec<PathBuf>>("manifests").unwrap_or_default();
+        let vars = label.get::<Map<String, Value>>("vars");
+        if files.is_empty() && vars.is_some() {
+            label.warn("vars", "has no effect without manifests");
+        }
+        let templates = files.into_iter().filter_map(load).collect();
+        let mut manifests = Self { templates, vars: vars.unwrap_or_default(), ..Self::default() };
+        let order = sample_order(pool, name);
+        let (steps, faults) = manifests.render_all(&order, &namespace_name(pool, &order.node));
+        for fault in faults {
+            label.error("manifests", fault);
+        }
+        for (spec, count) in steps.iter().filter_map(Step::pods) {
+            manifests.cost.add_times(&requests::cost(spec), count);
+        }
+        manifests
+    }
+
+    /// Whether a node is made for one request, and suits no other.
+    pub fn read_request(&self) -> bool {
+        self.templates.iter().any(|template| template.reads_request)
+    }
+
+    pub fn variables(&self, order: &Order, namespace: &str) -> Value {
+        json!({
+            "request": order.request,
+            "node": {"id": order.node, "namespace": namespace, "label": order.label},
+            "vars": self.vars,
+        })
+    }
+
+    /// The objects exactly as a launch sends them.
+    pub fn render(&self, order: &Order, namespace: &str) -> Result<Vec<Step>> {
+        let (steps, faults) = self.render_all(order, namespace);
+        faults.into_iter().next().map_or(Ok(steps), |fault| Err(Error::new(ErrorKind::Never, fault)))
+    }
+
+    /// Where the step's object goes. Only the cluster knows of a custom kind whether it is namespaced.
+    pub async fn collection(&self, cluster: &Cluster, step: &Step) -> Result<Collection> {
+        let (version, kind) = (step.api_version(), step.kind());
+        let key = (version.to_owned(), kind.to_owned());
+        let known = self.kinds.lock().await.get(&key).cloned();
+        let kind = match known {
+            Some(known) => known,
+            None => {
+                let refusal = |why: String| Error::new(ErrorKind::Never, why).during(step);
+                match cluster.discover(version, kind).await.map_err(|fault| fault.during(step))? {
+                    None => return Err(refusal(format!("the cluster has no kind {kind} in {version}"))),
+                    Some((_, false)) => return Err(refusal(step::cluster_wide(kind))),
+                    Some((found, true)) => self.kinds.lock().await.entry(key).or_insert(found).clone(),
+                }
+            }
+        };
+        Ok(Collection { kind, namespace: Some(step.namespace().to_owned()) })
+    }
+
+    /// Goes on after a fault, each of which names its file and line.
+    fn render_all(&self, order: &Order, namespace: &str) -> (Vec<Step>, Vec<String>) {
+        let variables = self.variables(order, namespace);
+        let (mut steps, mut faults, mut names) = (Vec::new(), Vec::new(), HashSet::new());
+        for template in &self.templates {
+            let admit = |(line, object)| {
+                let flaw = |message| Flaw { line, message };
+                let step = Step::new(&template.name, object, namespace).map_err(flaw)?;
+                if !names.insert(step.identity()) {
+                    return Err(flaw(format!("{} is defined twice", step.what())));
+                }
+                if names.len() > MAX_OBJECTS {
+                    return Err(flaw(format!("a node can have at most {MAX_OBJECTS} objects")));
+                }
+                Ok(step)
+            };
+            let documents = template.render(&variables);
+            match documents.and_then(|all| all.into_iter().map(admit).collect::<Result<Vec<_>, Flaw>>()) {
+                Ok(admitted) => steps.extend(admitted),
+                Err(Flaw { line, message }) => faults.push(format!("{}:{line}: {message}", template.name)),
+            }
+        }
+        (steps, faults)
+    }
+}
+
+fn sample_order(pool: &Name, label: &Name) -> Order {
+    const ID: &str = "5f1c09ab5f1c09ab5f1c09ab5f1c09ab";
+    let request = RequestFacts {
+        id: "200-0000000042".into(),
+        labels: vec![label.clone()],
+        requestor: Some(ID.into()),
+        requestor_data: json!({
+            "build_set_uuid": ID, "tenant_name": "tenant", "pipeline_name": "check",
+            "job_uuid": ID, "job_name": "unit-tests", "span_info": null,
+        }),
+        relative_priority: 0,
+        event_id: Some(ID.to_owned()),
+        created_time: Some(1.5e9),
+        tenant_name: Some("tenant".into()),
+    };
+    Order {
+        node: "0000000042".into(),
+        pool: pool.clone(),
+        label: label.clone(),
+        request: Arc::new(request),
+        zone: None,
+        image: None,
+        adopted: false,
+    }
+}

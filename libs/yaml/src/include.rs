@@ -1,0 +1,50 @@
+//! Files that a document names.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{MAX_BYTES, Section};
+
+/// What a file held at one moment, or why it could not be read.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Included {
+    pub path: PathBuf,
+    pub contents: Result<Arc<str>, String>,
+}
+
+/// The contents may be secret.
+impl std::fmt::Debug for Included {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.fmt(f)
+    }
+}
+
+impl Included {
+    pub fn read(path: &Path) -> Self {
+        Self { path: path.to_owned(), contents: read_text(path).map(Arc::from) }
+    }
+}
+
+/// Reads no more of a file than a document may have.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    let reading = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if reading.map_err(|error| error.to_string())? > MAX_BYTES {
+        return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
+    }
+    String::from_utf8(bytes).map_err(|_| "it is not UTF-8".to_owned())
+}
+
+impl Section {
+    /// The text of a file, relative to the document's own.
+    pub fn include(&self, file: &Path) -> Result<Arc<str>, String> {
+        self.field.report.include(file).contents
+    }
+
+    /// One for each call of [`Self::include`] so far, in the whole document.
+    pub fn included(&self) -> Vec<Included> {
+        self.field.report.included()
+    }
+}
