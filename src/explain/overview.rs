@@ -88,8 +88,12 @@ impl<'a> Fleet<'a> {
         }
         let mut groups = Vec::from_iter(groups.into_values());
         groups.sort_by_key(|group| std::cmp::Reverse(group.count));
-        let failures =
-            self.failures().filter(|it| it.failed).take(MOST_FAILURES).map(|it| self.explain_gone(it));
+        let is_open = |id| self.mirror.request(id).is_some_and(Request::is_open);
+        let failures = self
+            .failures()
+            .filter(|it| it.failed && !is_open(&it.about.request))
+            .take(MOST_FAILURES)
+            .map(|it| self.explain_gone(it));
         let queued = queue.values().map(BTreeSet::len).sum();
         Overview { queued, launching, groups, failures: failures.collect() }
     }

@@ -185,3 +185,16 @@ fn a_pool_that_has_just_left_is_still_listed() {
         ["p/x unregistered"]
     );
 }
+
+#[test]
+fn a_failure_is_kept_although_a_nodepool_launcher_has_the_last_word() {
+    for (their_labels, failed) in [(["b"], true), (["a"], false)] {
+        let mut scene = Scene::pool("max-servers: 0");
+        scene.peer("n", json!({"supported_labels": their_labels})).request("200-1", "a", json!({}));
+        let written = scene.plan().steps.into_iter().find_map(|step| match step {
+            Step::Decline { failure, fail, .. } => Some((fail, failure?.failed)),
+            _ => None,
+        });
+        assert_eq!(written, Some((false, failed)));
+    }
+}

@@ -26,7 +26,7 @@ impl<'a> Pass<'a> {
         let has_candidate = local.iter().any(|local| local.missing_label(&request.labels).is_none())
             || peers.iter().any(|peer| covers(&peer.supported_labels, request));
 
-        let (mut fail, mut awaited) = (false, Vec::new());
+        let (mut fail, mut is_doomed, mut awaited) = (false, false, Vec::new());
         if !has_candidate {
             awaited
                 .extend(self.departed_pools(request).into_iter().map(|pool| (pool.clone(), Wait::Departed)));
@@ -39,6 +39,8 @@ impl<'a> Pass<'a> {
                         .map(|(it, label)| (it, Refusal::MissingLabel(label))),
                 );
                 awaited.extend(peers.iter().map(|peer| (peer.key(), Wait::Undecided)));
+                // The peers that are left lack the labels. If one of Nodepool's has the last word, it keeps no record.
+                is_doomed = true;
                 fail = peers.is_empty() && !(refusals.is_empty() && request.declined_by.is_empty());
             } else if held.is_none() {
                 // While we have not declined, no Nodepool launcher can fail the request either.
@@ -50,7 +52,7 @@ impl<'a> Pass<'a> {
         }
         let report = self.report(request, &refusals);
         self.add(Step::Decline {
-            failure: self.failure((id, request), &refusals, &report, fail).map(Box::new),
+            failure: self.failure((id, request), &refusals, &report, is_doomed).map(Box::new),
             request: id.clone(),
             declined_by: request
                 .declined_by

@@ -55,8 +55,7 @@ impl Pass<'_> {
         }
     }
 
-    /// What to keep of a decline. Pools that merely lack a label are kept only with the request's failure, or a
-    /// mixed fleet would fill the history with them.
+    /// What to keep of a decline. `failed` means that no pool is left that could serve the request.
     pub fn failure(
         &self,
         (id, request): (&RequestId, &Request),
@@ -64,11 +63,7 @@ impl Pass<'_> {
         report: &Report,
         failed: bool,
     ) -> Option<Failure> {
-        let is_news =
-            failed || refusals.iter().any(|(_, refusal)| !matches!(refusal, Refusal::MissingLabel(_)));
-        let (Report::Declined { declined }, true) = (report, is_news && !request.is_min_ready()) else {
-            return None;
-        };
+        let (Report::Declined { declined }, false) = (report, request.is_min_ready()) else { return None };
         let earlier = self.mirror.failures().get(id).and_then(|slot| slot.record());
         let decline = |Declined { pool, reason }: &Declined| {
             let ours = refusals.iter().find(|(local, _)| local.key == pool);

@@ -26,7 +26,7 @@ class Browser:
         with theirs:
             script = ROOT / "fixtures/lab/chromium/lab"
             command = ["sh", "-c", WITH_PIPE, "sh", str(script), "run", str(directory)]
-            self._process = subprocess.Popen(command, stdin=theirs)
+            self._process = subprocess.Popen(command, stdin=theirs.fileno())
         tab = self.call("Target.createTarget", url="about:blank")
         self._session = self.call("Target.attachToTarget", flatten=True, **tab)
         self.call("Runtime.enable")

@@ -88,10 +88,10 @@ impl Web {
             return cache.answer(listing, request, &self.inspector).await;
         }
         Some(match request.uri.path() {
-            "/ready" if self.inspector.look(|view| view.passes > 0).await? => listings::ready(request),
             "/status.json" => self.status().await?,
             "/explain.json" => self.look_up(request).await?,
             path if let Some(file) = status::file(path) => file,
+            "/ready" if self.inspector.look(|view| view.passes > 0).await? => listings::ready(request),
             "/ready" => unavailable("the launcher is starting"),
             "/health" => {
                 let refusal = self.refused_reload.borrow().clone();

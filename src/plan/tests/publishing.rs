@@ -34,7 +34,7 @@ fn failures_are_bounded_in_count_and_age() {
 }
 
 #[test]
-fn a_decline_for_a_label_that_a_peer_has_is_not_history() {
+fn a_decline_is_kept_as_a_failure_once_no_pool_with_the_labels_is_left() {
     let kept = |scene: &Scene| match &scene.plan().steps[0] {
         Step::Decline { failure, .. } => {
             failure.as_ref().map(|it| (it.failed, it.declined[0].kind.to_string()))
@@ -43,6 +43,7 @@ fn a_decline_for_a_label_that_a_peer_has_is_not_history() {
     };
     let mut scene = Scene::pool("max-cores: 1");
     assert_eq!(kept(scene.request("200-1", "z", json!({}))), Some((true, "missing-label".into())));
-    assert_eq!(kept(scene.peer("n", json!({}))), None);
+    // The peer lacks the label too. It will have the last word, and may be one that keeps no record.
+    assert_eq!(kept(scene.peer("n", json!({}))), Some((true, "missing-label".into())));
     assert_eq!(kept(scene.request("200-1", "b", json!({}))), Some((false, "never-fits".into())));
 }

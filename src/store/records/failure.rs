@@ -17,7 +17,7 @@ pub struct Failure {
     pub about: About,
     /// Of the last decline.
     pub time: Time,
-    /// If not, other pools were still to answer, and one may have served it.
+    /// If not, pools that offer its labels were still to answer, and one may have served it.
     pub failed: bool,
     pub declined: Vec<Decline>,
 }
