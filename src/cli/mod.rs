@@ -7,6 +7,7 @@ mod explain;
 mod kubeconfig;
 mod manual;
 mod pidfile;
+mod preview;
 mod program;
 mod request;
 mod validate;
@@ -63,6 +64,8 @@ enum Command {
     Quota(Format),
     /// Check the configuration, offline
     ConfigValidate(validate::Args),
+    #[command(flatten)]
+    Preview(preview::Command),
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -118,6 +121,7 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
         Command::ConfigValidate(args) => validate::run(&args, &loader),
+        Command::Preview(command) => preview::run(command, &loader).await,
     }
 }
 

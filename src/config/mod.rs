@@ -38,6 +38,8 @@ pub struct Config {
     pub tenants: BTreeMap<Name, Resources>,
     /// Only those whose driver we have.
     pub providers: BTreeMap<Name, Provider>,
+    /// The other providers, each with the driver that it names.
+    pub left_out: BTreeMap<Name, Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,8 +67,12 @@ impl Config {
         let labels = labels.collect();
         let diskimages = diskimages::read(root);
         let tenants = root.named_by("tenant-resource-limits", "tenant-name", Names::Unchecked).into_iter();
+        let mut left_out = BTreeMap::new();
         let providers = root.named("providers").into_iter().filter_map(|(name, section)| {
-            let provider = Provider::read(&name, &section, drivers, &labels)?;
+            let Some(provider) = Provider::read(&name, &section, drivers, &labels) else {
+                left_out.insert(name, section.get::<Name>("driver").unwrap_or_default());
+                return None;
+            };
             references::check_images(root, &section, &diskimages);
             Some((name, provider))
         });
@@ -81,6 +87,7 @@ impl Config {
             max_hold_age: age_limit(root, "max-hold-age"),
             tenants,
             providers,
+            left_out,
             labels,
             diskimages,
         }

@@ -24,8 +24,9 @@ use tokio::time::{sleep, timeout};
 use self::checks::Checks;
 pub use self::inspect::{Inspector, View};
 use self::inspect::{LOOKS_AT_ONCE, Look};
+pub use self::order::{upload, with_image};
 pub use self::reload::{Loader, follow};
-pub use self::tasks::{bounded, delete as delete_resource, resource};
+pub use self::tasks::{bounded, delete as delete_resource, launch, resource};
 use self::{
     journal::Journal,
     link::Link,

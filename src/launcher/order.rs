@@ -32,7 +32,8 @@ impl Launch {
     }
 }
 
-fn upload(node: &Node, World { config, mirror, .. }: World) -> Option<(String, Details)> {
+/// The backend's id of the image to boot, and the keys that follow from it.
+pub fn upload(node: &Node, World { config, mirror, .. }: World) -> Option<(String, Details)> {
     let pool = config.providers.get(&node.provider)?.offer.pools.get(&node.pool)?;
     let name = pool.labels.get(&node.label())?.image.as_ref()?;
     let (image, upload) =

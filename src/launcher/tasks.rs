@@ -201,7 +201,7 @@ pub struct Attempt {
     pub spent: Duration,
 }
 
-async fn launch(
+pub async fn launch(
     backend: &dyn Backend,
     order: &Order,
     progress: &Progress,

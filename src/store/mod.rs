@@ -1,6 +1,7 @@
 //! ZooKeeper: its records and locks, our copy of them, and the transactions that change them.
 
 mod document;
+mod expiry;
 mod feed;
 mod images;
 mod index;
@@ -23,5 +24,6 @@ pub use mirror::Mirror;
 pub use paths::Key;
 pub use session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
 pub use slot::{Body, Slot};
+pub use tls::Credentials;
 pub use txn::{Then, Txn};
 pub use zookeeper::{ZooKeeper, check_settings};

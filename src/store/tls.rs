@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use jiff::Timestamp;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
 use rustls::crypto::aws_lc_rs::default_provider;
@@ -16,6 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zookeeper_client::TlsOptions;
 
+use super::expiry::not_after;
 use crate::config;
 
 /// The files' contents, read afresh for each session so that rotated certificates are picked up.
@@ -67,7 +69,7 @@ impl Credentials {
     /// Says why no session could be made with this server.
     pub async fn diagnose(&self, server: &config::Server, patience: Duration) -> String {
         match tokio::time::timeout(patience, self.greet(server)).await {
-            Ok(Ok(())) => {
+            Ok(Ok(_)) => {
                 "TLS works, but the server gave no session; the ensemble may lack a quorum".to_owned()
             }
             Ok(Err(error)) => format!("{error:#}"),
@@ -75,7 +77,25 @@ impl Credentials {
         }
     }
 
-    async fn greet(&self, server: &config::Server) -> anyhow::Result<()> {
+    /// By key of `zookeeper-tls`. A chain ends with its first certificate to go, and a bundle of CAs with its last.
+    pub fn expiries(&self) -> impl Iterator<Item = (&'static str, Option<Timestamp>)> {
+        let ends =
+            |pem: &str| certificates(pem).unwrap_or_default().into_iter().filter_map(|it| not_after(&it));
+        [("ca", ends(&self.ca).max()), ("cert", ends(&self.cert).min())].into_iter()
+    }
+
+    /// Shakes hands with one server.
+    pub async fn server_expiry(
+        &self,
+        server: &config::Server,
+        patience: Duration,
+    ) -> anyhow::Result<Option<Timestamp>> {
+        let greeting = tokio::time::timeout(patience, self.greet(server)).await;
+        greeting.ok().with_context(|| format!("no answer within {patience:?}"))?
+    }
+
+    /// Gives the time at which the server's chain expires.
+    async fn greet(&self, server: &config::Server) -> anyhow::Result<Option<Timestamp>> {
         let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
         let name = ServerName::try_from(server.host.clone())?;
         let handshake = tokio_rustls::TlsConnector::from(self.probe.clone()).connect(name, socket);
@@ -83,7 +103,7 @@ impl Credentials {
         // With TLS 1.3 the verdict on our certificate only comes with the first read.
         stream.write_all(b"srvr").await.map_err(explain)?;
         stream.read_u8().await.map_err(explain)?;
-        Ok(())
+        Ok(stream.get_ref().1.peer_certificates().into_iter().flatten().filter_map(|it| not_after(it)).min())
     }
 }
 

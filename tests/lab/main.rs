@@ -15,6 +15,7 @@ mod nodepool_commands;
 mod openshift;
 mod openshiftpods;
 mod openstack;
+mod preview;
 mod scheduling;
 mod sessions;
 mod static_hosts;

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{HostId, Name, NodeId, RequestFacts, Resources, Result};
+use crate::{Diagnosis, HostId, Name, NodeId, RequestFacts, Resources, Result};
 
 /// One provider's backend.
 ///
@@ -53,6 +53,15 @@ pub trait Backend: Send + Sync {
     /// The images that carry nodepool-builder's mark, whether or not it still knows them.
     async fn built_images(&self) -> Result<Vec<BuiltImage>> {
         Ok(Vec::new())
+    }
+
+    /// Checks what launches will need, and changes nothing. It is given the result of a survey just made, whose
+    /// errors it reports with the rest, and a sample order for each label. The core checks limits.
+    async fn preflight(&self, survey: &Result<Survey>, _orders: &[Order]) -> Vec<Diagnosis> {
+        vec![match survey {
+            Ok(_) => Diagnosis::ok("login", "the backend accepts it"),
+            Err(error) => Diagnosis::fault("login", error, "check the provider's credentials"),
+        }]
     }
 
     /// Waits for the next thing that the backend has noticed by itself. The core has one such call open for

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use slipway_yaml::Section;
 
-use crate::{Backend, Calls, Hosts, Name, Resources};
+use crate::{Backend, Calls, Error, ErrorKind, Hosts, Name, Order, Part, Resources, Result};
 
 /// One value of a provider's `driver` key.
 pub trait Driver: Sync {
@@ -51,6 +51,16 @@ pub trait Settings: Debug + Send + Sync {
     /// Does no I/O and cannot fail: a backend connects on first use, and again after a fault. Whatever it
     /// runs in the background must end when it is dropped.
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend>;
+
+    /// What a launch would send, in order, built by the launch's own code. Does no I/O.
+    fn preview(&self, _order: &Order) -> Result<Vec<Part>> {
+        Err(Error::new(ErrorKind::Never, "its driver cannot show a launch"))
+    }
+
+    /// What the templates of the order's label can use.
+    fn variables(&self, order: &Order) -> serde_json::Value {
+        serde_json::json!({"request": order.request})
+    }
 }
 
 #[derive(Clone, Debug, Default)]

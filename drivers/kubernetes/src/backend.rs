@@ -7,12 +7,14 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, NodeId, Order, Progress, ReadyNode, Resource, Result, Survey,
+    Alert, Backend, Calls, Connection, Details, Diagnosis, NodeId, Order, Progress, ReadyNode, Resource,
+    Result, Survey,
 };
 
 use crate::cluster::{Cluster, Collection, Object};
 use crate::config::Provider;
 use crate::objects::{Manifest, NodeObjects, access, labels, namespace_name};
+use crate::preflight::Preflight;
 use crate::readiness::{self, wait_for};
 use crate::roles::Roles;
 use crate::watch::Watcher;
@@ -179,6 +181,12 @@ impl<T: Tenancy> Backend for Namespaces<T> {
             self.pods.check(namespace, pod, &node.resource.node).await?;
         }
         Ok(Details::default())
+    }
+
+    async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
+        Preflight { cluster: &self.cluster, provider: &self.provider, tenancy: &self.tenancy }
+            .run(survey, orders)
+            .await
     }
 
     async fn alert(&self) -> Alert {

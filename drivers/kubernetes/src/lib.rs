@@ -11,6 +11,8 @@ pub mod config;
 pub mod manifests;
 pub mod objects;
 mod pods;
+pub mod preflight;
+pub mod preview;
 pub mod pull_secrets;
 pub mod readiness;
 mod roles;
@@ -20,7 +22,7 @@ pub mod watch;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, Name, Offer, Order, Part, Result, Settings};
 use slipway_yaml::Section;
 
 pub use crate::backend::Namespaces;
@@ -45,5 +47,13 @@ impl Driver for Kubernetes {
 impl Settings for Provider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(Namespaces::new(self, calls, tenancy::Plain))
+    }
+
+    fn variables(&self, order: &Order) -> serde_json::Value {
+        preview::variables(self, order)
+    }
+
+    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
+        preview::namespace_node(self, &tenancy::Plain, order)
     }
 }

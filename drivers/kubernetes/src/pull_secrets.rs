@@ -2,7 +2,7 @@
 
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_driver::{Error, ErrorKind, Progress, Result};
 
 use crate::cluster::{Cluster, Collection};
@@ -10,7 +10,7 @@ use crate::config::PullSecret;
 use crate::objects::Manifest;
 
 /// Any other Secret is refused, so that a wrong name cannot hand an unrelated credential to a job.
-const TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
+pub(crate) const TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
 
 /// Copies those that name another namespace. A Secret of that name that is there already stays as it is.
 pub async fn copy(cluster: &Cluster, secrets: &[PullSecret], into: &str, progress: &Progress) -> Result<()> {
@@ -23,7 +23,7 @@ pub async fn copy(cluster: &Cluster, secrets: &[PullSecret], into: &str, progres
 
 /// The copy to create, or `None` if the secret is expected in that namespace anyway.
 pub async fn read(cluster: &Cluster, secret: &PullSecret, into: &str) -> Result<Option<Manifest>> {
-    let Some(from) = secret.namespace.as_deref().filter(|from| *from != into) else { return Ok(None) };
+    let Some(from) = source(secret, into) else { return Ok(None) };
     let step = format!("reading pull secret {from}/{}", secret.name);
     let unusable = |why| Error::new(ErrorKind::Never, why).during(&step);
     let found = cluster.get(&Collection::within::<Secret>(from), &secret.name).await;
@@ -32,6 +32,15 @@ pub async fn read(cluster: &Cluster, secret: &PullSecret, into: &str) -> Result<
     if !TYPES.iter().any(|known| original.data["type"] == *known) {
         return Err(unusable("its type is not kubernetes.io/dockerconfigjson"));
     }
-    let fields = json!({"type": original.data["type"], "data": original.data["data"]});
-    Ok(Some(Manifest::new(Collection::within::<Secret>(into), &secret.name, fields)))
+    Ok(Some(copy_of(&original.data, secret, into)))
+}
+
+/// The namespace to copy it from, if it needs copying.
+pub(crate) fn source<'a>(secret: &'a PullSecret, into: &str) -> Option<&'a str> {
+    secret.namespace.as_deref().filter(|from| *from != into)
+}
+
+pub(crate) fn copy_of(original: &Value, secret: &PullSecret, into: &str) -> Manifest {
+    let fields = json!({"type": original["type"], "data": original["data"]});
+    Manifest::new(Collection::within::<Secret>(into), &secret.name, fields)
 }

@@ -11,6 +11,9 @@ use crate::objects::{Manifest, access, labels};
 /// [`labels::ownership`] labels of the objects that these methods return.
 #[async_trait]
 pub trait Tenancy: Send + Sync + 'static {
+    const DRIVER: &'static str;
+    /// Whether our rights in a namespace come with it, and so cannot be asked for beforehand.
+    const MAKES_US_ADMIN: bool;
     /// The `connection_type` of a node without a pod.
     const CONNECTION_TYPE: &'static str;
     /// Whether the connection repeats the namespace under `name`.
@@ -27,6 +30,11 @@ pub trait Tenancy: Send + Sync + 'static {
         login.map(|()| None).map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))
     }
 
+    /// What [`Self::create`] sends for a Namespace's manifest.
+    fn request(&self, namespace: &Manifest) -> Manifest {
+        namespace.clone()
+    }
+
     /// Creates what a Namespace's manifest describes, or returns the one of that name, even if terminating.
     async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
         cluster.make(namespace, progress).await
@@ -41,8 +49,15 @@ pub trait Tenancy: Send + Sync + 'static {
     async fn prepare_for_pod(&self, cluster: &Cluster, pod: &Manifest, _progress: &Progress) -> Result<()> {
         // The cluster would make this account too, but a pod that arrives first is held in admission for
         // 100 ms or more. So a refusal only costs time.
-        let _ = cluster.create(&access::account(pod.namespace(), "default")).await;
+        if let Some(account) = self.pod_account(pod.namespace()) {
+            let _ = cluster.create(&account).await;
+        }
         Ok(())
+    }
+
+    /// What [`Self::prepare_for_pod`] sends.
+    fn pod_account(&self, namespace: &str) -> Option<Manifest> {
+        Some(access::account(namespace, "default"))
     }
 
     /// For a job without a pod: a binding to a role of the cluster's, in place of our own Role.
@@ -63,6 +78,8 @@ pub trait Tenancy: Send + Sync + 'static {
 pub(crate) struct Plain;
 
 impl Tenancy for Plain {
+    const DRIVER: &'static str = "kubernetes";
+    const MAKES_US_ADMIN: bool = false;
     const CONNECTION_TYPE: &'static str = "namespace";
     const NAMES_CONNECTION: bool = true;
 }

@@ -8,7 +8,7 @@ mod registry;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, Name, Offer, Order, Part, Result, Settings};
 use slipway_kubernetes::Namespaces;
 use slipway_kubernetes::config::{Dialect, Provider};
 use slipway_yaml::Section;
@@ -34,5 +34,13 @@ struct ProjectProvider(Arc<Provider>);
 impl Settings for ProjectProvider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(Namespaces::new(self.0.clone(), calls, Projects::new(self.0.name.clone())))
+    }
+
+    fn variables(&self, order: &Order) -> serde_json::Value {
+        slipway_kubernetes::preview::variables(&self.0, order)
+    }
+
+    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
+        slipway_kubernetes::preview::namespace_node(&self.0, &Projects::new(self.0.name.clone()), order)
     }
 }

@@ -73,6 +73,8 @@ impl Projects {
 
 #[async_trait]
 impl Tenancy for Projects {
+    const DRIVER: &'static str = "openshift";
+    const MAKES_US_ADMIN: bool = true;
     const CONNECTION_TYPE: &'static str = "project";
     const NAMES_CONNECTION: bool = false;
 
@@ -87,12 +89,16 @@ impl Tenancy for Projects {
         Ok((!served).then(|| Error::new(ErrorKind::Never, why)))
     }
 
-    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
+    fn request(&self, namespace: &Manifest) -> Manifest {
         let (name, labels) = (&namespace.name, &namespace.body["metadata"]["labels"]);
         let description = Mark::from_labels(labels).map(|mark| mark.description());
         // Admission webhooks do see the labels.
         let fields = json!({"metadata": {"labels": labels}, "description": description});
-        let request = Manifest::new(collection(PROJECTS, "ProjectRequest", None), name, fields);
+        Manifest::new(collection(PROJECTS, "ProjectRequest", None), name, fields)
+    }
+
+    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
+        let (name, request) = (&namespace.name, self.request(namespace));
         let failed = |fault: Fault| fault.during(format!("requesting project {name}"));
         let mut backoff = Backoff::default();
         loop {
@@ -131,6 +137,10 @@ impl Tenancy for Projects {
 
     async fn prepare_for_pod(&self, cluster: &Cluster, pod: &Manifest, progress: &Progress) -> Result<()> {
         self.registry.await_pull_secret(cluster, pod, progress).await
+    }
+
+    fn pod_account(&self, _project: &str) -> Option<Manifest> {
+        None
     }
 
     fn namespace_binding(&self, account: &Manifest) -> Option<Manifest> {

@@ -8,17 +8,17 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, Error, ErrorKind, Name, NodeId, Order, Progress, ReadyNode,
-    Resource, Result, Survey,
+    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Name, NodeId, Order, Progress,
+    ReadyNode, Resource, Result, Survey,
 };
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
 use slipway_kubernetes::config::Provider;
-use slipway_kubernetes::objects::{self, access, labels};
+use slipway_kubernetes::objects::{self, Manifest, access, labels};
 use slipway_kubernetes::readiness::Token;
 use slipway_kubernetes::watch::Watcher;
 use slipway_kubernetes::{Pods, pull_secrets};
 
-use crate::{JobCredentials, own_token, rights, scoped};
+use crate::{JobCredentials, own_token, preflight, rights, scoped};
 
 const NO_TOKEN: &str = "jobs are to get the launcher's token, but it logs in without one";
 
@@ -172,10 +172,7 @@ impl Backend for SharedNamespaces {
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
-        let template =
-            label.pod.as_ref().ok_or_else(|| Error::new(ErrorKind::Never, "the label has no pod"))?;
-        let name = pod_name(&order.label, &order.node);
-        let manifest = objects::pod(pool, &name, template, labels::all(&self.provider.name, label, order));
+        let manifest = pod_manifest(&self.provider, order)?;
         pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, progress).await?;
         let starting = self.pods.create(&manifest, &order.node, progress).await?;
         let pod = starting.pod.clone();
@@ -187,7 +184,7 @@ impl Backend for SharedNamespaces {
         };
         Ok(Details {
             host_id,
-            interface_ip: Some(name),
+            interface_ip: Some(manifest.name),
             connection_port: Some(connection),
             ..self.foresee(order)
         })
@@ -244,9 +241,20 @@ impl Backend for SharedNamespaces {
         Ok(Details { connection_port, ..Details::default() })
     }
 
+    async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
+        preflight::run(&self.cluster, &self.provider, self.wanted, survey, orders).await
+    }
+
     async fn alert(&self) -> Alert {
         self.pods.alert().await
     }
+}
+
+pub(crate) fn pod_manifest(provider: &Provider, order: &Order) -> Result<Manifest> {
+    let label = provider.ordered(order)?;
+    let template = label.pod.as_ref().ok_or_else(|| Error::new(ErrorKind::Never, "the label has no pod"))?;
+    let name = pod_name(&order.label, &order.node);
+    Ok(objects::pod(&order.pool, &name, template, labels::all(&provider.name, label, order)))
 }
 
 fn pod_name(label: &str, node: &NodeId) -> String {

@@ -5,12 +5,14 @@
 
 mod backend;
 mod own_token;
+mod preflight;
+mod preview;
 mod rights;
 mod scoped;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, Name, Offer, Order, Part, Result, Settings};
 use slipway_kubernetes::config::{Dialect, Provider};
 use slipway_yaml::Section;
 
@@ -61,5 +63,9 @@ struct PodProvider {
 impl Settings for PodProvider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(SharedNamespaces::new(self.provider.clone(), self.credentials, calls))
+    }
+
+    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
+        preview::preview(&self.provider, self.credentials, order)
     }
 }

@@ -2,19 +2,15 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use k8s_openapi::api::core::v1::Namespace;
-use serde_json::json;
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, ROLES_ARRIVE_WITHIN};
-use slipway_kubernetes::objects::Manifest;
-
-const RBAC: &str = "rbac.authorization.k8s.io";
+use slipway_kubernetes::preflight::RBAC;
 
 /// A verb, an API group and a resource.
 type Right = (&'static str, &'static str, &'static str);
 
 /// To make a scoped credential, and to hold what it grants: nobody may grant more.
-const FOR_SCOPED: [Right; 10] = [
+pub(crate) const FOR_SCOPED: [Right; 10] = [
     ("create", RBAC, "roles"),
     ("create", RBAC, "rolebindings"),
     ("create", "", "serviceaccounts"),
@@ -37,7 +33,7 @@ pub(crate) async fn obstacle(cluster: &Cluster, namespace: &str) -> Result<Optio
     // An API server that has just started denies everything, and that must not fail the queue.
     for pause in [Duration::ZERO, ROLES_ARRIVE_WITHIN] {
         tokio::time::sleep(pause).await;
-        if may(cluster, namespace, ("create", "", "pods")).await? {
+        if cluster.may(namespace, ("create", "", "pods")).await? {
             return Ok(None);
         }
     }
@@ -47,19 +43,9 @@ pub(crate) async fn obstacle(cluster: &Cluster, namespace: &str) -> Result<Optio
 /// The first right that a scoped credential needs and the launcher lacks, in words.
 pub(crate) async fn lack_for_scoped(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Fault> {
     for right @ (verb, _, resource) in FOR_SCOPED {
-        if !may(cluster, namespace, right).await? {
+        if !cluster.may(namespace, right).await? {
             return Ok(Some(format!("the launcher may not {verb} {resource} in namespace {namespace}")));
         }
     }
     Ok(None)
-}
-
-async fn may(cluster: &Cluster, namespace: &str, (verb, group, resource): Right) -> Result<bool, Fault> {
-    let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-    let action = json!({
-        "namespace": namespace, "verb": verb, "group": group, "resource": resource, "subresource": subresource,
-    });
-    let fields = json!({"spec": {"resourceAttributes": action}});
-    let review = Manifest::new(Collection::all::<SelfSubjectAccessReview>(), "", fields);
-    Ok(cluster.create(&review).await?.data["status"]["allowed"] == true)
 }

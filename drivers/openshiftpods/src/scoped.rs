@@ -28,7 +28,7 @@ pub(crate) async fn issue(
     Ok(tokio::try_join!(token, grant)?.0)
 }
 
-fn objects(pod: &Object) -> [Manifest; 4] {
+pub(crate) fn objects(pod: &Object) -> [Manifest; 4] {
     let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
     // An earlier attempt's pod had the same name, and the garbage collector may be about to take its objects.
     let name = format!("{}-{uid:.8}", pod.name_any());

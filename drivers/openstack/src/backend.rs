@@ -6,7 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, BuiltImage, Calls, Details, Error, ErrorKind, Order, Progress, Resource, Result, Survey,
+    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Order, Progress, Resource,
+    Result, Survey,
 };
 use slipway_keyscan::Scanner;
 use tokio::sync::{Mutex, Notify};
@@ -176,6 +177,10 @@ impl Backend for Project {
 
     async fn built_images(&self) -> Result<Vec<BuiltImage>> {
         crate::images::built(&self.session).await
+    }
+
+    async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
+        crate::preflight::run(&self.provider, &self.session, survey, orders).await
     }
 
     async fn alert(&self) -> Alert {

@@ -15,6 +15,8 @@ mod listing;
 mod names;
 mod networks;
 mod ports;
+mod preflight;
+mod preview;
 mod refusals;
 mod replies;
 mod servers;
@@ -23,7 +25,7 @@ mod tags;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Order, Part, Result, Settings};
 use slipway_yaml::Section;
 
 use crate::backend::Project;
@@ -54,5 +56,9 @@ impl Driver for OpenStack {
 impl Settings for Provider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(Project::new(self, calls))
+    }
+
+    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
+        preview::preview(self, order)
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use slipway_driver::{
-    Alert, Backend, Connection, Details, Error, ErrorKind, HostId, Order, Progress, ReadyNode, Resource,
-    Result, Survey,
+    Alert, Backend, Connection, Details, Diagnosis, Error, ErrorKind, HostId, Order, Progress, ReadyNode,
+    Resource, Result, Survey,
 };
 use slipway_keyscan::Target;
 use tokio::sync::{Mutex, mpsc, oneshot};
@@ -119,6 +119,11 @@ impl Backend for Fleet {
         }
         let verdict = self.verdict(host).unwrap_or_else(|| Err(bad("it has not been probed")));
         verdict.map(Arc::unwrap_or_clone).map_err(|error| error.during(&host.id))
+    }
+
+    async fn preflight(&self, _: &Result<Survey>, _: &[Order]) -> Vec<Diagnosis> {
+        self.lookouts();
+        crate::preflight::run(&self.provider, &self.board).await
     }
 
     async fn alert(&self) -> Alert {

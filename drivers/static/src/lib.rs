@@ -8,13 +8,14 @@ mod config;
 mod host;
 mod lookout;
 mod pace;
+mod preflight;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Settings};
+use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Order, Part, Result, Settings};
 use slipway_yaml::Section;
 
 use crate::backend::Fleet;
@@ -44,5 +45,9 @@ impl Settings for Provider {
     /// hold up all others.
     fn backend(self: Arc<Self>, _: Calls) -> Arc<dyn Backend> {
         Arc::new(Fleet::new(self))
+    }
+
+    fn preview(&self, _: &Order) -> Result<Vec<Part>> {
+        Ok(Vec::new())
     }
 }

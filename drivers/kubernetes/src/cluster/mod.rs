@@ -4,6 +4,7 @@
 
 mod fault;
 mod login;
+mod trial;
 
 use std::sync::Arc;
 

@@ -104,7 +104,7 @@ impl Step {
     }
 
     /// The spec of the object's pods, and how many run at once. A DaemonSet counts as one.
-    pub(super) fn pods(&self) -> Option<(&Map<String, Value>, i64)> {
+    pub(crate) fn pods(&self) -> Option<(&Map<String, Value>, i64)> {
         let spec = &self.object["spec"];
         let number = |value: &Value| value.as_i64().map(|number| number.clamp(0, i32::MAX.into()));
         let at_once = |job: &Value| {

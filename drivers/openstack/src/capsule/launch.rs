@@ -53,12 +53,8 @@ impl Capsules {
 
     async fn ask_for(&self, order: &Order, pool: &Pool, label: &Label) -> Result<String> {
         const STEP: &str = "creating the capsule";
-        let mut template = label.template(&self.provider.name, order);
-        // A zone that the pool does not name is one of Nova's, and Zun has its own.
-        if let Some(zone) = order.zone.as_deref().filter(|_| !pool.zones.is_empty()) {
-            template["availabilityZone"] = zone.into();
-        }
-        let call = Call::post(Service::Container, &["capsules"], serde_json::json!({"template": template}));
+        let call =
+            Call::post(Service::Container, &["capsules"], body(&self.provider.name, order, pool, label));
         match self.session.send(versioned(call)).await {
             Ok(reply) => parse("new capsule's uuid", &reply["uuid"]),
             // The spec breaks one of the operator's bounds, such as that on a container's memory.
@@ -96,4 +92,14 @@ impl Capsules {
             }
         }
     }
+}
+
+/// Of the call that creates a capsule.
+pub fn body(provider: &str, order: &Order, pool: &Pool, label: &Label) -> serde_json::Value {
+    let mut template = label.template(provider, order);
+    // A zone that the pool does not name is one of Nova's, and Zun has its own.
+    if let Some(zone) = order.zone.as_deref().filter(|_| !pool.zones.is_empty()) {
+        template["availabilityZone"] = zone.into();
+    }
+    serde_json::json!({"template": template})
 }

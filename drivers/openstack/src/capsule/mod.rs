@@ -11,6 +11,7 @@ use std::time::Duration;
 use slipway_driver::{Calls, Error, ErrorKind, Resource, Result, Survey};
 
 pub use self::label::Label;
+pub use self::launch::body;
 use self::zun::{Capsule, Zun};
 use crate::config::{Kind, Provider};
 use crate::floating::FloatingIps;

@@ -5,6 +5,7 @@
 
 mod catalog;
 mod launch;
+mod preview;
 mod quota;
 mod removal;
 mod request;
@@ -19,6 +20,7 @@ use slipway_driver::{Resource, Result, Survey};
 use tokio::sync::Notify;
 
 use self::catalog::Lookups;
+pub use self::preview::preview;
 use self::roster::Nova;
 use crate::config::Provider;
 use crate::floating::FloatingIps;

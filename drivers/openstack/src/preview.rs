@@ -1,0 +1,20 @@
+//! A launch's call, offline.
+
+use slipway_driver::{Error, ErrorKind, Order, Part, Result};
+
+use crate::config::{Kind, Provider};
+use crate::{capsule, servers};
+
+pub fn preview(provider: &Provider, order: &Order) -> Result<Vec<Part>> {
+    let (pool, label) = provider.ordered(order)?;
+    let zone = pool.zones.first().cloned().unwrap_or_else(|| "<one of the cloud's zones>".into());
+    let order = Order { zone: Some(zone), ..order.clone() };
+    let (kind, body) = match &label.kind {
+        Kind::Server(server) => ("Server", servers::preview(&provider.name, &order, pool, server)?),
+        Kind::Capsule(label) => ("Capsule", capsule::body(&provider.name, &order, pool, label)),
+        Kind::Flawed(why) => return Err(Error::new(ErrorKind::Never, why)),
+    };
+    let name = body.pointer("/server/name").or(body.pointer("/template/metadata/name"));
+    let name = name.and_then(|name| name.as_str()).unwrap_or_default().to_owned();
+    Ok(vec![Part::new(kind, &name, body)])
+}

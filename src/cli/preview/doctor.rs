@@ -1,0 +1,175 @@
+//! `slipway doctor`.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::json;
+use slipway_driver::{Amount, Calls, Diagnosis, Level, Name, Pool, Resources, Survey};
+use slipway_yaml::{Finding, Severity};
+
+use super::{certificates, line, sample};
+use crate::cli::{Format, print, snapshot};
+use crate::config::{Config, Provider};
+use crate::launcher::{Loader, bounded};
+use crate::store::{Connector, Found, Read, ZooKeeper};
+
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A heading, and the checks below it.
+type Area = (String, Vec<Diagnosis>);
+
+pub(super) async fn run(format: Format, loader: &Loader) -> anyhow::Result<ExitCode> {
+    let texts = loader.files.read()?;
+    let (config, findings) = texts.parse(loader.drivers, &loader.environment);
+    let mut areas = vec![("configuration".to_owned(), configuration(&texts.main.name, &findings))];
+    if let Some(config) = &config {
+        let providers = join_all(config.providers.iter().map(|(name, it)| provider(name, it)));
+        let (zookeeper, providers) = tokio::join!(zookeeper(config, loader), providers);
+        areas.push(zookeeper);
+        areas.extend(providers);
+    }
+    let count = |level| areas.iter().flat_map(|(_, found)| found).filter(|it| it.level == level).count();
+    let (faults, warnings) = (count(Level::Fault), count(Level::Warning));
+    if format.json {
+        let areas =
+            Vec::from_iter(areas.iter().map(|(name, checks)| json!({"name": name, "checks": checks})));
+        print(json!({"faults": faults, "warnings": warnings, "areas": areas}))?;
+    } else {
+        print(format!("{}\nFaults: {faults}. Warnings: {warnings}.", text(&areas)))?;
+    }
+    Ok(if faults == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn text(areas: &[Area]) -> String {
+    let mut lines = Vec::new();
+    for (name, found) in areas {
+        lines.push(name.clone());
+        for Diagnosis { level, subject, message, fix } in found {
+            let level = match level {
+                Level::Ok => "ok",
+                Level::Warning => "warning",
+                Level::Fault => "FAULT",
+            };
+            lines.push(format!("  {level:8} {subject}: {message}"));
+            lines.extend(fix.iter().map(|fix| format!("  {:8} Fix: {fix}", "")));
+        }
+    }
+    lines.iter().map(|text| line(text) + "\n").collect()
+}
+
+fn configuration(file: &str, findings: &[Finding]) -> Vec<Diagnosis> {
+    let mut found = Vec::new();
+    for Finding { severity, file, line, path, message, .. } in findings {
+        let subject = format!("{file}:{line} {path}");
+        let (subject, fix) =
+            (subject.trim_end(), "edit that line; `slipway config-validate` checks the file");
+        match severity {
+            Severity::Error => found.push(Diagnosis::fault(subject, message, fix)),
+            Severity::Warning => found.push(Diagnosis::warning(subject, message, fix)),
+            Severity::Note => {}
+        }
+    }
+    if found.is_empty() {
+        found.push(Diagnosis::ok(file, "it is valid"));
+    }
+    found
+}
+
+async fn zookeeper(config: &Config, loader: &Loader) -> Area {
+    let (mut found, session) = tokio::join!(certificates::check(&config.zookeeper), session(config, loader));
+    found.extend(session.unwrap_or_else(|error| {
+        let fix = "check zookeeper-servers and zookeeper-tls, which the secure file overrides";
+        vec![Diagnosis::fault("session", format!("{error:#}"), fix)]
+    }));
+    ("ZooKeeper".to_owned(), found)
+}
+
+async fn session(config: &Config, loader: &Loader) -> anyhow::Result<Vec<Diagnosis>> {
+    // Connecting to a chroot would create it.
+    let mut settings = config.zookeeper.clone();
+    if let Some(chroot) = settings.chroot.take() {
+        let session = ZooKeeper.connect(&settings).await?;
+        let found = session.read(vec![Read::Data(chroot.clone())]).await;
+        session.close().await;
+        if matches!(found?[..], [Found::Missing]) {
+            let message = format!("the ensemble gives one, but has no chroot {chroot} yet");
+            return Ok(vec![Diagnosis::warning("session", message, "check that Zuul uses the same chroot")]);
+        }
+    }
+    let mut found = vec![Diagnosis::ok("session", "the ensemble gives one, and its records can be read")];
+    snapshot(loader, |store| {
+        for (name, provider) in &config.providers {
+            let labels = provider.offer.pools.values().flat_map(|pool| pool.labels.values());
+            let images = BTreeSet::from_iter(labels.filter_map(|label| label.image.as_ref()));
+            for image in images.into_iter().filter(|it| store.mirror().uploads.newest(it, name).is_none()) {
+                let message = format!("the builder has no ready upload of it to provider {name}");
+                found.push(Diagnosis::fault(
+                    format!("diskimage {image}"),
+                    message,
+                    "see nodepool-builder's log",
+                ));
+            }
+        }
+    })
+    .await?;
+    Ok(found)
+}
+
+async fn provider(name: &Name, provider: &Provider) -> Area {
+    let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+    let (survey, orders) = (bounded(PATIENCE, backend.survey()).await, sample::orders(provider));
+    let checked = bounded(PATIENCE, async { Ok(backend.preflight(&survey, &orders).await) }).await;
+    let mut found = checked.unwrap_or_else(|error| {
+        vec![Diagnosis::fault("checks", error, "check the backend, and run this again")]
+    });
+    let survey = survey.unwrap_or_default();
+    found.extend(provider.offer.pools.iter().flat_map(|(name, pool)| limits(name, pool, &survey)));
+    (format!("provider {name} ({})", provider.driver), found)
+}
+
+/// A pool's limits must lie between the cost of each label and the backend's quota.
+fn limits(name: &Name, pool: &Pool, survey: &Survey) -> Vec<Diagnosis> {
+    let subject = format!("pool {name}");
+    if pool.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
+        return vec![Diagnosis::warning(subject, "it is switched off", "raise max-servers to use it")];
+    }
+    let (none, mut found) = (Resources::default(), Vec::new());
+    let quota = if pool.ignores_backend_limits { &none } else { &survey.limits };
+    for (label_name, label) in &pool.labels {
+        let surveyed = survey.labels.get(&(name.clone(), label_name.clone())).and_then(|it| it.as_ref().ok());
+        let cost = surveyed.unwrap_or(&label.cost);
+        for (whose, limits) in [
+            ("the pool's limit", &pool.limits),
+            ("the cloud's quota", if label.unmetered { &none } else { quota }),
+        ] {
+            if let Some(short) = limits.shortfall(&none, cost) {
+                let message = format!(
+                    "one node of {label_name} needs {} {}, and {whose} leaves {}",
+                    short.resource, short.needed, short.limit
+                );
+                found.push(Diagnosis::fault(
+                    &subject,
+                    message,
+                    format!("raise {whose}, or make the label smaller"),
+                ));
+            }
+        }
+    }
+    // Where a label is outside the quota, the pool may well hold more than it.
+    for (resource, limit) in pool.limits.iter().filter(|_| pool.labels.values().all(|label| !label.unmetered))
+    {
+        if let Some(left) = quota.get(resource).filter(|left| *left < limit) {
+            let message = format!(
+                "its limit on {resource} is {limit}, and the cloud's quota leaves this provider {left}"
+            );
+            found.push(Diagnosis::fault(
+                &subject,
+                message,
+                format!("lower the limit to {left}, or have the quota raised"),
+            ));
+        }
+    }
+    found
+}

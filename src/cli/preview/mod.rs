@@ -1,0 +1,67 @@
+//! Commands that show, check and try a label before any job depends on it.
+
+mod certificates;
+mod doctor;
+mod map;
+mod records;
+mod resource;
+mod sample;
+mod template;
+
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::Subcommand;
+use slipway_driver::Resources;
+use slipway_yaml::{Finding, Severity};
+
+use super::Format;
+use crate::config::Config;
+use crate::launcher::Loader;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Show providers, pools and labels with what each creates, offline
+    ResourceMap(Format),
+    /// Show the objects that a launch would send, offline
+    ResourceTemplate(template::Args),
+    /// Make or delete one node by hand, without a launcher
+    #[command(subcommand)]
+    Resource(resource::Command),
+    /// Check what launches will need, changing nothing
+    Doctor(Format),
+}
+
+pub(super) async fn run(command: Command, loader: &Loader) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::ResourceMap(format) => map::run(format, &config(loader)?),
+        Command::ResourceTemplate(args) => template::run(&args, &config(loader)?),
+        Command::Resource(command) => resource::run(command, &config(loader)?, loader).await,
+        Command::Doctor(format) => doctor::run(format, loader).await,
+    }
+}
+
+/// Unlike the daemon's, this needs nothing of ZooKeeper's settings.
+fn config(loader: &Loader) -> anyhow::Result<Config> {
+    let (config, findings) = loader.files.read()?.parse(loader.drivers, &loader.environment);
+    config.ok_or_else(|| errors(&findings))
+}
+
+fn errors(findings: &[Finding]) -> anyhow::Error {
+    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
+    anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n"))
+}
+
+/// Such as "cores 2, ram 512".
+fn amounts(resources: &Resources) -> String {
+    Vec::from_iter(resources.iter().map(|(name, amount)| format!("{name} {amount}"))).join(", ")
+}
+
+/// Keeps text from files and backends on its line.
+fn line(text: &str) -> String {
+    crate::observe::printable(text).replace('\n', "\\n")
+}
+
+fn date(moment: jiff::Timestamp) -> String {
+    moment.strftime("%F %T UTC").to_string()
+}

@@ -1,0 +1,72 @@
+//! Writing a node's record from outside a launcher.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use slipway_driver::{Backend, NodeId};
+use tokio::time::timeout;
+
+use crate::cli::next_news;
+use crate::launcher;
+use crate::store::records::{NodeDraft, NodeState};
+use crate::store::{Done, Fault, News, Store, Then, Txn};
+use crate::time::Time;
+
+/// For ZooKeeper to answer.
+pub const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The node is marked first, so that a launcher finishes the work if this does not.
+pub async fn delete_node(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
+    edit(store, id, Then::Hold, |node| node.state(NodeState::Deleting, Time::now())).await?;
+    let resource = launcher::resource(id, store.mirror().node(id).context("the node has gone")?);
+    launcher::delete_resource(backend, &resource)
+        .await
+        .with_context(|| format!("node {id} is left to a launcher to delete"))?;
+    let removal = |store: &Store| {
+        let mut txn = Txn::default();
+        txn.remove(store.mirror(), id);
+        Ok(txn)
+    };
+    commit(store, removal).await.map(drop)
+}
+
+/// Changes a node's record under its lock.
+pub async fn edit(
+    store: &mut Store,
+    id: &NodeId,
+    then: Then,
+    change: impl Fn(NodeDraft) -> NodeDraft,
+) -> anyhow::Result<()> {
+    let update = |store: &Store| {
+        let (mirror, mut txn) = (store.mirror(), Txn::default());
+        let node = mirror.node(id).with_context(|| format!("someone has deleted node {id}"))?;
+        ensure!(!mirror.lock(&id.into()).is_theirs(), "node {id} is locked: a job or a launcher is using it");
+        txn.update(mirror, id, Some(change(node.edit()).0.to_bytes()), then);
+        Ok(txn)
+    };
+    commit(store, update).await.map(drop)
+}
+
+/// Writes the transaction again whenever another's change has come first. The mirror then shows that change.
+pub async fn commit(
+    store: &mut Store,
+    write: impl Fn(&Store) -> anyhow::Result<Txn>,
+) -> anyhow::Result<Vec<Done>> {
+    let tries = async {
+        let txn = write(store)?;
+        let mut sent = store.commit(txn);
+        loop {
+            for news in next_news(store).await? {
+                match news {
+                    News::Committed(ticket, Err(Fault::Refused { .. })) if ticket == sent => {
+                        let txn = write(store)?;
+                        sent = store.commit(txn);
+                    }
+                    News::Committed(ticket, result) if ticket == sent => return anyhow::Ok(result?),
+                    _ => {}
+                }
+            }
+        }
+    };
+    timeout(PATIENCE, tries).await.context("ZooKeeper has not taken the node's record")?
+}

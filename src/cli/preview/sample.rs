@@ -1,0 +1,132 @@
+//! An order that no request has caused.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::json;
+use slipway_driver::{Name, Order, Pool, RequestFacts};
+use slipway_yaml::Section;
+
+use crate::config::{Config, Provider};
+use crate::store::LARGEST_RECORD;
+use crate::store::records::PoolKey;
+
+/// The keys of a request's record that no template sees.
+const BOOKKEEPING: &[&str] =
+    &["state", "state_time", "nodes", "declined_by", "reuse", "provider", "report", "span_info", "uid"];
+
+#[derive(clap::Args)]
+pub struct Choice {
+    pub label: Name,
+    /// Where several providers offer the label; otherwise the one with the best priority
+    #[arg(long)]
+    provider: Option<Name>,
+    /// Where several pools offer the label
+    #[arg(long)]
+    pool: Option<Name>,
+    /// A node request as JSON or YAML, in place of the sample
+    #[arg(long, value_name = "FILE")]
+    request: Option<PathBuf>,
+}
+
+pub struct Chosen<'a> {
+    pub key: PoolKey,
+    pub provider: &'a Provider,
+    pub pool: &'a Pool,
+    pub order: Order,
+}
+
+impl Choice {
+    pub fn among<'a>(&self, config: &'a Config) -> anyhow::Result<Chosen<'a>> {
+        let label = &self.label;
+        if let Some((name, driver)) = self.provider.as_ref().and_then(|it| config.left_out.get_key_value(it))
+        {
+            bail!("provider {name} is left out: there is no driver {driver}");
+        }
+        let mut offers = Vec::new();
+        for (name, provider) in &config.providers {
+            for (pool_name, pool) in
+                provider.offer.pools.iter().filter(|(_, it)| it.labels.contains_key(label))
+            {
+                let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
+                offers.push(Chosen { key, provider, pool, order: order(pool_name, label) });
+            }
+        }
+        ensure!(
+            !offers.is_empty(),
+            "no pool offers the label {label}; `slipway resource-map` lists them all"
+        );
+        let all = Vec::from_iter(offers.iter().map(|it| it.key.to_string())).join(", ");
+        let suits = |wanted: &Option<Name>, name: &Name| wanted.as_ref().is_none_or(|wanted| wanted == name);
+        offers.retain(|it| suits(&self.provider, &it.key.provider) && suits(&self.pool, &it.key.pool));
+        let best = offers.into_iter().min_by_key(|it| it.pool.priority.unwrap_or(it.provider.priority));
+        let mut chosen = best.with_context(|| format!("the label {label} is offered only by {all}"))?;
+        if let Some(file) = &self.request {
+            chosen.order.request = Arc::new(read_request(file, &chosen.order.request)?);
+        }
+        Ok(chosen)
+    }
+}
+
+/// For the first node of a request such as Zuul makes.
+pub fn order(pool: &Name, label: &Name) -> Order {
+    let request = RequestFacts {
+        id: "200-0000000000".into(),
+        labels: vec![label.clone()],
+        requestor: Some("zuul-scheduler".into()),
+        requestor_data: json!({
+            "build_set_uuid": "0".repeat(32),
+            "tenant_name": "example",
+            "pipeline_name": "check",
+            "job_uuid": "1".repeat(32),
+            "job_name": "example-job",
+            "span_info": null,
+        }),
+        relative_priority: 0,
+        event_id: Some("2".repeat(32)),
+        created_time: Some(1_700_000_000.0),
+        tenant_name: Some("example".into()),
+    };
+    Order {
+        node: "0000000000".into(),
+        pool: pool.clone(),
+        label: label.clone(),
+        request: Arc::new(request),
+        zone: None,
+        image: None,
+        adopted: false,
+    }
+}
+
+/// One for each label of each pool.
+pub fn orders(provider: &Provider) -> Vec<Order> {
+    let pools = provider.offer.pools.iter();
+    pools.flat_map(|(name, pool)| pool.labels.keys().map(move |label| order(name, label))).collect()
+}
+
+fn read_request(file: &Path, sample: &RequestFacts) -> anyhow::Result<RequestFacts> {
+    let (name, mut text) = (file.display().to_string(), String::new());
+    let read =
+        std::fs::File::open(file).and_then(|it| it.take(LARGEST_RECORD as u64 + 1).read_to_string(&mut text));
+    read.with_context(|| format!("cannot read {name}"))?;
+    ensure!(text.len() <= LARGEST_RECORD, "{name} is larger than {} KiB", LARGEST_RECORD / 1024);
+    let (request, findings) = slipway_yaml::read(&name, &text, |root: &Section| {
+        root.ignore(BOOKKEEPING);
+        let labels = root.get::<Vec<Name>>("node_types").or(root.get("labels"));
+        RequestFacts {
+            id: root.get::<String>("id").map_or(sample.id.clone(), |id| id.as_str().into()),
+            labels: labels.unwrap_or_else(|| sample.labels.clone()),
+            requestor: root.get("requestor"),
+            requestor_data: root.get("requestor_data").unwrap_or_default(),
+            relative_priority: root.get("relative_priority").unwrap_or_default(),
+            event_id: root.get("event_id"),
+            created_time: root.get("created_time"),
+            tenant_name: root.get("tenant_name"),
+        }
+    });
+    let request = request.ok_or_else(|| super::errors(&findings))?;
+    findings.iter().for_each(|finding| eprintln!("{}: {finding}", finding.severity));
+    Ok(request)
+}

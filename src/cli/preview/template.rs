@@ -1,0 +1,84 @@
+//! `slipway resource-template`.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use super::line;
+use super::sample::{Choice, Chosen};
+use crate::cli::{Format, print};
+use crate::config::Config;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    choice: Choice,
+    /// Show the variables that the label's templates can use
+    #[arg(long)]
+    print_vars: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn run(args: &Args, config: &Config) -> anyhow::Result<ExitCode> {
+    let Chosen { key, provider, order, .. } = args.choice.among(config)?;
+    let settings = &provider.offer.settings;
+    if args.print_vars {
+        let variables = settings.variables(&order);
+        print(if args.format.json { variables.to_string() } else { yaml(&variables)? })?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let parts = settings.preview(&order).with_context(|| format!("label {} of {key}", order.label))?;
+    if args.format.json {
+        print(Value::from_iter(parts.into_iter().map(|part| part.body)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut lines = vec![line(&format!("# Label {} of {key} ({})", order.label, provider.driver))];
+    if parts.is_empty() {
+        lines.push("# Nothing is sent: its nodes exist already.".to_owned());
+    }
+    for part in parts {
+        lines.push("---".to_owned());
+        lines.extend(part.file.map(|file| line(&format!("# {file}"))));
+        lines.push(yaml(&part.body)?);
+    }
+    print(lines.join("\n"))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn yaml(value: &Value) -> anyhow::Result<String> {
+    let text = serde_saphyr::to_string(value)?;
+    Ok(text.strip_suffix('\n').unwrap_or(&text).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn odd_text_is_read_back_as_it_was() {
+        let odd = [
+            "0000000007",
+            "0600",
+            "yes",
+            "on",
+            "1:30",
+            "1_000",
+            "~",
+            "2024-01-01",
+            "a: b\n---\n",
+            "\u{1b}[2J",
+            "<<",
+            "=",
+        ];
+        for text in odd {
+            let written = yaml(&json!({"it": [text]})).unwrap() + "\n";
+            let (read, _) = slipway_yaml::read("f", &written, |root| root.get::<Value>("it"));
+            assert_eq!(read.flatten(), Some(json!([text])), "{written}");
+            assert!(!written.contains('\u{1b}'));
+        }
+    }
+}
