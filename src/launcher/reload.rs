@@ -7,12 +7,13 @@ use anyhow::{Context, anyhow};
 use slipway_driver::Driver;
 use slipway_yaml::{Finding, Included, Severity};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::config::{Config, Files, Texts};
 use crate::store::check_settings;
 
 const POLL: Duration = Duration::from_secs(1);
+const RETRY: Duration = Duration::from_secs(3);
 /// A file that is rewritten in place can be seen half written, and half a file may well be valid.
 const SETTLE: Duration = Duration::from_millis(100);
 
@@ -80,14 +81,16 @@ pub async fn follow(
     configs: watch::Sender<Arc<Config>>,
     refusal: watch::Sender<Option<String>>,
 ) {
-    let mut last = Seen { texts: Ok(texts), included };
+    let (mut last, mut tried) = (Seen { texts: Ok(texts), included }, Instant::now());
     loop {
         let asked = timeout(POLL, now.notified()).await.is_ok();
         let seen = loader.read(&last).await;
+        // The cause of a refusal may lie in another file, such as a certificate that has yet to arrive.
+        let is_repeat = !asked && seen == last;
+        if is_repeat && (refusal.borrow().is_none() || tried.elapsed() < RETRY) {
+            continue;
+        }
         if !asked {
-            if seen == last {
-                continue;
-            }
             sleep(SETTLE).await;
             if loader.read(&last).await != seen {
                 continue;
@@ -100,13 +103,14 @@ pub async fn follow(
             Ok((outcome.map_err(|error| format!("{error:#}")), included))
         });
         let (outcome, included) = loading.await.unwrap_or_else(|error| (Err(error), Vec::new()));
-        last = Seen { texts: seen.texts, included };
+        (last, tried) = (Seen { texts: seen.texts, included }, Instant::now());
         match outcome {
             Ok(config) => {
                 tracing::info!("Reloaded the configuration");
                 configs.send_replace(config);
                 refusal.send_replace(None);
             }
+            Err(error) if is_repeat && refusal.borrow().as_ref() == Some(&error) => {}
             Err(error) => {
                 tracing::error!("The old configuration stays in force: {error}");
                 refusal.send_replace(Some(error));

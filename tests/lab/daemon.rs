@@ -195,3 +195,15 @@ async fn sighup_reloads_an_unchanged_file_and_sigint_unregisters() {
     assert_eq!(launcher.exit_code().await, Some(0));
     assert_eq!(site.zuul.pools().await.len(), 0);
 }
+
+#[tokio::test]
+async fn a_reload_that_named_a_missing_certificate_takes_effect_when_it_arrives() {
+    let site = Site::new().await;
+    let launcher = site.start(&crate::scheduling::config("", "", "")).await;
+    let (file, ca) =
+        (std::fs::read_to_string(site.path("nodepool.yaml")).unwrap(), crate::harness::lab("ZK_CA"));
+    site.write("nodepool.yaml", &file.replace(&ca, "late.pem"));
+    launcher.wait_for_log("The old configuration stays in force").await;
+    std::fs::copy(ca, site.path("late.pem")).unwrap();
+    launcher.wait_for_log("Reloaded the configuration").await;
+}

@@ -16,6 +16,7 @@ mod preview;
 pub mod quantity;
 pub mod refusal;
 mod resources;
+mod sample;
 mod template;
 
 pub use backend::{

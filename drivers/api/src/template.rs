@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use slipway_pyformat::{Argument, Template};
 use slipway_yaml::Section;
 
-use crate::{Name, RequestId};
+use crate::{Name, Order, RequestId};
 
 /// The request that caused a launch, as templates see it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,24 +23,14 @@ pub struct RequestFacts {
 }
 
 impl RequestFacts {
-    /// One as Zuul sends it, with all that a template could ask for.
-    fn sample() -> Self {
-        const ID: &str = "5f1c09ab5f1c09ab5f1c09ab5f1c09ab";
-        let span =
+    /// The sample, with all that a template could ask for.
+    fn fullest() -> Self {
+        let label = Name::from("label");
+        let mut request = Self::clone(&Order::sample(&label, &label).request);
+        request.labels = vec![label; 100];
+        request.requestor_data["span_info"] =
             json!({"name": "NodeRequest", "trace_id": 1, "span_id": 1, "trace_flags": 1, "start_time": 1});
-        Self {
-            id: "200-0000000042".into(),
-            labels: vec!["label".into(); 100],
-            requestor: Some(ID.into()),
-            requestor_data: json!({
-                "build_set_uuid": ID, "tenant_name": "tenant", "pipeline_name": "check",
-                "job_uuid": ID, "job_name": "unit-tests", "span_info": span,
-            }),
-            relative_priority: 0,
-            event_id: Some(ID.to_owned()),
-            created_time: Some(1.5e9),
-            tenant_name: Some("tenant".into()),
-        }
+        request
     }
 }
 
@@ -52,7 +42,7 @@ impl Templates {
     /// Leaves out, with a warning, what is no valid template: Nodepool launches without those too.
     pub fn read(section: &Section, key: &str) -> Self {
         let Some(templates) = section.section(key) else { return Self::default() };
-        let sample = json!(RequestFacts::sample());
+        let sample = json!(RequestFacts::fullest());
         let parse = |key: String| {
             let parsed = match templates.get::<Value>(&key)? {
                 Value::String(text) => Template::parse(&text).map_err(|error| error.to_string()),

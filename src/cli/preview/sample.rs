@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use serde_json::json;
 use slipway_driver::{Name, Order, Pool, RequestFacts};
 use slipway_yaml::Section;
 
@@ -51,7 +50,7 @@ impl Choice {
                 provider.offer.pools.iter().filter(|(_, it)| it.labels.contains_key(label))
             {
                 let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
-                offers.push(Chosen { key, provider, pool, order: order(pool_name, label) });
+                offers.push(Chosen { key, provider, pool, order: Order::sample(pool_name, label) });
             }
         }
         ensure!(
@@ -70,40 +69,10 @@ impl Choice {
     }
 }
 
-/// For the first node of a request such as Zuul makes.
-pub fn order(pool: &Name, label: &Name) -> Order {
-    let request = RequestFacts {
-        id: "200-0000000000".into(),
-        labels: vec![label.clone()],
-        requestor: Some("zuul-scheduler".into()),
-        requestor_data: json!({
-            "build_set_uuid": "0".repeat(32),
-            "tenant_name": "example",
-            "pipeline_name": "check",
-            "job_uuid": "1".repeat(32),
-            "job_name": "example-job",
-            "span_info": null,
-        }),
-        relative_priority: 0,
-        event_id: Some("2".repeat(32)),
-        created_time: Some(1_700_000_000.0),
-        tenant_name: Some("example".into()),
-    };
-    Order {
-        node: "0000000000".into(),
-        pool: pool.clone(),
-        label: label.clone(),
-        request: Arc::new(request),
-        zone: None,
-        image: None,
-        adopted: false,
-    }
-}
-
 /// One for each label of each pool.
 pub fn orders(provider: &Provider) -> Vec<Order> {
     let pools = provider.offer.pools.iter();
-    pools.flat_map(|(name, pool)| pool.labels.keys().map(move |label| order(name, label))).collect()
+    pools.flat_map(|(name, pool)| pool.labels.keys().map(move |label| Order::sample(name, label))).collect()
 }
 
 fn read_request(file: &Path, sample: &RequestFacts) -> anyhow::Result<RequestFacts> {

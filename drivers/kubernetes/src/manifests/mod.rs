@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use kube::api::ApiResource;
 use serde_json::{Map, Value, json};
-use slipway_driver::{Error, ErrorKind, Name, Order, RequestFacts, Resources, Result};
+use slipway_driver::{Error, ErrorKind, Name, Order, Resources, Result};
 use slipway_yaml::Section;
 use tokio::sync::Mutex;
 
@@ -54,7 +54,7 @@ impl Manifests {
         }
         let templates = files.into_iter().filter_map(load).collect();
         let mut manifests = Self { templates, vars: vars.unwrap_or_default(), ..Self::default() };
-        let order = sample_order(pool, name);
+        let order = Order::sample(pool, name);
         let (steps, faults) = manifests.render_all(&order, &namespace_name(pool, &order.node));
         for fault in faults {
             label.error("manifests", fault);
@@ -126,31 +126,5 @@ impl Manifests {
             }
         }
         (steps, faults)
-    }
-}
-
-fn sample_order(pool: &Name, label: &Name) -> Order {
-    const ID: &str = "5f1c09ab5f1c09ab5f1c09ab5f1c09ab";
-    let request = RequestFacts {
-        id: "200-0000000042".into(),
-        labels: vec![label.clone()],
-        requestor: Some(ID.into()),
-        requestor_data: json!({
-            "build_set_uuid": ID, "tenant_name": "tenant", "pipeline_name": "check",
-            "job_uuid": ID, "job_name": "unit-tests", "span_info": null,
-        }),
-        relative_priority: 0,
-        event_id: Some(ID.to_owned()),
-        created_time: Some(1.5e9),
-        tenant_name: Some("tenant".into()),
-    };
-    Order {
-        node: "0000000042".into(),
-        pool: pool.clone(),
-        label: label.clone(),
-        request: Arc::new(request),
-        zone: None,
-        image: None,
-        adopted: false,
     }
 }

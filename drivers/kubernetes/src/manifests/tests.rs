@@ -20,7 +20,7 @@ fn read(manifest: impl AsRef<[u8]>) -> (Option<Provider>, Vec<String>) {
 fn render(manifest: &str, job_name: Value) -> Result<Vec<Value>> {
     let (provider, findings) = read(manifest);
     let provider = provider.unwrap_or_else(|| panic!("{manifest}: {findings:?}"));
-    let mut order = sample_order(&"ci".into(), &"l".into());
+    let mut order = Order::sample(&"ci".into(), &"l".into());
     Arc::make_mut(&mut order.request).requestor_data["job_name"] = job_name;
     let steps = provider.ordered(&order)?.manifests.render(&order, "ci-7")?;
     Ok(steps.into_iter().map(|step| step.object).collect())
