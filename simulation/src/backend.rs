@@ -1,0 +1,218 @@
+//! A backend whose calls take any time, fail before or after taking effect, and go on when their caller has gone.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use slipway_driver::{
+    Amount, Backend, Calls, Connection, Details, Driver, Error, ErrorKind, Host, HostId, Label,
+    LaunchTimeout, Name, Offer, Order, Pool, Progress, ReadyNode, Resource, Resources, Result, Settings,
+    Survey,
+};
+use slipway_yaml::Section;
+
+use crate::judge;
+use crate::site::{SLOTS, cores};
+use crate::stage::{Stage, State};
+
+#[derive(Default)]
+pub struct Cloud {
+    /// By external id.
+    pub instances: BTreeMap<String, Instance>,
+    pub is_down: bool,
+}
+
+pub struct Instance {
+    pub provider: Name,
+    pub node: String,
+}
+
+pub struct Imagined(pub Stage);
+
+impl Driver for Imagined {
+    fn name(&self) -> &'static str {
+        "imagined"
+    }
+
+    fn read(&self, name: &Name, provider: &Section) -> Offer {
+        let is_rack = &**name == "rack";
+        let label = |label: &&str| {
+            let cost = Resources::instance(cores(label).into(), Amount::ZERO);
+            (Name::from(*label), Label { cost, perishable: &**name != "cloud", ..Label::default() })
+        };
+        let pool = |(pool, section): (Name, Section)| {
+            let limits =
+                section.get::<i64>("max-cores").map(|limit| (Resources::CORES, limit)).into_iter().collect();
+            let labels = if is_rack { &["metal"][..] } else { &["small", "big"] }.iter().map(label).collect();
+            let host = (rack_host(), Host { labels: vec!["metal".into()], slots: SLOTS as u32 });
+            let hosts = is_rack.then(|| Arc::new([host].into_iter().collect()));
+            (pool, Pool { labels, hosts, ..Pool::read(&section, limits) })
+        };
+        Offer {
+            pools: provider.named("pools").into_iter().map(pool).collect(),
+            attempts: 2,
+            launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
+            settings: Arc::new(Provider { stage: self.0.clone(), name: name.clone() }),
+        }
+    }
+}
+
+fn rack_host() -> HostId {
+    HostId { name: "host".into(), username: "zuul".into(), port: 22 }
+}
+
+struct Provider {
+    stage: Stage,
+    name: Name,
+}
+
+impl std::fmt::Debug for Provider {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Settings for Provider {
+    fn backend(self: Arc<Self>, _: Calls) -> Arc<dyn Backend> {
+        self
+    }
+}
+
+impl Provider {
+    /// Once sent, a call takes effect whether or not its caller still waits.
+    async fn call<T: Send + 'static>(
+        &self,
+        effect: impl FnOnce(&mut State) -> T + Send + 'static,
+    ) -> Result<T> {
+        let stage = self.stage.clone();
+        let call = tokio::spawn(async move {
+            stage.pause(0..=300).await;
+            let answer = {
+                let mut state = stage.lock();
+                let (refused, lost) = (state.cloud.is_down || state.mishap(3), state.mishap(3));
+                let answer = (!refused).then(|| effect(&mut state)).filter(|_| !lost);
+                if answer.is_none() {
+                    state.note("failed backend calls", "");
+                }
+                answer
+            };
+            stage.pause(0..=300).await;
+            answer
+        });
+        call.await.ok().flatten().ok_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"))
+    }
+
+    async fn create(&self, order: &Order) -> Result<String> {
+        let (provider, node) = (self.name.clone(), order.node.to_string());
+        if order.adopted {
+            let found = self.list().await?.into_iter().find(|it| it.node == order.node);
+            if let Some(id) = found.and_then(|it| it.external_id) {
+                self.stage.lock().note("adopted launches", &id);
+                return Ok(id);
+            }
+        }
+        let foreseen = self.foresee(order).external_id;
+        self.call(move |state| {
+            state.note("instances", &node);
+            let id = foreseen.unwrap_or_else(|| format!("uuid-{}", state.counts["instances"]));
+            state.cloud.instances.insert(id.clone(), Instance { provider, node });
+            id
+        })
+        .await
+    }
+
+    async fn boot(&self, order: &Order, progress: &Progress) -> Result<Details> {
+        let id = self.create(order).await?;
+        progress.created(&id);
+        progress.waiting("booting");
+        self.stage.pause(0..=20_000).await;
+        let fault = {
+            let mut state = self.stage.lock();
+            let kinds = [ErrorKind::TryAgain, ErrorKind::TryAgain, ErrorKind::NoRoom, ErrorKind::Never];
+            state.mishap(15).then(|| state.one_of(&kinds))
+        };
+        let found = self.exists(id.clone()).await?;
+        match fault.or((!found).then_some(ErrorKind::Gone)) {
+            Some(kind) => Err(Error::new(kind, "it did not boot")),
+            None => Ok(Details { external_id: Some(id), ..Details::default() }),
+        }
+    }
+
+    async fn exists(&self, id: String) -> Result<bool> {
+        self.call(move |state| state.cloud.instances.contains_key(&id)).await
+    }
+}
+
+#[async_trait]
+impl Backend for Provider {
+    async fn survey(&self) -> Result<Survey> {
+        let HostId { name, username, port } = rack_host();
+        let details = Details {
+            hostname: Some(name.to_string()),
+            username: Some(username.to_string()),
+            connection_port: Some(Connection::Port(port)),
+            ..Details::default()
+        };
+        let hosts =
+            (&*self.name == "rack").then(|| (rack_host(), Ok(Arc::new(details)))).into_iter().collect();
+        self.call(|_| Survey { hosts, ..Survey::default() }).await
+    }
+
+    fn foresee(&self, order: &Order) -> Details {
+        Details {
+            external_id: (&*self.name == "pods").then(|| format!("pod-{}", order.node)),
+            ..Details::default()
+        }
+    }
+
+    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
+        self.boot(order, progress).await.inspect_err(|error| {
+            let mut state = self.stage.lock();
+            state.note("failed launches", error);
+            if error.kind != ErrorKind::NoRoom {
+                state.excused.insert(order.request.id.to_string());
+            }
+        })
+    }
+
+    async fn delete(&self, resource: &Resource) -> Result<()> {
+        let (provider, resource) = (self.name.clone(), resource.clone());
+        self.call(move |state| {
+            let doomed = state
+                .cloud
+                .instances
+                .iter()
+                .filter(|(_, it)| it.provider == provider && it.node == resource.node.as_str());
+            for id in Vec::from_iter(doomed.map(|(id, _)| id.clone())) {
+                judge::deletion(state, &id);
+                state.note("deleted instances", &id);
+                state.cloud.instances.remove(&id);
+            }
+        })
+        .await
+    }
+
+    async fn list(&self) -> Result<Vec<Resource>> {
+        let provider = self.name.clone();
+        self.call(move |state| {
+            let ours = state.cloud.instances.iter().filter(|(_, it)| it.provider == provider);
+            ours.map(|(id, it)| Resource {
+                node: it.node.as_str().into(),
+                pool: "main".into(),
+                external_id: Some(id.clone()),
+            })
+            .collect()
+        })
+        .await
+    }
+
+    async fn check(&self, node: &ReadyNode) -> Result<Details> {
+        match self.exists(node.resource.external_id.clone().unwrap_or_default()).await?
+            || &*self.name == "rack"
+        {
+            true => Ok(Details::default()),
+            false => Err(Error::new(ErrorKind::Gone, "it no longer exists")),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The promises, checked on ZooKeeper's and the backend's own data. No code of the launcher's is used for it.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+
+use crate::ensemble::Undo;
+use crate::site::{SLOTS, TENANT, cores};
+use crate::stage::State;
+use crate::zuul::FIRST_SESSION;
+
+/// Those that a job has locked, and those that a fulfilled request of Zuul's names.
+pub fn nodes_in_zuuls_hands(state: &State) -> BTreeSet<String> {
+    let locks = state.tree.below(NODES).filter(|(_, it)| it.owner >= Some(FIRST_SESSION));
+    let locked = locks.filter_map(|(path, _)| path.split('/').next());
+    let fulfilled = state
+        .tree
+        .children(REQUESTS)
+        .filter(|(_, it)| it.owner.is_none() && it.record["state"] == "fulfilled");
+    locked.chain(fulfilled.flat_map(|(_, it)| texts(&it.record["nodes"]))).map(str::to_owned).collect()
+}
+
+fn texts(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+fn nodes(state: &State) -> impl Iterator<Item = (&str, &Value)> {
+    state.tree.children(NODES).map(|(id, znode)| (id, &*znode.record))
+}
+
+fn is_spare(node: &Value) -> bool {
+    node["state"] == "ready" && node["allocated_to"].is_null()
+}
+
+/// Who pays for a node, and how much.
+fn charges(node: &Value) -> Vec<(&str, i64)> {
+    let pool = node["provider"].as_str().filter(|provider| *provider != "rack" || !is_spare(node));
+    let tenant = node["tenant_name"].as_str().filter(|tenant| *tenant == TENANT && !is_spare(node));
+    let cost = texts(&node["type"]).next().map_or(0, cores);
+    pool.into_iter().chain(tenant).map(|payer| (payer, cost)).collect()
+}
+
+/// A launcher's transaction has just succeeded. `promised` is from before it.
+pub fn transaction(state: &mut State, promised: &BTreeSet<String>, undo: &Undo) {
+    let mut breaches = Vec::new();
+    for (path, before) in undo {
+        let (dir, id) = path.rsplit_once('/').unwrap_or_default();
+        let [before, after] =
+            [before.as_ref(), state.tree.get(path)].map(|it| it.map_or(&Value::Null, |it| &it.record));
+        if dir == NODES {
+            breaches.extend(
+                promised.contains(id).then(|| (1, format!("node {id} was changed while Zuul had it"))),
+            );
+            breaches.extend(overdraft(state, before, after).map(|how| (2, format!("node {id} {how}"))));
+        } else if dir == REQUESTS && after["state"] == "fulfilled" {
+            breaches
+                .extend(bad_handover(state, id, before, after).map(|how| (1, format!("request {id} {how}"))));
+        } else if dir == REQUESTS && before["state"] == "fulfilled" && !after.is_null() {
+            breaches.push((1, format!("request {id} was fulfilled, and is {} now", after["state"])));
+        }
+    }
+    breaches.into_iter().for_each(|(promise, how)| state.broke(promise, how));
+}
+
+fn overdraft(state: &State, before: &Value, after: &Value) -> Option<String> {
+    let slots = nodes(state).filter(|(_, node)| node["provider"] == "rack").count();
+    if before.is_null() && after["provider"] == "rack" && slots > SLOTS {
+        return Some(format!("is one of {slots} slots on a host that has {SLOTS}"));
+    }
+    let paid_before = charges(before);
+    charges(after).into_iter().filter(|charge| !paid_before.contains(charge)).find_map(|(payer, _)| {
+        let all = nodes(state).flat_map(|(_, node)| charges(node));
+        let used: i64 = all.filter(|(other, _)| *other == payer).map(|(_, cost)| cost).sum();
+        let limit = state.limits.pools.get(payer).copied().unwrap_or(state.limits.tenant);
+        (used > limit).then(|| format!("takes {payer} to {used} cores of {limit}"))
+    })
+}
+
+fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Option<String> {
+    if before["state"] == "fulfilled" {
+        return Some("was fulfilled twice".to_owned());
+    }
+    let (ids, labels) = (BTreeSet::from_iter(texts(&request["nodes"])), texts(&request["node_types"]));
+    if ids.len() != labels.count() {
+        return Some(format!("got the nodes {}", request["nodes"]));
+    }
+    texts(&request["nodes"]).zip(texts(&request["node_types"])).find_map(|(node_id, label)| {
+        let node = state.tree.get(&format!("{NODES}/{node_id}")).map_or(&Value::Null, |it| &it.record);
+        let suits = node["state"] == "ready"
+            && node["allocated_to"] == id
+            && texts(&node["type"]).any(|it| it == label);
+        (!suits || !has_instance(state, node))
+            .then(|| format!("got node {node_id}, which is unfit or gone: {node}"))
+    })
+}
+
+fn has_instance(state: &State, node: &Value) -> bool {
+    node["provider"] == "rack"
+        || node["external_id"].as_str().is_some_and(|id| state.cloud.instances.contains_key(id))
+}
+
+/// The backend is about to delete this instance.
+pub fn deletion(state: &mut State, instance: &str) {
+    let promised = nodes_in_zuuls_hands(state);
+    let user = nodes(state).find(|(id, node)| node["external_id"] == instance && promised.contains(*id));
+    if let Some(how) = user.map(|(id, _)| format!("the instance of node {id} was deleted while Zuul had it"))
+    {
+        state.broke(1, how);
+    }
+}
+
+/// What is still amiss, once faults have stopped and all jobs have ended.
+pub fn disorder(state: &State) -> Option<String> {
+    let busy = nodes(state).find(|(_, node)| !is_spare(node) || !has_instance(state, node));
+    let leaked = state.cloud.instances.iter().find(|(_, it)| nodes(state).all(|(id, _)| id != it.node));
+    let locks = state.tree.below(NODES).filter(|(_, znode)| znode.owner.is_some());
+    let left = locks.chain(state.tree.below(REQUEST_LOCKS)).chain(state.tree.below(REQUESTS)).next();
+    (busy.map(|(id, node)| format!("node {id} is left as {node}")))
+        .or(leaked.map(|(id, _)| format!("instance {id} has no record")))
+        .or(left.map(|(path, _)| format!("the request or lock {path} is left")))
+}

@@ -1,0 +1,15 @@
+//! Deterministic simulation: real launchers on a paused clock, an in-memory ZooKeeper, a scripted backend and a
+//! scripted Zuul. Everything that happens follows from one seed. `doc/reliability.md` states the promises.
+
+mod backend;
+pub mod ensemble;
+mod history;
+mod judge;
+mod site;
+mod stage;
+#[cfg(test)]
+mod tests;
+mod zuul;
+
+pub use history::{Outcome, run};
+pub use stage::Sabotage;

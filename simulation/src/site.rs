@@ -1,0 +1,72 @@
+//! The site of one history: its providers, limits and files.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use slipway::config::{Config, Text, Texts};
+
+use crate::backend::Imagined;
+use crate::stage::{Stage, State};
+
+pub const TENANT: &str = "acme";
+/// With their cores.
+pub const LABELS: [(&str, i64); 3] = [("small", 1), ("big", 3), ("metal", 1)];
+pub const SLOTS: usize = 2;
+
+/// In cores. They stay the same throughout a history, so that there is no doubt which one applied.
+#[derive(Default)]
+pub struct Limits {
+    /// By provider, each of which has one pool.
+    pub pools: BTreeMap<&'static str, i64>,
+    pub tenant: i64,
+}
+
+pub fn cores(label: &str) -> i64 {
+    LABELS.iter().find(|(name, _)| *name == label).map_or(0, |(_, cores)| *cores)
+}
+
+impl Limits {
+    /// `pods` has ids that can be foreseen, `cloud` has not, and `rack` has fixed hosts.
+    pub fn draw(state: &mut State) -> Self {
+        let providers: &[&str] =
+            state.one_of(&[&["pods"][..], &["cloud"], &["pods", "cloud"], &["pods", "rack"], &["rack"]]);
+        Self {
+            pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
+            tenant: state.dice.i64(2..=6),
+        }
+    }
+
+    /// Worked out here, and not by the planner.
+    pub fn can_serve(&self, labels: &[&str], tenant: Option<&str>) -> bool {
+        let needed: i64 = labels.iter().map(|label| cores(label)).sum();
+        let offers = |provider| match provider {
+            "rack" => labels.len() <= SLOTS && labels.iter().all(|label| *label == "metal"),
+            _ => labels.iter().all(|label| ["small", "big"].contains(label)),
+        };
+        let fits = self.pools.iter().any(|(provider, limit)| offers(*provider) && needed <= *limit);
+        fits && (tenant != Some(TENANT) || needed <= self.tenant)
+    }
+}
+
+/// A new file for a launcher. All that a reload may change is drawn afresh.
+pub fn draw_config(stage: &Stage, providers: &[&'static str]) -> anyhow::Result<Arc<Config>> {
+    let mut state = stage.lock();
+    let mut provider = |name: &&str| -> Value {
+        let pool = json!({"name": "main", "max-cores": state.limits.pools[name]});
+        let (priority, concurrency) = (state.one_of(&[100, 100, 50]), state.one_of(&[-1, -1, 1]));
+        json!({"name": name, "driver": "imagined", "priority": priority, "max-concurrency": concurrency, "pools": [pool]})
+    };
+    let providers = Vec::from_iter(providers.iter().map(&mut provider));
+    let (min_ready, age) = (state.one_of(&[0, 0, 1, 2]), state.one_of(&[0, 0, 0, 45]));
+    let file = json!({
+        "labels": [{"name": "small", "min-ready": min_ready}, {"name": "big", "max-ready-age": age}, {"name": "metal"}],
+        "tenant-resource-limits": [{"tenant-name": TENANT, "max-cores": state.limits.tenant}],
+        "providers": providers,
+    });
+    state.note("files", &file);
+    drop(state);
+    let texts = Texts { main: Text { name: "simulation".into(), contents: file.to_string() }, secure: None };
+    let (config, findings) = texts.parse(&[&Imagined(stage.clone())], &[]);
+    config.map(Arc::new).ok_or_else(|| anyhow::anyhow!("{findings:?}"))
+}

@@ -1,0 +1,131 @@
+//! What all actors of one history share.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use slipway::time::Time;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
+
+use crate::backend::Cloud;
+use crate::ensemble::{Connection, Tree};
+use crate::site::Limits;
+
+/// A safeguard that the imagined ZooKeeper ignores, as if the launcher had left it out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Sabotage {
+    VersionCheck,
+    LockCheck,
+    QuotaReservation,
+}
+
+#[derive(Clone)]
+pub struct Stage(Arc<Mutex<State>>);
+
+pub struct State {
+    pub dice: fastrand::Rng,
+    pub tree: Tree,
+    /// Launchers' sessions, by id. Those that have expired are gone.
+    pub connections: BTreeMap<u64, Connection>,
+    pub cloud: Cloud,
+    pub limits: Limits,
+    /// While this is set, messages are late and calls fail.
+    pub stormy: bool,
+    pub sabotage: Option<Sabotage>,
+    /// Requests that may fail although a pool could serve them, since their launches were made to.
+    pub excused: BTreeSet<String>,
+    /// The first broken promise.
+    pub breach: Option<String>,
+    pub counts: BTreeMap<&'static str, u64>,
+    /// Of all writes and their times.
+    pub fingerprint: DefaultHasher,
+    pub written: Arc<Notify>,
+    started: Instant,
+}
+
+impl Stage {
+    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            dice: fastrand::Rng::with_seed(seed),
+            tree: Tree::default(),
+            connections: BTreeMap::new(),
+            cloud: Cloud::default(),
+            limits: Limits::default(),
+            stormy: false,
+            sabotage,
+            excused: BTreeSet::new(),
+            breach: None,
+            counts: BTreeMap::new(),
+            fingerprint: DefaultHasher::new(),
+            written: Arc::default(),
+            started: Instant::now(),
+        })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn pause(&self, millis: RangeInclusive<u64>) {
+        let pause = self.lock().span(millis);
+        sleep(pause).await;
+    }
+
+    /// Looks again after each write to the tree.
+    pub async fn until<T>(&self, mut look: impl FnMut(&mut State) -> Option<T>) -> T {
+        let written = self.lock().written.clone();
+        loop {
+            let next_write = written.notified();
+            if let Some(found) = look(&mut self.lock()) {
+                return found;
+            }
+            next_write.await;
+        }
+    }
+}
+
+impl State {
+    pub fn now(&self) -> Time {
+        Time::from_seconds(1e9) + self.started.elapsed()
+    }
+
+    pub fn chance(&mut self, percent: u32) -> bool {
+        self.dice.u32(..100) < percent
+    }
+
+    pub fn mishap(&mut self, percent: u32) -> bool {
+        self.stormy && self.chance(percent)
+    }
+
+    pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.dice.usize(..choices.len())]
+    }
+
+    /// Each order of magnitude is as likely as the next, so that both races and long waits come up.
+    pub fn span(&mut self, millis: RangeInclusive<u64>) -> Duration {
+        let (least, width) = (*millis.start(), (millis.end() - millis.start() + 1) as f64);
+        Duration::from_millis(least + width.powf(self.dice.f64()) as u64 - 1)
+    }
+
+    /// Counts what happened, and shows it in a replay.
+    pub fn note(&mut self, what: &'static str, about: impl std::fmt::Display) {
+        *self.counts.entry(what).or_default() += 1;
+        tracing::info!("{:9.3} {what}: {about}", self.started.elapsed().as_secs_f64());
+    }
+
+    pub fn remember(&mut self, what: impl Hash) {
+        (what, self.now()).hash(&mut self.fingerprint);
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint.finish()
+    }
+
+    pub fn broke(&mut self, promise: u8, how: String) {
+        self.note("broken promises", &how);
+        self.breach.get_or_insert(format!("promise {promise}: {how}"));
+    }
+}

@@ -1,0 +1,30 @@
+use crate::{Sabotage, run};
+
+const SEEDS: u64 = 600;
+
+#[test]
+fn a_fixed_set_of_histories_keeps_all_promises() {
+    let breaches = (0..SEEDS).filter_map(|seed| Some(format!("seed {seed}: {}", run(seed, None).breach?)));
+    assert_eq!(Vec::from_iter(breaches), [""; 0], "to see one: ./dev simulate --replay SEED");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let fingerprints = || Vec::from_iter((0..20).map(|seed| run(seed, None).fingerprint));
+    let first = fingerprints();
+    assert_eq!(first, fingerprints());
+    assert_ne!(first[0], first[1]);
+}
+
+#[test]
+fn the_loss_of_each_safeguard_is_caught() {
+    for (sabotage, promise) in [
+        (Sabotage::VersionCheck, "promise 1"),
+        (Sabotage::LockCheck, "promise 1"),
+        (Sabotage::QuotaReservation, "promise 2"),
+    ] {
+        let caught =
+            |seed| run(seed, Some(sabotage)).breach.is_some_and(|breach| breach.starts_with(promise));
+        assert!((0..SEEDS).any(caught), "{sabotage:?} went unnoticed");
+    }
+}
