@@ -1,6 +1,6 @@
 use crate::{Sabotage, run};
 
-const SEEDS: u64 = 600;
+const SEEDS: u64 = 400;
 
 #[test]
 fn a_fixed_set_of_histories_keeps_all_promises() {

@@ -19,3 +19,4 @@ mod preview;
 mod scheduling;
 mod sessions;
 mod static_hosts;
+mod store_contract;

@@ -1,0 +1,71 @@
+//! One contract for the real ZooKeeper and the simulation's, so that the two cannot drift.
+
+use futures::{FutureExt, StreamExt};
+use slipway::config::{self, Text, Texts};
+use slipway::store::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, ZooKeeper};
+use slipway_simulation::ensemble::Ensemble;
+
+use crate::harness::Site;
+
+fn create(path: &str, mode: Mode) -> Op {
+    Op::Create { path: path.into(), bytes: b"old".into(), mode }
+}
+
+fn set(path: &str, version: i32) -> Op {
+    Op::Set { path: path.into(), bytes: b"new".into(), version }
+}
+
+async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKeeper) {
+    let (us, them) = (connector.connect(settings).await.unwrap(), connector.connect(settings).await.unwrap());
+    let data = |path: &str| us.read(vec![Read::Data(path.into())]).map(|found| found.unwrap().remove(0));
+    us.write(&[Op::mkdir("/a"), create("/a/b", Mode::Persistent)]).await.unwrap();
+
+    // A refusal names its operation, and undoes those before it.
+    for (op, refusal) in [
+        (Op::mkdir("/a/b"), Refusal::Exists),
+        (Op::mkdir("/a/x/y"), Refusal::Missing),
+        (set("/a/x", 0), Refusal::Missing),
+        (set("/a/b", 0), Refusal::Changed),
+        (Op::Check { path: "/a/b".into(), version: Some(0) }, Refusal::Changed),
+        (Op::Delete { path: "/a/b".into(), version: Some(7) }, Refusal::Changed),
+        (Op::delete("/a"), Refusal::NotEmpty),
+    ] {
+        let expected = Err(Fault::Refused { path: op.path().into(), refusal });
+        assert_eq!(us.write(&[set("/a/b", 0), create("/a/n", Mode::PersistentSequential), op]).await, expected);
+    }
+    assert_eq!(data("/a/b").await, Found::Data { bytes: b"old".into(), version: 0, ours: false });
+
+    // Numbers count all children ever made, and start again in a new directory. Locks depend on that.
+    let numbered = || create("/a/n", Mode::EphemeralSequential);
+    assert_eq!(us.write(&[numbered()]).await.unwrap(), [Done::Created("/a/n0000000001".into())]);
+    assert!(matches!(data("/a/n0000000001").await, Found::Data { ours: true, .. }));
+    let renew = [Op::delete("/a/b"), Op::delete("/a/n0000000001"), Op::delete("/a"), Op::mkdir("/a")];
+    us.write(&renew).await.unwrap();
+    us.write(&[create("/a/first", Mode::Ephemeral)]).await.unwrap();
+    assert_eq!(them.write(&[numbered()]).await.unwrap(), [Done::Created("/a/n0000000001".into())]);
+
+    // Calls take effect in the order made, awaited or not, and an event is ready before the reply that shows it.
+    let mut events = us.watch(&["/a"]).await.unwrap();
+    assert!(matches!(data("/a/n0000000001").await, Found::Data { ours: false, .. }));
+    drop(us.write(&[set("/a/first", 0)]));
+    assert_eq!(data("/a/first").await, Found::Data { bytes: b"new".into(), version: 1, ours: true });
+    assert_eq!(events.next().now_or_never(), Some(Some(Event::Changed("/a/first".into()))));
+
+    // A session's end takes its ephemerals along, and watchers hear of it.
+    them.close().await;
+    assert_eq!(events.next().await, Some(Event::Changed("/a/n0000000001".into())));
+    let listings = us.read(vec![Read::Children("/a".into()), Read::Children("/gone".into())]).await.unwrap();
+    assert_eq!(listings, [Found::Children(vec!["first".into()]), Found::Missing]);
+}
+
+#[tokio::test]
+async fn the_real_zookeeper_keeps_the_contract() {
+    let site = Site::new().await;
+    let texts = Texts { main: Text { name: "lab".into(), contents: site.zookeeper_settings() }, secure: None };
+    keeps_the_contract(&ZooKeeper, &texts.parse(&[], &[]).0.unwrap().zookeeper).await;
+}
+
+#[tokio::test]
+async fn the_simulations_zookeeper_keeps_the_contract() {
+    keeps_the_contract(&Ensemble::calm(), &config::ZooKeeper::default()).await;
+}
