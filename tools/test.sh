@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The parts of ./dev test, and the benchmark.
+# The parts of ./dev test, the simulation and the benchmark.
 
 shell_scripts() { # The files that they source are checked along with them.
     find . \( -name .git -o -name .tox -o -path ./target \) -prune -o -type f -executable \
@@ -50,6 +50,11 @@ test_compat() {
 test_all() {
     local part
     for part in lint unit lab compat; do "test_$part"; done
+}
+
+simulate() {
+    cargo build --release --workspace --bin simulate
+    "${CARGO_TARGET_DIR:-target}/release/simulate" "$@"
 }
 
 bench() {

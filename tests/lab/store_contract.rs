@@ -31,7 +31,10 @@ async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKee
         (Op::delete("/a"), Refusal::NotEmpty),
     ] {
         let expected = Err(Fault::Refused { path: op.path().into(), refusal });
-        assert_eq!(us.write(&[set("/a/b", 0), create("/a/n", Mode::PersistentSequential), op]).await, expected);
+        assert_eq!(
+            us.write(&[set("/a/b", 0), create("/a/n", Mode::PersistentSequential), op]).await,
+            expected
+        );
     }
     assert_eq!(data("/a/b").await, Found::Data { bytes: b"old".into(), version: 0, ours: false });
 
@@ -61,7 +64,8 @@ async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKee
 #[tokio::test]
 async fn the_real_zookeeper_keeps_the_contract() {
     let site = Site::new().await;
-    let texts = Texts { main: Text { name: "lab".into(), contents: site.zookeeper_settings() }, secure: None };
+    let texts =
+        Texts { main: Text { name: "lab".into(), contents: site.zookeeper_settings() }, secure: None };
     keeps_the_contract(&ZooKeeper, &texts.parse(&[], &[]).0.unwrap().zookeeper).await;
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use slipway_driver::{Amount, Name, Pool, Resources};
 
-use super::{amounts, line, sample};
+use super::{amounts, line};
 use crate::cli::{Format, print};
 use crate::config::{Config, Provider};
 
@@ -85,7 +85,7 @@ fn label(config: &Config, provider: &Provider, (pool_name, pool): (&Name, &Pool)
     }
     let mut json = json!({"name": name, "cost": cost, "min_ready": min_ready, "error": null});
     let mut below = Vec::new();
-    match provider.offer.settings.preview(&sample::order(pool_name, name)) {
+    match provider.offer.settings.preview(&slipway_driver::Order::sample(pool_name, name)) {
         Ok(parts) => below.extend(parts.into_iter().map(|part| {
             let from = part.file.as_ref().map(|file| format!(", from {file}")).unwrap_or_default();
             let text = format!("{} {}{from}", part.kind, part.name);
