@@ -163,6 +163,11 @@ fn print(text: impl std::fmt::Display) -> std::io::Result<()> {
     }
 }
 
+/// A terminal that has hung up must not stop the clean-up, as a panic in `eprintln!` would.
+fn tell_progress(started: std::time::Instant, text: &str) {
+    let _ = writeln!(std::io::stderr(), "{:7.3} s  {text}", started.elapsed().as_secs_f64());
+}
+
 /// Takes over the signals at once. The future gives the first that arrives.
 fn first_of(kinds: &[SignalKind]) -> std::io::Result<impl Future<Output = SignalKind> + Unpin + use<>> {
     let mut arrivals = Vec::new();

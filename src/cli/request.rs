@@ -77,7 +77,7 @@ struct Client {
 
 impl Client {
     fn say(&self, progress: &str) {
-        eprintln!("{:7.3} s  {}", self.started.elapsed().as_secs_f64(), printable(progress));
+        super::tell_progress(self.started, &printable(progress));
     }
 
     async fn request(&mut self, args: &Args) -> anyhow::Result<ExitCode> {

@@ -160,6 +160,7 @@ fn another_launchers_pool_that_lacks_the_label_is_not_blamed_for_a_failure() {
             Step::Decline { failure, .. } => failure,
             _ => None,
         });
+        scene.put(Key::Failure("200-1".into()), json!(kept), Held::No, false);
         let kinds = Vec::from_iter(kept.unwrap().declined.iter().map(|it| it.kind.to_string())).join(" ");
         scene.request("200-1", "a", json!({"declined_by": declined_by, "state": "failed"}));
         (kinds, text_of(&scene, "200-1", true).lines().next().unwrap().to_owned())
@@ -167,11 +168,11 @@ fn another_launchers_pool_that_lacks_the_label_is_not_blamed_for_a_failure() {
     let (kinds, text) = answer(&["m"]);
     assert_eq!(
         (&*kinds, &*text),
-        ("missing-label switched-off", "It failed: no pool offers all of its labels")
+        ("missing-label switched-off", "It failed in p/x: the pool is switched off by max-servers 0")
     );
     let (kinds, text) = answer(&["m", "n"]);
     assert_eq!(kinds, "missing-label declined switched-off");
-    assert_eq!(text, "It failed in n/x: it has declined, and its launcher's log has the reason");
+    assert_eq!(text, "It failed in p/x: the pool is switched off by max-servers 0");
 }
 
 #[test]

@@ -367,3 +367,14 @@ async fn manifests_are_shown_in_order_and_checked() {
         ],
     );
 }
+
+#[tokio::test]
+async fn a_node_that_zuul_has_yet_to_lock_is_not_deleted() {
+    let site = Site::new().await;
+    let _launcher = site.start(&crate::scheduling::config("", "", "")).await;
+    let request = site.zuul.submit(&["small"]).await;
+    let node = site.zuul.wait_for(&request, "fulfilled").await["nodes"][0].clone();
+    let (code, _, errors) = site.run(&["resource", "delete", node.as_str().unwrap()]).await;
+    assert!(code == 1 && errors.contains("a job is about to use it"), "{errors}");
+    site.zuul.take(&request).await;
+}

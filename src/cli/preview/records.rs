@@ -41,6 +41,9 @@ pub async fn edit(
         let (mirror, mut txn) = (store.mirror(), Txn::default());
         let node = mirror.node(id).with_context(|| format!("someone has deleted node {id}"))?;
         ensure!(!mirror.lock(&id.into()).is_theirs(), "node {id} is locked: a job or a launcher is using it");
+        if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
+            anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
+        }
         txn.update(mirror, id, Some(change(node.edit()).0.to_bytes()), then);
         Ok(txn)
     };

@@ -86,7 +86,7 @@ async fn delete(id: &NodeId, format: Format, config: &Config, store: &mut Store)
 
 async fn create(args: &Create, config: &Config, store: &mut Store) -> anyhow::Result<()> {
     let started = Instant::now();
-    let say = |text: &str| eprintln!("{:7.3} s  {}", started.elapsed().as_secs_f64(), line(text));
+    let say = |text: &str| crate::cli::tell_progress(started, &line(text));
     let chosen = args.choice.among(config)?;
     let Chosen { key, provider, order: Order { label, .. }, .. } = &chosen;
     ensure!(

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use serde_json::Value;
+use slipway_driver::{HIDDEN, Part};
 
 use super::line;
 use super::sample::{Choice, Chosen};
@@ -25,7 +26,16 @@ pub(super) fn run(args: &Args, config: &Config) -> anyhow::Result<ExitCode> {
     let Chosen { key, provider, order, .. } = args.choice.among(config)?;
     let settings = &provider.offer.settings;
     if args.print_vars {
-        let variables = settings.variables(&order);
+        let mut variables = settings.variables(&order);
+        // Any of the label's `vars` may be what goes into its Secret.
+        let shows_all = |parts: Vec<Part>| parts.iter().all(|part| !part.body.to_string().contains(HIDDEN));
+        if let Some(Value::Object(vars)) =
+            variables.get_mut("vars").filter(|_| !settings.preview(&order).is_ok_and(shows_all))
+        {
+            vars.values_mut()
+                .filter(|it| !it.is_number() && !it.is_boolean())
+                .for_each(|it| *it = HIDDEN.into());
+        }
         print(if args.format.json { variables.to_string() } else { yaml(&variables)? })?;
         return Ok(ExitCode::SUCCESS);
     }

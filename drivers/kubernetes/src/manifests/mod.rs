@@ -114,6 +114,12 @@ impl Manifests {
                 if !names.insert(step.identity()) {
                     return Err(flaw(format!("{} is defined twice", step.what())));
                 }
+                if (step.group(), step.kind(), step.name()) == ("", "Pod", &*order.label) {
+                    return Err(flaw(format!(
+                        "{} has the name of the label's own pod; choose another",
+                        step.what()
+                    )));
+                }
                 if names.len() > MAX_OBJECTS {
                     return Err(flaw(format!("a node can have at most {MAX_OBJECTS} objects")));
                 }

@@ -155,3 +155,12 @@ fn pods_count_towards_the_cost_and_only_the_request_makes_a_node_bespoke() {
     assert!(!label(&format!("{HEAD}# request\na: {{{{ node.id }}}}")).bespoke);
     assert!(label(&format!("{HEAD}{{% if false %}}{{{{ request.id }}}}{{% endif %}}")).bespoke);
 }
+
+#[test]
+fn a_pod_cannot_take_the_name_of_the_labels_own() {
+    let (provider, findings) = read("apiVersion: v1\nkind: Pod\nmetadata: {name: l}\n");
+    assert!(
+        provider.is_none() && findings[0].contains("has the name of the label's own pod"),
+        "{findings:?}"
+    );
+}
