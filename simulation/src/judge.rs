@@ -21,6 +21,21 @@ pub fn nodes_in_zuuls_hands(state: &State) -> BTreeSet<String> {
     locked.chain(fulfilled.flat_map(|(_, it)| texts(&it.record["nodes"]))).map(str::to_owned).collect()
 }
 
+/// The paths of the records whose lock someone else holds.
+pub fn locked_by_others(state: &State, session: u64) -> BTreeSet<String> {
+    let contenders = |ours: bool| {
+        let dirs = [(NODES, NODES), (REQUEST_LOCKS, REQUESTS)].into_iter();
+        let all = dirs.flat_map(|(locks, records)| {
+            state.tree.below(locks).map(move |(path, it)| (records, path, it.owner))
+        });
+        let chosen = all.filter(|(.., owner)| owner.is_some_and(|owner| (owner == session) == ours));
+        BTreeSet::from_iter(
+            chosen.filter_map(|(records, path, _)| Some(format!("{records}/{}", path.split('/').next()?))),
+        )
+    };
+    &contenders(false) - &contenders(true)
+}
+
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
@@ -41,13 +56,17 @@ fn charges(node: &Value) -> Vec<(&str, i64)> {
     pool.into_iter().chain(tenant).map(|payer| (payer, cost)).collect()
 }
 
-/// A launcher's transaction has just succeeded. `promised` is from before it.
-pub fn transaction(state: &mut State, promised: &BTreeSet<String>, undo: &Undo) {
+/// A launcher's transaction has just succeeded. `promised` and `locked` are from before it.
+pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTreeSet<String>, undo: &Undo) {
     let mut breaches = Vec::new();
     for (path, before) in undo {
         let (dir, id) = path.rsplit_once('/').unwrap_or_default();
         let [before, after] =
             [before.as_ref(), state.tree.get(path)].map(|it| it.map_or(&Value::Null, |it| &it.record));
+        // A request's owner may withdraw it at any time.
+        if locked.contains(path) && (dir == NODES || !after.is_null()) {
+            breaches.push((1, format!("{path} was changed under another's lock")));
+        }
         if dir == NODES {
             breaches.extend(
                 promised.contains(id).then(|| (1, format!("node {id} was changed while Zuul had it"))),

@@ -90,12 +90,12 @@ impl State {
 
     fn write_as_launcher(&mut self, session: u64, ops: &[Op]) -> Result<Vec<Done>, Fault> {
         let ops = &sabotage::apply(self, session, ops);
-        let promised = judge::nodes_in_zuuls_hands(self);
+        let (promised, locked) = (judge::nodes_in_zuuls_hands(self), judge::locked_by_others(self, session));
         let (done, undo) =
             self.write(session, ops).inspect_err(|fault| self.note("refused transactions", fault))?;
         let paths = std::fmt::from_fn(|f| undo.iter().try_for_each(|(path, _)| write!(f, " {path}")));
         self.note("transactions", format_args!("session {session}:{paths}"));
-        judge::transaction(self, &promised, &undo);
+        judge::transaction(self, &promised, &locked, &undo);
         Ok(done)
     }
 
