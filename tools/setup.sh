@@ -33,7 +33,7 @@ install_tools() {
 build() { # debug|release [OPTION...]; sets SLIPWAY, unless it names a binary already
     if [[ -z ${SLIPWAY-} ]]; then
         step "Building Slipway ($1)"
-        cargo build --workspace --profile "${1/debug/dev}" "${@:2}"
+        cargo build --profile "${1/debug/dev}" "${@:2}"
         SLIPWAY=$(realpath -e "${CARGO_TARGET_DIR:-target}/$1/slipway")
     fi
     export SLIPWAY

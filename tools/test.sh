@@ -40,7 +40,7 @@ test_lab() {
 
 test_compat() {
     # With the lab tests' features, or most dependencies would be compiled a second time.
-    build debug --bins --test lab
+    build debug --workspace --bin slipway --test lab
     use_lab required
     [[ $(tox compat --collect-only -qq "$@") != *test_openstack* ]] || use_openstack
     step "Tests with Zuul and Nodepool"
