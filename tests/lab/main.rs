@@ -4,7 +4,7 @@
 //! run has `kubelet` in its name, and one that needs OpenStack has `openstack`.
 #![allow(clippy::unwrap_used)]
 
-mod all_drivers;
+mod burst_on_openstack;
 mod commands;
 mod daemon;
 mod explaining;
@@ -20,3 +20,4 @@ mod scheduling;
 mod sessions;
 mod static_hosts;
 mod store_contract;
+mod uniformity;

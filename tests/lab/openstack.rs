@@ -5,7 +5,7 @@ mod capsules;
 mod login;
 mod mishaps;
 mod room;
-mod servers;
+pub mod servers;
 mod strays;
 
 use crate::harness::Site;

@@ -1,7 +1,5 @@
 //! Servers from request to deletion.
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use zookeeper_client::CreateMode;
 
@@ -127,38 +125,4 @@ fn assert_has(record: &Value, expected: &Value) {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&record[key], value, "{key} of {record:#}");
     }
-}
-
-#[tokio::test]
-async fn fifty_launches_share_one_listing_a_second() {
-    let (site, project, proxy) = site_with_proxy().await;
-    project.set_quota("nova", json!({"instances": 50, "cores": 50})).await;
-    // The lab's Nova is one process, and takes its time over fifty.
-    let provider = "cloud: lab-private, call-timeout: 300";
-    let _launcher = site.start(&config(provider, "", &[("small", "")])).await;
-    for _ in 0..50 {
-        site.zuul.submit(&["small"]).await;
-    }
-    // Patience is for each step forward, not for all fifty.
-    let mut ready = 0;
-    while ready < 50 {
-        ready = crate::harness::eventually("another ready node", async || {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            let count = site.zuul.nodes().await.iter().filter(|(_, node)| node["state"] == "ready").count();
-            (count > ready).then_some(count)
-        })
-        .await;
-    }
-
-    let listings = proxy.calls(|call| call.is("GET", "/servers/detail"));
-    assert!(listings.iter().any(|call| call.query.contains("changes-since")), "{listings:?}");
-    for pair in listings.windows(2) {
-        assert!(pair[1].at - pair[0].at >= Duration::from_secs(1), "{pair:?}");
-    }
-    let whole = listings.iter().filter(|call| !call.query.contains("changes-since")).count();
-    let seconds = listings[0].at.elapsed().as_secs();
-    assert!(whole as u64 <= 1 + seconds / 45, "{whole} whole listings in {seconds} s");
-    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 50);
-    let direct = proxy.calls(|call| call.is("GET", "/servers/*") && !call.is("GET", "/detail"));
-    assert!(direct.is_empty(), "{direct:?}");
 }
