@@ -9,6 +9,8 @@ from zuul_requester import read_env
 
 # These differ between any two records.
 OWN_KEYS = {"state_time", "created_time"}
+# The one intended difference: a slot counts as an instance for its tenant.
+RESOURCES = {Program.SLIPWAY: {"cores": 0, "instances": 1, "ram": 0}, Program.NODEPOOL: None}
 
 
 @pytest.fixture
@@ -78,6 +80,7 @@ def test_both_write_the_same_records(site, host):
             site.zuul.client.client.delete(f"/nodepool/nodes/{id}", recursive=True)
             # Nodepool lists an RSA key once for each way to sign with it.
             record["host_keys"] = set(record["host_keys"])
+            assert record.pop("resources") == RESOURCES[program]
             fields = {key: value for key, value in record.items() if key not in OWN_KEYS}
             written.setdefault(program, {})[record["username"], record["slot"]] = fields
     assert written[Program.SLIPWAY] == written[Program.NODEPOOL]

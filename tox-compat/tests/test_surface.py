@@ -244,5 +244,5 @@ def test_routes_answer_the_same(site):
     ):
         for request in REQUESTS:
             assert gist(ours.get(*request)) == gist(theirs.get(*request)), request
-        for path in ["/", "/node-list/", "/node-list.json"]:
+        for path in ["/nodes", "/node-list/", "/node-list.json"]:
             assert ours.get(path).status == theirs.get(path).status == 404
