@@ -64,8 +64,26 @@ fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
 
-pub fn committed(step: &Step, mirror: &Mirror) {
-    let _request = step.request().map(|id| about(id, mirror).entered());
+/// What is told of a step's request once the step has ended. It is taken when the step is sent, because Zuul may
+/// have deleted the request by the time that we look at the reply.
+pub struct Subject {
+    span: Span,
+    /// `None` for a min-ready request, which no job waits for.
+    pub arrived: Option<Time>,
+}
+
+impl Subject {
+    pub fn of(step: &Step, mirror: &Mirror) -> Option<Self> {
+        let id = step.request()?;
+        let arrived = mirror.requests().get(id).and_then(|slot| {
+            Some(slot.record().filter(|request| !request.is_min_ready())?.created.unwrap_or(slot.seen))
+        });
+        Some(Self { span: about(id, mirror), arrived })
+    }
+}
+
+pub fn committed(step: &Step, subject: Option<&Subject>) {
+    let _request = subject.map(|subject| subject.span.enter());
     match step {
         Step::Register { znode: None, pool } => info!("Registered pool {} as {}", pool.key(), pool.id),
         Step::Register { pool, .. } => {

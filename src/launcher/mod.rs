@@ -14,6 +14,7 @@ mod reload;
 mod sweep;
 mod tasks;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,7 +29,7 @@ pub use self::order::{upload, with_image};
 pub use self::reload::{Loader, follow};
 pub use self::tasks::{bounded, delete as delete_resource, launch, resource};
 use self::{
-    journal::Journal,
+    journal::{Journal, Subject},
     link::Link,
     notices::Notices,
     providers::Providers,
@@ -85,6 +86,8 @@ pub struct Launcher {
     checks: Checks,
     sweep: Sweep,
     journal: Journal,
+    /// Of the steps in flight.
+    subjects: BTreeMap<Ticket, Subject>,
     notices: Notices,
     /// The configuration or the session is new, so any fixed host may lack records or have too many.
     review_all_hosts: bool,
@@ -108,6 +111,7 @@ impl Launcher {
             review_all_hosts: true,
             sweep: Sweep::default(),
             journal: Journal::default(),
+            subjects: BTreeMap::new(),
             notices: Notices::default(),
             config: config.clone(),
             surroundings,
@@ -178,6 +182,7 @@ impl Launcher {
         self.notices = Notices::default();
         self.own.unlaunched.clear();
         self.own.in_flight.clear();
+        self.subjects.clear();
         self.own.refusals.clear();
         self.review_all_hosts = true;
     }
@@ -240,7 +245,9 @@ impl Launcher {
             if let Step::Node(node, NodeStep::Start) = &step {
                 self.own.unlaunched.insert(node.clone());
             }
-            self.own.in_flight.insert(store.commit(txn), step);
+            let ticket = store.commit(txn);
+            self.subjects.extend(Subject::of(&step, store.mirror()).map(|subject| (ticket, subject)));
+            self.own.in_flight.insert(ticket, step);
         }
         for (node, work) in plan.tasks.iter().map(Task::node).zip(work) {
             self.own.work.remove(node);
@@ -278,18 +285,19 @@ impl Launcher {
 
     fn on_committed(&mut self, ticket: Ticket, result: &Result<Vec<Done>, Fault>) {
         let now = self.now();
-        let Some(store) = self.link.store() else { return };
+        // Whatever follows the news of an expiry is the old session's.
+        if self.link.store().is_none() {
+            return;
+        }
+        let subject = self.subjects.remove(&ticket);
         let Some(step) = self.own.in_flight.remove(&ticket) else {
             return self.sweep.on_answer(ticket, result, &self.providers, &self.surroundings.meter);
         };
         match result {
             Ok(_) => {
-                journal::committed(&step, store.mirror());
-                if let Step::Fulfil { request, .. } | Step::Decline { request, fail: true, .. } = &step
-                    && let Some(slot) = store.mirror().requests().get(request)
-                    && let Some(request) = slot.record().filter(|request| !request.is_min_ready())
-                {
-                    self.surroundings.meter.settled(request.state, request.created.unwrap_or(slot.seen), now);
+                journal::committed(&step, subject.as_ref());
+                if let Some((state, arrived)) = step.settles().zip(subject.and_then(|it| it.arrived)) {
+                    self.surroundings.meter.settled(state, arrived, now);
                 }
                 step.keys().iter().for_each(|key| _ = self.own.refusals.remove(key));
                 if let Step::Collect { labels, state, .. } = step {

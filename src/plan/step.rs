@@ -181,6 +181,15 @@ impl Step {
         }
     }
 
+    /// The request's final state, if this step gives it one.
+    pub fn settles(&self) -> Option<RequestState> {
+        match self {
+            Self::Fulfil { .. } => Some(RequestState::Fulfilled),
+            Self::Decline { fail: true, .. } => Some(RequestState::Failed),
+            _ => None,
+        }
+    }
+
     pub fn node_steps(&self) -> Vec<(&NodeId, &NodeStep)> {
         match self {
             Self::Decline { nodes, .. }

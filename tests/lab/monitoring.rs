@@ -57,6 +57,8 @@ async fn metrics_show_the_queue_its_reasons_and_the_use_of_limits() {
         site.zuul.submit_for(tenant, &["small"]).await;
     }
     site.zuul.catch_up().await;
+    // Zuul can see the answer before the launcher has had ZooKeeper's reply.
+    launcher.wait_for_log("The request has failed").await;
 
     let (provider, tenant) = (format!("provider=\"{}\"", site.name), r#"tenant="a \"quoted\"\\\nname""#);
     let pool = format!("{provider},pool=\"{}\"", site.name);
