@@ -53,8 +53,8 @@ test_all() {
 }
 
 simulate() {
-    cargo build --release --workspace --bin simulate
-    "${CARGO_TARGET_DIR:-target}/release/simulate" "$@"
+    cargo build --profile tuning --workspace --bin simulate
+    "${CARGO_TARGET_DIR:-target}/tuning/simulate" "$@"
 }
 
 bench() {
