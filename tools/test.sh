@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The parts of ./dev test, the simulation and the benchmark.
+# The parts of ./dev test, the simulation, the soak and the benchmark.
 
 shell_scripts() { # The files that they source are checked along with them.
     find . \( -name .git -o -name .tox -o -path ./target \) -prune -o -type f -executable \
@@ -55,6 +55,12 @@ test_all() {
 simulate() {
     cargo build --profile tuning --workspace --bin simulate
     "${CARGO_TARGET_DIR:-target}/tuning/simulate" "$@"
+}
+
+soak() {
+    build release
+    step "Three Slipways and one Nodepool"
+    tox soak "$@"
 }
 
 bench() {

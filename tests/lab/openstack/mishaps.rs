@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::servers::{config, server_of};
-use super::strays::until_running;
+use super::strays::{foreign_server, until_running};
 use super::*;
 use crate::harness::eventually;
 use crate::harness::proxy::Mishap;
@@ -70,6 +70,50 @@ async fn a_server_is_found_by_its_tags_after_a_lost_reply_or_a_crash() {
     assert!(left.len() == 1 && left[0]["port_id"].is_string(), "{left:?}");
 }
 
+fn still_booting() -> Mishap {
+    Mishap::MutateReply(|reply| {
+        let active =
+            reply["servers"].as_array_mut().unwrap().iter_mut().filter(|it| it["status"] == "ACTIVE");
+        active.for_each(|server| server["status"] = json!("BUILD"));
+    })
+}
+
+async fn first_server(site: &Site) -> String {
+    eventually("the server's id in its record", async || {
+        site.zuul.nodes().await.first()?.1["external_id"].as_str().map(str::to_owned)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_slow_boot_survives_a_crash_a_rolling_upgrade_and_their_sweeps() {
+    let (site, project, proxy) = site_with_proxy().await;
+    let config = config("cloud: lab-private", "", &[("small", "")]) + "zookeeper-timeout: 6";
+    proxy.always("GET", "/servers/detail", still_booting);
+    let mut old = site.start(&config).await;
+    let request = site.zuul.submit(&["small"]).await;
+    let server = first_server(&site).await;
+
+    for signal in ["KILL", "TERM"] {
+        // Its deletion shows that the new launcher has swept.
+        let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
+        let (leak, _) = foreign_server(&project, "lab.small", tags).await;
+        old.signal(signal);
+        old.exit_code().await;
+        let new = site.start(&config).await;
+        new.wait_for_log(&format!("[node_request: {request}] Adopted the request")).await;
+        eventually("the sweep", async || proxy.calls(|call| call.is("DELETE", &leak)).pop()).await;
+        assert_eq!(site.zuul.nodes().await[0].1["state"], "building");
+        old = new;
+    }
+
+    proxy.mend();
+    let lease = site.zuul.take(&request).await;
+    assert_eq!(lease.nodes[0]["external_id"], server);
+    assert_eq!(server_of(&project, &lease.nodes[0]).await.unwrap()["status"], "ACTIVE");
+    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 1);
+}
+
 #[tokio::test]
 async fn each_failed_attempt_is_explained_and_removed() {
     let (site, project, proxy) = site_with_proxy().await;
@@ -85,18 +129,9 @@ async fn each_failed_attempt_is_explained_and_removed() {
     launcher.wait_for_log("is up").await;
 
     proxy.plan("POST", "/servers", Mishap::Refuse { code: 400, message: "Image 1 could not be found." });
-    proxy.always("GET", "/servers/detail", || {
-        Mishap::MutateReply(|reply| {
-            let active =
-                reply["servers"].as_array_mut().unwrap().iter_mut().filter(|it| it["status"] == "ACTIVE");
-            active.for_each(|server| server["status"] = json!("BUILD"));
-        })
-    });
+    proxy.always("GET", "/servers/detail", still_booting);
     let request = site.zuul.submit(&["small"]).await;
-    let id = eventually("the server's id in its record", async || {
-        site.zuul.nodes().await.first()?.1["external_id"].as_str().map(str::to_owned)
-    })
-    .await;
+    let id = first_server(&site).await;
     let creates = proxy.calls(|call| call.is("POST", "/servers"));
     let lookups =
         proxy.calls(|call| call.is("GET", "/images") && call.at > creates[0].at && call.at < creates[1].at);

@@ -1,0 +1,1 @@
+"""Launchers under load and faults, judged from outside. See doc/reliability.md."""

@@ -1,0 +1,81 @@
+"""All that was ever written to the ensemble, in order, from its transaction logs.
+
+Watches would skip states, and would not tell who wrote them.
+"""
+
+import heapq
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import groupby
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+from zlib import adler32
+
+CREATE, DELETE, SET_DATA, MULTI, CREATE2, CLOSE_SESSION = 1, 2, 5, 14, 15, -11
+FILE_HEADER_BYTES = 16
+FRAME = struct.Struct(">qi")  # Checksum, length.
+HEADER = struct.Struct(">qiqqi")  # Session, its counter, zxid, milliseconds, kind.
+
+
+class Change(NamedTuple):
+    path: str
+    # None for a deletion.
+    data: bytes | None
+    ephemeral: bool = False
+
+
+@dataclass(frozen=True)
+class Transaction:
+    session: int
+    time: float
+    changes: list[Change]
+    ends_session: bool = False
+
+
+def committed(state: Path) -> Iterator[Transaction]:
+    """The transactions that most of the servers in a lab's `zookeeper` folder have logged."""
+    logs = [_entries(data) for data in state.glob("data*/version-2")]
+    for _, copies in groupby(heapq.merge(*logs), key=lambda entry: entry[0]):
+        (_, entry), *others = copies
+        if 1 + len(others) > len(logs) / 2:
+            session, _, _, milliseconds, kind = HEADER.unpack_from(entry)
+            changes = list(_changes(kind, BytesIO(entry[HEADER.size :])))
+            yield Transaction(session, milliseconds / 1000, changes, kind == CLOSE_SESSION)
+
+
+def _entries(folder: Path) -> Iterator[tuple[int, bytes]]:
+    for path in sorted(folder.glob("log.*"), key=lambda path: int(path.suffix[1:], 16)):
+        with path.open("rb") as log:
+            log.seek(FILE_HEADER_BYTES)
+            while len(frame := log.read(FRAME.size)) == FRAME.size:
+                checksum, length = FRAME.unpack(frame)
+                entry = log.read(length + 1)[:length]
+                # A file ends in zeros, or in what a killed server wrote half of.
+                if adler32(entry) != checksum:
+                    break
+                yield HEADER.unpack_from(entry)[2], entry
+
+
+def _changes(kind: int, body: BinaryIO) -> Iterator[Change]:
+    if kind == MULTI:
+        for _ in range(_integer(body)):
+            yield from _changes(_integer(body), BytesIO(_buffer(body)))
+    elif kind == DELETE:
+        yield Change(_buffer(body).decode(), None)
+    elif kind == SET_DATA:
+        yield Change(_buffer(body).decode(), _buffer(body))
+    elif kind in (CREATE, CREATE2):
+        path, data = _buffer(body).decode(), _buffer(body)
+        for _ in range(_integer(body)):
+            _permissions, _scheme, _id = _integer(body), _buffer(body), _buffer(body)
+        yield Change(path, data, ephemeral=body.read(1) == b"\1")
+
+
+def _integer(body: BinaryIO) -> int:
+    return int.from_bytes(body.read(4), signed=True)
+
+
+def _buffer(body: BinaryIO) -> bytes:
+    return body.read(max(_integer(body), 0))

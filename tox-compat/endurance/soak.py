@@ -1,0 +1,129 @@
+"""Three Slipways and one Nodepool on one queue, of which all but one are killed now and then."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import median, quantiles
+
+import psutil
+
+from endurance.load import Job, Load
+from endurance.site import UNKNOWN_LABEL, Site
+from harness.lab import until
+from harness.launchers import Program
+
+# There are more jobs than room, so that every limit is pressed against.
+LIMITS = {"shared": 60, "own": 20, "small": 8}
+WIDTH = 100
+# With fewer, there is no steady load to measure.
+FEWEST_REQUESTS = 400
+REQUESTS_PER_KILL = 120
+SAMPLE_SECONDS = 0.5
+
+
+@dataclass
+class Gauge:
+    """Something that must stay flat."""
+
+    name: str
+    # What chance may add to it, on top of a tenth.
+    noise: float
+    # (time, value)
+    samples: list[tuple[float, float]]
+
+    def levels(self, start: float, end: float) -> tuple[float, float]:
+        """The medians of the second and the last quarter. The first is for warming up."""
+        step = (end - start) / 4
+        early, late = (
+            median(value for at, value in self.samples if since <= at <= since + step)
+            for since in (start + step, end - step)
+        )
+        return early, late
+
+    def growth(self, start: float, end: float) -> list[str]:
+        early, late = self.levels(start, end)
+        grew = late > early * 1.1 + self.noise
+        return [f"{self.name} grew from {early:.0f} to {late:.0f}"] if grew else []
+
+
+@dataclass
+class Verdict:
+    figures: dict[str, str]
+    breaches: list[str]
+
+
+def jobs(random: Random, count: int) -> Iterator[Job]:
+    for _ in range(count):
+        (label,) = random.choices(["common", "special", UNKNOWN_LABEL], [90, 8, 2])
+        (size,) = random.choices([1, 2, 3], [92, 6, 2])
+        yield Job(
+            labels=(label,) * size,
+            tenant="small" if random.random() < 0.1 else "large",
+            priority=random.choice([100, 200, 200, 300]),
+            seconds=random.uniform(0, 0.5),
+            cancels=random.random() < 0.03,
+        )
+
+
+def soak(site: Site, requests: int, seed: int) -> Verdict:
+    """The seed decides the jobs and the kills, but not the timing."""
+    random = Random(seed)
+    survivor = psutil.Process(site.start().process.pid)
+    mortals = [site.start(each) for each in (Program.SLIPWAY, Program.SLIPWAY, Program.NODEPOOL)]
+    until("all pools", lambda: len(site.registrations()) == 3 * 2 + 1)
+    memory, files = Gauge("Memory in MiB", 3, []), Gauge("Open files", 20, [])
+    # While `requests - WIDTH` have not ended, the load is at its full width.
+    steady = requests - WIDTH
+    kills = sorted(random.sample(range(steady), requests // REQUESTS_PER_KILL))
+    victims = random.choices(range(len(mortals)), k=len(kills))
+    most_pods = 0
+
+    load = Load(site, jobs(random, requests), WIDTH)
+    start = end = time.time()
+    while not load.is_over and not load.breaches:
+        site.check_launchers()
+        while kills and load.ended >= kills[0]:
+            victim = victims[-len(kills)]
+            site.kill(mortals[victim])
+            mortals[victim] = site.start(mortals[victim].program)
+            del kills[0]
+        if load.ended < steady:
+            end = time.time()
+            memory.samples.append((end, survivor.memory_info().rss / 2**20))
+            files.samples.append((end, survivor.num_fds()))
+        # One of them is foreign.
+        pods = site.servers.pods(site.own).values()
+        most_pods = max(most_pods, sum("deletionTimestamp" not in pod for pod in pods) - 1)
+        time.sleep(SAMPLE_SECONDS)
+    load.finish()
+    seconds = time.time() - start
+
+    disorder = site.settle()
+    judge = site.judge()
+    breaches = judge.breaches + load.breaches + disorder
+    if most_pods > LIMITS["own"]:
+        breaches.append(f"{most_pods} pods ran in {site.own}")
+    breaches += [f"{each} launched nothing" for each in Program if not judge.launches[each]]
+    figures = {
+        "Requests": f"{load.ended} in {seconds:.0f} s: {_listed(load.outcomes.most_common())}",
+        "Launches": _listed(judge.launches.most_common()),
+        "Kills": f"{len(site.launchers) - len(site.running)}",
+        "Most nodes at a launch of Slipway's": ", ".join(
+            f"{judge.peaks[scope]} of {limit} ({name})"
+            for (scope, limit), name in zip(site.limits.items(), LIMITS, strict=True)
+        ),
+    }
+    if not load.breaches:
+        cuts = quantiles(load.waits, n=100)
+        figures["Wait"] = f"median {cuts[49]:.1f} s, 99% {cuts[98]:.1f} s"
+        znodes = Gauge("Znodes", WIDTH, list(judge.znode_counts))
+        for gauge in memory, files, znodes:
+            figures[gauge.name] = "{:.0f} early, {:.0f} late".format(*gauge.levels(start, end))
+            breaches += gauge.growth(start, end)
+        figures["Znodes"] += f", {len(judge.znodes)} at rest"
+    return Verdict(figures, breaches)
+
+
+def _listed(counts: Sequence[tuple[str, int]]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts)
