@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from zlib import adler32
 
-CREATE, DELETE, SET_DATA, MULTI, CREATE2, CLOSE_SESSION = 1, 2, 5, 14, 15, -11
+CREATE, DELETE, SET_DATA, MULTI, CREATE2, ERROR, CLOSE_SESSION = 1, 2, 5, 14, 15, -1, -11
 FILE_HEADER_BYTES = 16
 FRAME = struct.Struct(">qi")  # Checksum, length.
 HEADER = struct.Struct(">qiqqi")  # Session, its counter, zxid, milliseconds, kind.
@@ -60,8 +60,11 @@ def _entries(folder: Path) -> Iterator[tuple[int, bytes]]:
 
 def _changes(kind: int, body: BinaryIO) -> Iterator[Change]:
     if kind == MULTI:
-        for _ in range(_integer(body)):
-            yield from _changes(_integer(body), BytesIO(_buffer(body)))
+        parts = [(_integer(body), BytesIO(_buffer(body))) for _ in range(_integer(body))]
+        # A refused transaction is logged too, with the operations that came before the error.
+        if all(part != ERROR for part, _ in parts):
+            for part in parts:
+                yield from _changes(*part)
     elif kind == DELETE:
         yield Change(_buffer(body).decode(), None)
     elif kind == SET_DATA:
