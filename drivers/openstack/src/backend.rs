@@ -52,7 +52,9 @@ impl Project {
         let (pool, label) = self.provider.ordered(order)?;
         match &label.kind {
             Kind::Server(server) => {
-                let id = self.servers.create(order, pool, server, progress).await?;
+                progress.waiting("Nova has not accepted the server yet");
+                let (find, make) = (self.servers.find(order), self.servers.ask_for(order, pool, server));
+                let id = find_or_make(order, progress, find, make).await?;
                 let ready = async {
                     let details = self.servers.start(&id, order, pool, progress).await?;
                     self.finish(label, &server.image.access, details, progress).await
@@ -64,7 +66,9 @@ impl Project {
                 result.map_err(|error| error.during(format!("server {id}")))
             }
             Kind::Capsule(capsule) => {
-                let id = self.capsules.create(order, pool, capsule, progress).await?;
+                progress.waiting("Zun has not accepted the capsule yet");
+                let (find, make) = (self.capsules.find(order), self.capsules.ask_for(order, pool, capsule));
+                let id = find_or_make(order, progress, find, make).await?;
                 let ready = async {
                     let details = self.capsules.start(&id, order, pool, progress).await?;
                     self.finish(label, &capsule.access, details, progress).await
@@ -90,6 +94,22 @@ impl Project {
         let cloud = self.session.cloud().await?;
         Ok(Details { cloud: Some(cloud.name.clone()), host_keys: Some(host_keys), ..details })
     }
+}
+
+/// Gives the id of the order's resource. Only an adopted launch can have one already, and is worth a listing.
+async fn find_or_make(
+    order: &Order,
+    progress: &Progress,
+    find: impl Future<Output = Result<Option<String>>>,
+    make: impl Future<Output = Result<String>>,
+) -> Result<String> {
+    let begun = if order.adopted { find.await? } else { None };
+    let id = match begun {
+        Some(id) => id,
+        None => make.await?,
+    };
+    progress.created(&id);
+    Ok(id)
 }
 
 #[async_trait]
@@ -157,8 +177,17 @@ impl Backend for Project {
         let servers = async {
             if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
         };
-        let (servers, capsules) = tokio::try_join!(servers, self.capsules.list())?;
-        Ok([servers, capsules].concat())
+        match tokio::join!(servers, self.capsules.list()) {
+            (Ok(servers), Ok(capsules)) => Ok([servers, capsules].concat()),
+            // One service's trouble must not shield the other's leaks. The survey reports an outage.
+            (Ok(found), Err(error)) | (Err(error), Ok(found)) => {
+                if error.kind != ErrorKind::Unreachable {
+                    tracing::warn!("Cannot look for all leaks in provider {}: {error}", self.provider.name);
+                }
+                Ok(found)
+            }
+            (Err(error), Err(_)) => Err(error),
+        }
     }
 
     async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {

@@ -115,6 +115,17 @@ async fn a_broken_zun_does_not_keep_a_servers_record() {
 }
 
 #[tokio::test]
+async fn a_broken_zun_does_not_stop_the_sweep_of_servers() {
+    let (site, project, proxy) = site_with_proxy().await;
+    let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
+    let (leak, _) = super::strays::foreign_server(&project, "lab.small", tags).await;
+    proxy.always("GET", "/capsules", || Mishap::Refuse { code: 500, message: "the database is away" });
+    let launcher = site.start(&with_servers(&config("", SMALL))).await;
+    assert!(launcher.wait_for_log("Cannot look for all leaks").await.contains("the database is away"));
+    launcher.wait_for_log(&format!("Deleted {leak}, a leak")).await;
+}
+
+#[tokio::test]
 async fn a_failed_capsule_gives_zuns_reason_and_takes_its_port_along() {
     let (site, project, proxy) = site_with_proxy().await;
     let _launcher = site.start(&config("", "spec: {containers: [{image: missing}]}")).await;

@@ -10,24 +10,6 @@ use crate::replies::parse;
 use crate::session::{Call, Service};
 
 impl Capsules {
-    /// Gives the uuid of the order's capsule.
-    pub async fn create(
-        &self,
-        order: &Order,
-        pool: &Pool,
-        label: &Label,
-        progress: &Progress,
-    ) -> Result<String> {
-        progress.waiting("Zun has not accepted the capsule yet");
-        let begun = if order.adopted { self.find(order).await? } else { None };
-        let id = match begun {
-            Some(id) => id,
-            None => self.ask_for(order, pool, label).await?,
-        };
-        progress.created(&id);
-        Ok(id)
-    }
-
     /// Waits until the capsule runs, and gives it a floating IP if it needs one.
     pub async fn start(&self, id: &str, order: &Order, pool: &Pool, progress: &Progress) -> Result<Details> {
         let (capsule, networks) = tokio::try_join!(self.until_running(id, progress), self.networks.next())?;
@@ -42,7 +24,8 @@ impl Capsules {
         networks.routing.choose(&addresses, &[]).record(details)
     }
 
-    async fn find(&self, order: &Order) -> Result<Option<String>> {
+    /// The id of the capsule that an earlier call or launcher has made for the order.
+    pub async fn find(&self, order: &Order) -> Result<Option<String>> {
         Ok(self
             .own()
             .await?
@@ -51,7 +34,8 @@ impl Capsules {
             .map(|(_, capsule)| capsule.uuid))
     }
 
-    async fn ask_for(&self, order: &Order, pool: &Pool, label: &Label) -> Result<String> {
+    /// Gives the new capsule's id.
+    pub async fn ask_for(&self, order: &Order, pool: &Pool, label: &Label) -> Result<String> {
         const STEP: &str = "creating the capsule";
         let call =
             Call::post(Service::Container, &["capsules"], body(&self.provider.name, order, pool, label));

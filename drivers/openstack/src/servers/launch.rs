@@ -19,24 +19,6 @@ const LISTINGS_FOR_A_FAULT: u32 = 3;
 const CONSOLE_LINES: u32 = 2000;
 
 impl Servers {
-    /// Gives the id of the order's server.
-    pub async fn create(
-        &self,
-        order: &Order,
-        pool: &Pool,
-        label: &ServerLabel,
-        progress: &Progress,
-    ) -> Result<String> {
-        progress.waiting("Nova has not accepted the server yet");
-        let begun = if order.adopted { self.find(order).await? } else { None };
-        let id = match begun {
-            Some(id) => id,
-            None => self.ask_for(order, pool, label).await?,
-        };
-        progress.created(&id);
-        Ok(id)
-    }
-
     /// Waits until the server is active, and gives it a floating IP if it needs one.
     pub async fn start(&self, id: &str, order: &Order, pool: &Pool, progress: &Progress) -> Result<Details> {
         let networks = self.recipe(order).await?.networks;
@@ -77,13 +59,15 @@ impl Servers {
         }
     }
 
-    async fn find(&self, order: &Order) -> Result<Option<String>> {
+    /// The id of the server that an earlier call or launcher has made for the order.
+    pub async fn find(&self, order: &Order) -> Result<Option<String>> {
         let roster = self.roster.next().await?;
         let mut tagged = roster.tagged(&self.provider.name, &order.node);
         Ok(tagged.find(|server| !server.is_leaving()).map(|server| server.id.clone()))
     }
 
-    async fn ask_for(&self, order: &Order, pool: &Pool, label: &ServerLabel) -> Result<String> {
+    /// Gives the new server's id.
+    pub async fn ask_for(&self, order: &Order, pool: &Pool, label: &ServerLabel) -> Result<String> {
         const STEP: &str = "creating the server";
         let recipe = self.recipe(order).await?;
         let newest = self.session.max_microversion(Service::Compute).await.map_err(|it| it.during(STEP))?;
