@@ -9,6 +9,7 @@ mod manual;
 mod pidfile;
 mod preview;
 mod program;
+mod records;
 mod request;
 mod validate;
 

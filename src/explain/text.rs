@@ -7,16 +7,11 @@ use comfy_table::presets::NOTHING;
 use slipway_driver::Resources;
 
 use super::{Explanation, NodeLine, Overview, PoolLine, Quota};
-use crate::observe::printable;
+use crate::observe::line;
 use crate::time::Time;
 
 const MOST_HOLDERS: usize = 10;
 const MOST_NAMES: usize = 3;
-
-/// A line end in a name must not pass for a line of ours.
-fn line(text: &str) -> String {
-    printable(text).replace('\n', r"\n")
-}
 
 fn ago(time: Time, now: Time) -> String {
     match now.since(time).as_secs() {

@@ -16,3 +16,8 @@ pub fn printable(text: &str) -> String {
         |c: char| if c.is_control() && c != '\n' { c.escape_default().collect() } else { c.to_string() };
     if text.contains(char::is_control) { text.chars().map(escape).collect() } else { text.to_owned() }
 }
+
+/// As [`printable`], and keeps a line end in the text from passing for one of ours.
+pub fn line(text: &str) -> String {
+    printable(text).replace('\n', r"\n")
+}

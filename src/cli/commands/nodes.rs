@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use slipway_driver::{Calls, Name, NodeId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{config, with_store};
-use crate::cli::{next_news, print};
-use crate::launcher::{self, Loader};
+use crate::cli::{next_news, print, records};
+use crate::launcher::Loader;
 use crate::observe::printable;
 use crate::observe::tables::{Listing, NodeFilter};
-use crate::store::records::{Node, NodeDraft, NodeState};
-use crate::store::{Fault, News, Store, Then, Txn};
+use crate::store::records::NodeState;
+use crate::store::{Store, Then};
 use crate::time::Time;
 
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
@@ -58,8 +58,8 @@ impl From<Filter> for NodeFilter {
 pub async fn mark(loader: &Loader, id: &str, state: NodeState) -> anyhow::Result<()> {
     let id = NodeId::from(id);
     with_store(loader, async |store| match set_state(store, &id, state, Then::Unlock).await? {
-        Some(_) => print_row(store, &id),
-        None => print_not_found(&id),
+        true => print_row(store, &id),
+        false => print_not_found(&id),
     })
     .await
 }
@@ -75,72 +75,30 @@ pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
             return Ok(print(format!("Provider {name} for node {id} not defined on this launcher"))?);
         };
         // Marked first, so that a launcher finishes the work if this command does not.
-        let Some(node) = set_state(store, &id, NodeState::Deleting, Then::Hold).await? else {
+        if !set_state(store, &id, NodeState::Deleting, Then::Hold).await? {
             return print_not_found(&id);
-        };
+        }
         let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
-        let deleted = launcher::delete_resource(&*backend, &launcher::resource(&id, &node)).await;
-        deleted.with_context(|| format!("node {id} is left to a launcher to delete"))?;
-        remove(store, &id).await?;
+        records::finish_deleting(store, &*backend, &id).await?;
         print_row(store, &id)
     })
     .await
 }
 
-/// Waits for the node's lock. Gives the node as it was, or `None` if there is none.
-async fn set_state(
-    store: &mut Store,
-    id: &NodeId,
-    state: NodeState,
-    then: Then,
-) -> anyhow::Result<Option<Node>> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    loop {
-        let mirror = store.mirror();
-        let Some(node) = mirror.node(id).cloned() else { return Ok(None) };
-        if mirror.lock(&id.into()).is_theirs() {
-            let Ok(news) = timeout_at(deadline, next_news(store)).await else {
-                bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");
-            };
-            news?;
-            continue;
-        }
-        let (mut txn, NodeDraft(draft)) = (Txn::default(), node.edit().state(state, Time::now()));
-        txn.update(mirror, id, Some(draft.to_bytes()), then);
-        if commit(store, txn, deadline).await? {
-            return Ok(Some(node));
-        }
-    }
-}
-
-async fn remove(store: &mut Store, id: &NodeId) -> anyhow::Result<()> {
+/// Waits for the node's lock and, as in Nodepool, heeds no allocation. Gives whether there is such a node.
+async fn set_state(store: &mut Store, id: &NodeId, state: NodeState, then: Then) -> anyhow::Result<bool> {
     let deadline = Instant::now() + LOCK_PATIENCE;
     while store.mirror().node(id).is_some() {
-        let mut txn = Txn::default();
-        txn.remove(store.mirror(), id);
-        commit(store, txn, deadline).await?;
-    }
-    Ok(())
-}
-
-/// False if another's change came first and there is time to try again. The mirror then shows that change.
-async fn commit(store: &mut Store, txn: Txn, deadline: Instant) -> anyhow::Result<bool> {
-    let sent = store.commit(txn);
-    loop {
-        for news in next_news(store).await? {
-            match news {
-                News::Committed(ticket, Err(Fault::Refused { .. }))
-                    if ticket == sent && Instant::now() < deadline =>
-                {
-                    return Ok(false);
-                }
-                News::Committed(ticket, result) if ticket == sent => {
-                    return result.map(|_| true).context("cannot write the node's record");
-                }
-                _ => {}
-            }
+        if !store.mirror().lock(&id.into()).is_theirs() {
+            records::rewrite(store, id, then, |_, node| Ok(node.edit().state(state, Time::now()))).await?;
+            return Ok(true);
         }
+        let Ok(news) = timeout_at(deadline, next_news(store)).await else {
+            bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");
+        };
+        news?;
     }
+    Ok(false)
 }
 
 fn print_row(store: &Store, id: &NodeId) -> anyhow::Result<()> {

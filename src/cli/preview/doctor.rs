@@ -9,10 +9,11 @@ use serde_json::json;
 use slipway_driver::{Amount, Calls, Diagnosis, Level, Name, Pool, Resources, Survey};
 use slipway_yaml::{Finding, Severity};
 
-use super::{certificates, line, sample};
+use super::{certificates, sample};
 use crate::cli::{Format, print, snapshot};
 use crate::config::{Config, Provider};
 use crate::launcher::{Loader, bounded};
+use crate::observe::line;
 use crate::store::{Connector, Found, Read, ZooKeeper};
 
 const PATIENCE: Duration = Duration::from_secs(300);

@@ -5,9 +5,10 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use slipway_driver::{Amount, Name, Pool, Resources};
 
-use super::{amounts, line};
+use super::amounts;
 use crate::cli::{Format, print};
 use crate::config::{Config, Provider};
+use crate::observe::line;
 
 /// One entry, in both forms.
 struct Branch {

@@ -3,7 +3,6 @@
 mod certificates;
 mod doctor;
 mod map;
-mod records;
 mod resource;
 mod sample;
 mod template;
@@ -55,11 +54,6 @@ fn errors(findings: &[Finding]) -> anyhow::Error {
 /// Such as "cores 2, ram 512".
 fn amounts(resources: &Resources) -> String {
     Vec::from_iter(resources.iter().map(|(name, amount)| format!("{name} {amount}"))).join(", ")
-}
-
-/// Keeps text from files and backends on its line.
-fn line(text: &str) -> String {
-    crate::observe::printable(text).replace('\n', "\\n")
 }
 
 fn date(moment: jiff::Timestamp) -> String {

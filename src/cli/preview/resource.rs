@@ -13,12 +13,13 @@ use slipway_driver::{Backend, Calls, Connection, Details, Name, NodeId, Order, P
 use tokio::signal::unix::SignalKind;
 use tokio::time::timeout;
 
-use super::records::{PATIENCE, commit, delete_node, edit};
+use super::date;
 use super::sample::{Choice, Chosen};
-use super::{date, line};
+use crate::cli::records::{PATIENCE, commit, delete_node, edit};
 use crate::cli::{Format, first_of, next_news, open, print};
 use crate::config::Config;
 use crate::launcher::{self, Loader};
+use crate::observe::line;
 use crate::plan::{Health, Own, World};
 use crate::store::records::{NewNode, NodeDraft, NodeState};
 use crate::store::{Access, Done, Key, Mode, Scope, Store, Then, Txn, paths};

@@ -6,10 +6,10 @@ use anyhow::Context;
 use serde_json::Value;
 use slipway_driver::{HIDDEN, Part};
 
-use super::line;
 use super::sample::{Choice, Chosen};
 use crate::cli::{Format, print};
 use crate::config::Config;
+use crate::observe::line;
 
 #[derive(clap::Args)]
 pub struct Args {

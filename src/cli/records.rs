@@ -6,10 +6,10 @@ use anyhow::{Context, ensure};
 use slipway_driver::{Backend, NodeId};
 use tokio::time::timeout;
 
-use crate::cli::next_news;
+use super::next_news;
 use crate::launcher;
-use crate::store::records::{NodeDraft, NodeState};
-use crate::store::{Done, Fault, News, Store, Then, Txn};
+use crate::store::records::{Node, NodeDraft, NodeState};
+use crate::store::{Done, Fault, Mirror, News, Store, Then, Txn};
 use crate::time::Time;
 
 /// For ZooKeeper to answer.
@@ -18,6 +18,11 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// The node is marked first, so that a launcher finishes the work if this does not.
 pub async fn delete_node(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
     edit(store, id, Then::Hold, |node| node.state(NodeState::Deleting, Time::now())).await?;
+    finish_deleting(store, backend, id).await
+}
+
+/// For a node that is `deleting` under our lock.
+pub async fn finish_deleting(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
     let resource = launcher::resource(id, store.mirror().node(id).context("the node has gone")?);
     launcher::delete_resource(backend, &resource)
         .await
@@ -30,21 +35,34 @@ pub async fn delete_node(store: &mut Store, backend: &dyn Backend, id: &NodeId) 
     commit(store, removal).await.map(drop)
 }
 
-/// Changes a node's record under its lock.
+/// As [`rewrite`], unless a request is counting on the node.
 pub async fn edit(
     store: &mut Store,
     id: &NodeId,
     then: Then,
     change: impl Fn(NodeDraft) -> NodeDraft,
 ) -> anyhow::Result<()> {
+    rewrite(store, id, then, |mirror, node| {
+        if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
+            anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
+        }
+        Ok(change(node.edit()))
+    })
+    .await
+}
+
+/// Changes a node's record under its lock.
+pub async fn rewrite(
+    store: &mut Store,
+    id: &NodeId,
+    then: Then,
+    change: impl Fn(&Mirror, &Node) -> anyhow::Result<NodeDraft>,
+) -> anyhow::Result<()> {
     let update = |store: &Store| {
         let (mirror, mut txn) = (store.mirror(), Txn::default());
         let node = mirror.node(id).with_context(|| format!("someone has deleted node {id}"))?;
         ensure!(!mirror.lock(&id.into()).is_theirs(), "node {id} is locked: a job or a launcher is using it");
-        if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
-            anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
-        }
-        txn.update(mirror, id, Some(change(node.edit()).0.to_bytes()), then);
+        txn.update(mirror, id, Some(change(mirror, node)?.0.to_bytes()), then);
         Ok(txn)
     };
     commit(store, update).await.map(drop)
