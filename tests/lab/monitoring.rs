@@ -145,6 +145,30 @@ async fn only_the_winner_of_the_election_sends_the_clusters_gauges() {
 }
 
 #[tokio::test]
+async fn a_winner_that_loses_its_session_steps_down_and_its_own_gauges_are_repeated() {
+    let (mut site, relay) = site_behind_relay().await;
+    let mut statsd = Statsd::listen(&mut site).await;
+    let launcher = site.start(&config("zookeeper-timeout: 6", "", "max-servers: 1")).await;
+    let (_lease, name) = (site.zuul.get(&["small"]).await, &site.name);
+    // These two wait, and so change no node.
+    site.zuul.submit(&["small"]).await;
+    site.zuul.submit(&["small"]).await;
+    statsd.wait_for(&format!("provider.{name}.pool.{name}.addressable_requests:2|g")).await;
+
+    relay.cut();
+    let election = "/nodepool/elections/stats";
+    until("the session's end", async || site.zuul.children(election).await.is_empty()).await;
+    site.zuul.lock(election).await;
+    while statsd.socket.try_recv(&mut [0; 512]).is_ok() {}
+    statsd.lines.clear();
+    relay.mend();
+    launcher.wait_for_logs("Registered pool", 2).await;
+    // Gauges are sent in the order of their keys, so those of nodes would come first.
+    statsd.wait_for(&format!("provider.{name}.max_servers:1|g")).await;
+    assert!(!statsd.lines.iter().any(|line| line.contains("nodes.")), "{:#?}", statsd.lines);
+}
+
+#[tokio::test]
 async fn a_port_in_use_stops_the_start_and_an_oversized_request_is_refused() {
     let site = Site::new().await;
     let launcher = site.start(&config("", "", "")).await;

@@ -199,3 +199,11 @@ async fn a_dead_spare_is_not_handed_out_and_its_successor_has_the_pod_keys() {
     assert_ne!(node, spare);
     assert_has_pod_keys(&get(&site, &pod_of(&node)).await.unwrap());
 }
+
+#[tokio::test]
+async fn a_request_above_max_projects_is_declined() {
+    let (site, _) = site().await;
+    let _launcher = site.start(&config("SITE").replace("launch-retries", "max-projects")).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["project"; 2]).await).await;
+    assert!(reasons[0].ends_with("max-servers is 1, and the request needs 2"), "{reasons:?}");
+}

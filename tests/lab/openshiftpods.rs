@@ -305,3 +305,11 @@ async fn the_pod_keys_of_the_kubernetes_driver_apply_and_a_mistyped_account_fail
         "{reasons:?}"
     );
 }
+
+#[tokio::test]
+async fn a_request_above_max_pods_is_declined() {
+    let (site, _) = site_with(&least_rules()).await;
+    let _launcher = site.start(&config("max-pods: 1", 0)).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["lint"; 2]).await).await;
+    assert!(reasons[0].ends_with("max-servers is 1, and the request needs 2"), "{reasons:?}");
+}

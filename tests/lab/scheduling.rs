@@ -313,3 +313,46 @@ async fn malformed_records_are_reported_once_and_left_untouched() {
         assert_eq!(launcher.lines_with(&format!("malformed record {path}:")).len(), 1, "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_node_counts_while_it_builds_and_the_handover_is_one_transaction() {
+    let site = Site::new().await;
+    let _launcher = site.start(&config("", "", "")).await;
+    site.zuul.submit_for("acme", &["stuck"]).await;
+    let building = site.zuul.node(&wait_for_building(&site).await).await.unwrap();
+    assert_eq!(json!([building["tenant_name"], building["resources"]["instances"]]), json!(["acme", 1]));
+
+    let id = site.zuul.submit(&["small", "big"]).await;
+    let request = site.zuul.wait_for(&id, "fulfilled").await;
+    let stat = async |path: String| site.zuul.raw(&path).await.unwrap().1;
+    let handover = stat(format!("/nodepool/requests/{id}")).await.mzxid;
+    for node in [0, 1].map(|index| request["nodes"][index].as_str().unwrap()) {
+        assert_eq!(stat(format!("/nodepool/nodes/{node}")).await.mzxid, handover);
+        assert_eq!(stat(format!("/nodepool/nodes/{node}/lock")).await.pzxid, handover);
+    }
+}
+
+#[tokio::test]
+async fn two_launchers_make_up_a_min_ready_shortfall_once() {
+    let site = Site::new().await;
+    let body =
+        config("labels: [{name: small, min-ready: 2}, {name: big}, {name: pod}, {name: stuck}]", "", "");
+    let _launchers = (site.start(&body).await, site.start(&body).await);
+    site.zuul.wait_for_spares(2).await;
+    // Both see the two spares go in the same transaction.
+    site.zuul.get(&["small"; 2]).await;
+    site.zuul.wait_for_spares(2).await;
+    site.zuul.catch_up().await;
+    assert_eq!((site.zuul.nodes().await.len(), site.zuul.children("/nodepool/requests").await), (4, vec![]));
+}
+
+#[tokio::test]
+async fn a_min_ready_label_that_cannot_be_launched_is_asked_for_again_only_after_a_pause() {
+    let site = Site::new().await;
+    let body =
+        config("labels: [{name: small}, {name: big}, {name: pod, min-ready: 1}, {name: stuck}]", "", "");
+    let started = std::time::Instant::now();
+    let launcher = site.start(&body.replace("image: IMAGE}", "image: IMAGE, image-pull: Sometimes}")).await;
+    launcher.wait_for_logs("Asked for min-ready nodes", 2).await;
+    assert!(started.elapsed().as_secs() >= 5);
+}

@@ -82,3 +82,14 @@ fn an_unmetered_label_neither_uses_the_backends_limits_nor_waits_for_them() {
     scene.request("200-3", "b", json!({}));
     assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a +b", "accept 200-3 in p/x: +b", "pause p/x"]);
 }
+
+#[test]
+fn min_ready_asks_only_for_a_label_whose_own_image_is_uploaded() {
+    let labels = "labels: [{name: a, diskimage: noble}, {name: b, diskimage: trixie}]";
+    let mut scene =
+        Scene::with("labels: [{name: a, min-ready: 1}, {name: b, min-ready: 1}]", &[("p", labels)]);
+    let record = json!({"state": "ready", "state_time": 1, "external_id": "u"}).to_string();
+    let path = "/nodepool/images/trixie/builds/b1/providers/p/images/0000000001";
+    scene.mirror.uploads.consider(path, record.as_bytes());
+    assert_eq!(scene.steps(), ["top up b"]);
+}

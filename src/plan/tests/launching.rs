@@ -175,3 +175,23 @@ fn a_node_that_was_made_for_one_request_goes_to_no_other() {
     scene.building("1", None, LAUNCHING).spare("2", "a").request("200-2", "a", json!({}));
     assert_eq!(scene.steps(), ["delete 2 [no request wants it any more]", "accept 200-2 in p/x: +a"]);
 }
+
+#[test]
+fn an_unclaimed_launch_goes_to_the_most_urgent_request() {
+    let mut scene = Scene::pool("");
+    scene.building("1", None, LAUNCHING).request("200-1", "a", json!({})).request("100-2", "a", json!({}));
+    assert_eq!(scene.steps(), ["accept 100-2 in p/x: 1", "accept 200-1 in p/x: +a"]);
+}
+
+#[test]
+fn the_next_attempt_waits_for_its_time_and_holds_up_no_sibling() {
+    let mut scene = Scene::pool("");
+    let failed = Work::LaunchFailed {
+        error: Error::new(ErrorKind::TryAgain, "oops"),
+        failures: Failures { count: 1, retry_at: scene.now + Duration::from_secs(2) },
+        spent: Duration::ZERO,
+    };
+    scene.pending("200-1", "aa", Held::ByUs).building("1", Some("200-1"), Some(failed));
+    assert_eq!(scene.building("2", Some("200-1"), None).steps(), ["launch 2"]);
+    assert_eq!(scene.after(2).steps(), ["launch 1", "launch 2"]);
+}

@@ -10,3 +10,4 @@ mod publishing;
 mod quota;
 pub mod scene;
 mod slots;
+mod waiting;

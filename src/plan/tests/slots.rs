@@ -149,3 +149,10 @@ fn only_the_owner_touches_a_providers_slots() {
         ["unregister", "own p"]
     );
 }
+
+#[test]
+fn another_providers_free_slot_does_not_make_up_a_request() {
+    let mut scene = full_scene("", "");
+    scene.slot("1", "both", json!({"state": "in-use"})).slot("4", "far", json!({"provider": "n"}));
+    assert_eq!(scene.request("200-1", "aaa", json!({})).steps(), ["pause p/x"]);
+}

@@ -1,6 +1,7 @@
 //! Deleting our own namespaces quickly, and no others.
 
 use super::*;
+use crate::harness::proxy::Mishap;
 use crate::harness::{IMAGE, until};
 
 /// A pod as Nodepool or a job makes it: it ignores SIGTERM, and has the default grace period of 30 s.
@@ -118,4 +119,25 @@ async fn a_strangers_namespace_of_the_same_name_is_neither_used_nor_deleted() {
     let path = namespace_path(&first_namespace(&site));
     let writes = proxy.calls(|call| call.method != "GET" && call.path.contains(&path["/api/v1".len()..]));
     assert!(writes.is_empty(), "{writes:#?}");
+}
+
+#[tokio::test]
+async fn a_deletion_that_is_refused_keeps_the_record_and_its_time_and_backs_off() {
+    let (site, proxy) = site_with_proxy().await;
+    let launcher = site.start(&config("")).await;
+    let lease = site.zuul.get(&["bare"]).await;
+    proxy.plan("GET", "/namespaces/*", Mishap::Refuse { code: 403, message: "not now" });
+    proxy.plan("DELETE", "/namespaces/*", Mishap::Refuse { code: 500, message: "etcd is away" });
+    let held = proxy.hold("DELETE", "/namespaces/*");
+    site.zuul.give_back_as(&lease, json!({"state": "deleting", "state_time": 1000.5})).await;
+
+    assert!(launcher.wait_for_log("Deletion attempt 1 failed, next in 1s").await.contains("not now"));
+    assert!(launcher.wait_for_log("Deletion attempt 2 failed, next in 2s").await.contains("etcd is away"));
+    let deletions = || proxy.calls(|call| call.is("DELETE", "/namespaces/*"));
+    until("the third attempt", async || deletions().len() == 2).await;
+    assert!(deletions()[1].at - deletions()[0].at > std::time::Duration::from_secs(1));
+    assert_eq!(site.zuul.node(&lease.ids[0]).await.unwrap()["state_time"], 1000.5);
+    drop(held);
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    assert_eq!(site.cluster.namespaces().await, [""; 0]);
 }

@@ -52,12 +52,14 @@ async fn quota_errors_in_disguise_make_the_request_wait() {
 #[tokio::test]
 async fn a_run_of_no_valid_host_pauses_the_pool_and_ends_only_an_old_request() {
     let (site, project) = site_with_project().await;
-    let launcher =
-        site.start(&config("cloud: lab-private", "", &[("huge", "flavor-name: lab.nohost")])).await;
+    let launcher = site
+        .start(&config("cloud: lab-private", "", &[("huge", "flavor-name: lab.nohost, console-log: true")]))
+        .await;
     let request = site.zuul.submit(&["huge"]).await;
     launcher.wait_for_logs("No valid host", 2).await;
     let line = launcher.wait_for_log("the cloud keeps finding no host").await;
     assert!(line.contains("attempt 3"), "{line}");
+    launcher.wait_for_log("has no console log").await;
     until("the pool to pause", async || site.zuul.pools().await[0]["paused"] == true).await;
     assert_eq!(site.zuul.request(&request).await["declined_by"].as_array().map_or(0, Vec::len), 0);
     site.zuul.cancel(&request).await;

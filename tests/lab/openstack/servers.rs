@@ -5,6 +5,7 @@ use zookeeper_client::CreateMode;
 
 use super::*;
 use crate::harness::now;
+use crate::harness::proxy::Mishap;
 use crate::harness::sshd::Sshd;
 
 /// One provider and pool, both named after the site, with the image `stock` and no key scan.
@@ -125,4 +126,21 @@ fn assert_has(record: &Value, expected: &Value) {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&record[key], value, "{key} of {record:#}");
     }
+}
+
+#[tokio::test]
+async fn an_image_that_is_replaced_under_its_name_is_booted_from_the_next_survey_on() {
+    let (site, project, proxy) = site_with_proxy().await;
+    let old = project.member.id_of("glance", "image", "lab-image").await;
+    // This has the survey made at once, and says nothing against the old image.
+    proxy.always("POST", "/servers", || Mishap::Refuse { code: 403, message: "Quota exceeded for cores" });
+    let _launcher = site.start(&config("cloud: lab-private", "", &[("small", "")])).await;
+    site.zuul.submit(&["small"]).await;
+    proxy.wait_for("the old image", |call| call.is("POST", "/servers") && call.body.contains(&old)).await;
+    proxy.always("GET", "/images", || {
+        Mishap::MutateReply(|reply| reply["images"][0]["id"] = json!("successor"))
+    });
+    proxy
+        .wait_for("the new image", |call| call.is("POST", "/servers") && call.body.contains("successor"))
+        .await;
 }

@@ -1,0 +1,100 @@
+//! Requests that cannot be served yet: what they hold, what they cost, and when their wait ends.
+
+use serde_json::json;
+use slipway_driver::{Error, ErrorKind, Resources, Survey};
+
+use super::scene::{Held, NOTHING, Scene};
+use crate::plan::Health;
+use crate::store::{Found, Key};
+
+#[test]
+fn a_request_takes_nothing_until_all_of_it_fits_and_then_goes_to_any_pool() {
+    let mut scene = Scene::with("", &[("p", "max-servers: 2, priority: 1"), ("q", "max-servers: 2")]);
+    scene.in_use("1", "a", "t").node("2", "a", "in-use", Held::ByThem, json!({"provider": "q"}));
+    scene.request("200-1", "aa", json!({})).request("200-2", "aa", json!({}));
+    assert_eq!(scene.steps(), ["pause p/x", "pause q/x"]);
+    scene.put_found(Key::Node("2".into()), &Found::Missing, Held::No);
+    assert_eq!(scene.steps(), ["accept 200-1 in q/x: +a +a", "pause p/x", "pause q/x"]);
+}
+
+#[test]
+fn nothing_is_evicted_for_a_request_that_was_cancelled_while_it_waited() {
+    let mut scene = Scene::pool("max-servers: 1");
+    scene.spare("1", "a").request("200-1", "b", json!({}));
+    assert_eq!(scene.steps(), ["delete 1 [request 200-1 needs the room]", "pause p/x"]);
+    assert_eq!(scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No).steps(), NOTHING);
+}
+
+#[test]
+fn a_tenants_room_is_kept_for_its_request_that_has_waited() {
+    let mut scene = Scene::with("tenant-resource-limits: [{tenant-name: t, max-cores: 4}]", &[("p", "")]);
+    scene.in_use("1", "a", "t").request("200-1", "b", json!({"tenant_name": "t"})).after(30);
+    assert_eq!(scene.request("200-2", "a", json!({"tenant_name": "t"})).steps(), NOTHING);
+    assert_eq!(scene.waits()[1], "200-2 p/x: the room in tenant t is kept for earlier requests");
+}
+
+#[test]
+fn a_limit_on_any_resource_makes_a_request_wait_or_declines_it() {
+    for resource in ["volume-gb", "v.example/gpu"] {
+        let mut scene = Scene::pool("");
+        let pool = scene.config.providers.get_mut("p").unwrap().offer.pools.get_mut("x").unwrap();
+        pool.limits = Resources::from_iter([(resource, 3)]);
+        pool.labels.get_mut("a").unwrap().cost = Resources::from_iter([(resource, 2)]);
+        scene.request("200-1", "aa", json!({})).request("200-2", "a", json!({})).request(
+            "200-3",
+            "a",
+            json!({}),
+        );
+        let steps = scene.steps();
+        assert!(
+            steps[0].starts_with("fail 200-1 [p/x: it can never fit") && steps[0].contains(resource),
+            "{steps:?}"
+        );
+        assert_eq!(steps[1..], ["accept 200-2 in p/x: +a", "pause p/x"]);
+    }
+}
+
+#[test]
+fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_label() {
+    let away = Err(Error::new(ErrorKind::TryAgain, "away"));
+    for (survey, why) in [
+        (
+            Survey { limits: Resources::from_iter([("cores", 3)]), ..Survey::default() },
+            "it can never fit the backend of provider p: max-cores is 3, and the request needs 4",
+        ),
+        (
+            Survey { labels: [(("x".into(), "b".into()), away)].into(), ..Survey::default() },
+            "label b cannot be launched: away",
+        ),
+    ] {
+        let mut scene = Scene::pool("");
+        scene.own.providers.insert("p".into(), Health::Up(survey));
+        scene.in_use("1", "a", "t").request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+        let other = "accept 200-2 in p/x: +a";
+        assert_eq!(scene.after(599).steps(), [other, "pause p/x"], "{why}");
+        assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
+    }
+}
+
+#[test]
+fn a_request_that_is_left_to_a_silent_peer_names_it() {
+    let mut scene = Scene::pool("");
+    scene.peer("n", json!({"priority": 50})).request("200-1", "a", json!({}));
+    let reasons =
+        "p/x: a pool of a better priority has room; n/x: its launcher has not taken the request yet";
+    assert_eq!(scene.waits(), [format!("200-1 {reasons}")]);
+}
+
+#[test]
+fn a_pass_looks_at_one_of_a_thousand_like_requests() {
+    let mut scene = Scene::pool("max-servers: 1");
+    scene.in_use("1", "a", "t");
+    for number in 0..1000 {
+        scene.request(&format!("200-{number:03}"), "a", json!({"relative_priority": 1000 - number}));
+    }
+    let waiting = scene.plan().waiting.unwrap();
+    assert_eq!(
+        Vec::from_iter(waiting.iter().map(|it| (it.request.as_str(), it.followers))),
+        [("200-999", 999)]
+    );
+}
