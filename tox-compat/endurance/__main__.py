@@ -31,7 +31,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     print(f"Seed {args.seed}, {os.cpu_count()} cores, {Program.SLIPWAY.cli}", flush=True)
-    with Servers.started() as servers, closing(Site(servers, **LIMITS)) as site:
+    # Three servers would take a third of the processor time.
+    with Servers.started(ensemble=False) as servers, closing(Site(servers, **LIMITS)) as site:
         try:
             verdict = soak(site, args.requests, args.seed)
         finally:

@@ -137,7 +137,7 @@ class Judge:
         return joined
 
     def _check_limit(self, scope: Scope, time: float) -> None:
-        self.peaks[scope] = max(self.peaks[scope], len(self._counted[scope]))
         count = sum(since <= time for since in self._counted[scope].values())
+        self.peaks[scope] = max(self.peaks[scope], count)
         if count > (limit := self._limits[scope]):
             self.breaches.append(f"slipway took node {count} of {limit} in {' '.join(scope)}")

@@ -1,4 +1,4 @@
-"""An ensemble and a cluster that may be broken, because nobody else uses them."""
+"""A ZooKeeper and a cluster that may be broken, because nobody else uses them."""
 
 import socket
 import ssl
@@ -31,14 +31,15 @@ class Servers:
 
     @classmethod
     @contextmanager
-    def started(cls) -> Iterator["Servers"]:
+    def started(cls, *, ensemble: bool) -> Iterator["Servers"]:
         with ExitStack() as stack:
             directory = Path(
                 stack.enter_context(tempfile.TemporaryDirectory(prefix="slipway-lab."))
             )
-            for name, option in ("zookeeper", "--ensemble"), ("kubernetes", "--no-kubelet"):
+            zookeeper = ["--ensemble"] if ensemble else []
+            for name, options in ("zookeeper", zookeeper), ("kubernetes", ["--no-kubelet"]):
                 stack.callback(server, name, "down", directory)
-                server(name, "up", directory, option)
+                server(name, "up", directory, *options)
             yield cls(directory)
 
     def zookeeper(self, command: str, *numbers: str) -> str:
@@ -76,7 +77,7 @@ class Servers:
             except Empty:
                 connection = HTTPSConnection(self._api, context=self._tls, timeout=30)
             try:
-                connection.request(method, path, body and dumps(body), headers)
+                connection.request(method, path, dumps(body) if body else None, headers)
                 reply = connection.getresponse()
                 answer = reply.status, loads(reply.read())
             except (OSError, HTTPException):

@@ -20,6 +20,8 @@ REQUESTS = "/nodepool/requests"
 POOLS = "/nodepool/components/pool"
 UNKNOWN_LABEL = "unknown"
 SESSION_SECONDS = 4
+# Naming the node spares the cluster a binding and an event.
+POD = {"nodeName": "lab", "containers": [{"name": "main", "image": "none"}]}
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -149,7 +151,7 @@ class Site:
         return Judge(f"/{self.name}", self._session, self.limits).replay(history)
 
     def _provider(self, pool: str, labels: list[str]) -> Record:
-        offered = [{"name": label, "image": "none"} for label in labels]
+        offered = [{"name": label, "spec": POD} for label in labels]
         return {
             "name": pool,
             "driver": "openshiftpods",
@@ -201,7 +203,7 @@ class Site:
             f"{home}/pods",
             name,
             metadata={"name": name, "labels": labels},
-            spec={"nodeName": "lab", "containers": [{"name": "main", "image": "none"}]},
+            spec=POD,
         )
 
         def running() -> Record | None:

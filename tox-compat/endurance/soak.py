@@ -14,7 +14,7 @@ from harness.lab import until
 from harness.launchers import Program
 
 # There are more jobs than room, so that every limit is pressed against.
-LIMITS = {"shared": 60, "own": 20, "small": 8}
+LIMITS = {"shared": 75, "own": 20, "small": 8}
 WIDTH = 100
 # With fewer, there is no steady load to measure.
 FEWEST_REQUESTS = 400

@@ -29,7 +29,7 @@ STEADY = [
 
 @pytest.fixture(scope="module")
 def servers():
-    with Servers.started() as servers:
+    with Servers.started(ensemble=True) as servers:
         yield servers
 
 
