@@ -5,6 +5,7 @@ pub mod config;
 pub mod explain;
 pub mod launcher;
 pub mod observe;
+pub mod panics;
 pub mod plan;
 pub mod store;
 pub mod time;

@@ -21,6 +21,8 @@ pub struct Cloud {
     /// By external id.
     pub instances: BTreeMap<String, Instance>,
     pub is_down: bool,
+    /// Of the launches in a storm.
+    pub failing_percent: u32,
 }
 
 pub struct Instance {
@@ -28,7 +30,10 @@ pub struct Instance {
     pub node: String,
 }
 
-pub struct Imagined(pub Stage);
+pub struct Imagined {
+    pub stage: Stage,
+    pub host: usize,
+}
 
 impl Driver for Imagined {
     fn name(&self) -> &'static str {
@@ -53,7 +58,7 @@ impl Driver for Imagined {
             pools: provider.named("pools").into_iter().map(pool).collect(),
             attempts: 2,
             launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
-            settings: Arc::new(Provider { stage: self.0.clone(), name: name.clone() }),
+            settings: Arc::new(Provider { stage: self.stage.clone(), host: self.host, name: name.clone() }),
         }
     }
 }
@@ -64,6 +69,7 @@ fn rack_host() -> HostId {
 
 struct Provider {
     stage: Stage,
+    host: usize,
     name: Name,
 }
 
@@ -86,7 +92,7 @@ impl Provider {
         effect: impl FnOnce(&mut State) -> T + Send + 'static,
     ) -> Result<T> {
         let stage = self.stage.clone();
-        let call = tokio::spawn(async move {
+        let call = async move {
             stage.pause(0..=300).await;
             let answer = {
                 let mut state = stage.lock();
@@ -99,8 +105,9 @@ impl Provider {
             };
             stage.pause(0..=300).await;
             answer
-        });
-        call.await.ok().flatten().ok_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"))
+        };
+        let answer = self.stage.on_host(self.host, async { tokio::spawn(call).await }).await;
+        answer.ok().flatten().ok_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"))
     }
 
     async fn create(&self, order: &Order) -> Result<String> {
@@ -129,8 +136,15 @@ impl Provider {
         self.stage.pause(0..=20_000).await;
         let fault = {
             let mut state = self.stage.lock();
+            if state.mishap(2) {
+                state.note("panics in launches", &order.node);
+                state.doomed.insert(order.node.to_string());
+                // Unlike `panic!`, this prints nothing.
+                std::panic::resume_unwind(Box::new(()));
+            }
             let kinds = [ErrorKind::TryAgain, ErrorKind::TryAgain, ErrorKind::NoRoom, ErrorKind::Never];
-            state.mishap(15).then(|| state.one_of(&kinds))
+            let percent = state.cloud.failing_percent;
+            state.mishap(percent).then(|| state.one_of(&kinds))
         };
         let found = self.exists(id.clone()).await?;
         match fault.or((!found).then_some(ErrorKind::Gone)) {
@@ -171,7 +185,7 @@ impl Backend for Provider {
             let mut state = self.stage.lock();
             state.note("failed launches", error);
             if error.kind != ErrorKind::NoRoom {
-                state.excused.insert(order.request.id.to_string());
+                state.doomed.insert(order.node.to_string());
             }
         })
     }

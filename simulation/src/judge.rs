@@ -41,7 +41,9 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 fn nodes(state: &State) -> impl Iterator<Item = (&str, &Value)> {
-    state.tree.children(NODES).map(|(id, znode)| (id, &*znode.record))
+    let is_foreign =
+        |id: &str| state.foreign.iter().any(|path| path.strip_suffix(id).is_some_and(|it| it.ends_with('/')));
+    state.tree.children(NODES).filter(move |(id, _)| !is_foreign(id)).map(|(id, znode)| (id, &*znode.record))
 }
 
 fn is_spare(node: &Value) -> bool {
@@ -63,11 +65,17 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
         let (dir, id) = path.rsplit_once('/').unwrap_or_default();
         let [before, after] =
             [before.as_ref(), state.tree.get(path)].map(|it| it.map_or(&Value::Null, |it| &it.record));
+        if state.foreign.iter().any(|foreign| path.starts_with(foreign)) {
+            breaches.push((4, format!("{path} is foreign, and was touched")));
+        }
         // A request's owner may withdraw it at any time.
         if locked.contains(path) && (dir == NODES || !after.is_null()) {
             breaches.push((1, format!("{path} was changed under another's lock")));
         }
         if dir == NODES {
+            state.excused.extend(
+                after["allocated_to"].as_str().filter(|_| state.doomed.contains(id)).map(str::to_owned),
+            );
             breaches.extend(
                 promised.contains(id).then(|| (1, format!("node {id} was changed while Zuul had it"))),
             );
@@ -121,6 +129,9 @@ fn has_instance(state: &State, node: &Value) -> bool {
 
 /// The backend is about to delete this instance.
 pub fn deletion(state: &mut State, instance: &str) {
+    if state.foreign.contains(instance) {
+        state.broke(4, format!("instance {instance} is foreign, and was deleted"));
+    }
     let promised = nodes_in_zuuls_hands(state);
     let user = nodes(state).find(|(id, node)| node["external_id"] == instance && promised.contains(*id));
     if let Some(how) = user.map(|(id, _)| format!("the instance of node {id} was deleted while Zuul had it"))
@@ -132,10 +143,11 @@ pub fn deletion(state: &mut State, instance: &str) {
 /// What is still amiss, once faults have stopped and all jobs have ended.
 pub fn disorder(state: &State) -> Option<String> {
     let busy = nodes(state).find(|(_, node)| !is_spare(node) || !has_instance(state, node));
-    let leaked = state.cloud.instances.iter().find(|(_, it)| nodes(state).all(|(id, _)| id != it.node));
+    let mut ours = state.cloud.instances.keys().filter(|id| !state.foreign.contains(*id));
+    let leaked = ours.find(|id| nodes(state).all(|(_, node)| node["external_id"] != **id));
     let locks = state.tree.below(NODES).filter(|(_, znode)| znode.owner.is_some());
     let left = locks.chain(state.tree.below(REQUEST_LOCKS)).chain(state.tree.below(REQUESTS)).next();
     (busy.map(|(id, node)| format!("node {id} is left as {node}")))
-        .or(leaked.map(|(id, _)| format!("instance {id} has no record")))
+        .or(leaked.map(|id| format!("instance {id} has no record")))
         .or(left.map(|(path, _)| format!("the request or lock {path} is left")))
 }

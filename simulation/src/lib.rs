@@ -4,6 +4,7 @@
 mod backend;
 pub mod ensemble;
 mod history;
+mod host;
 mod judge;
 mod site;
 mod stage;

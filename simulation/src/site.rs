@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use slipway::config::{Config, Text, Texts};
+use slipway::store::paths::NODES;
+use slipway::store::{Mode, Op};
 
-use crate::backend::Imagined;
+use crate::backend::{Imagined, Instance};
 use crate::stage::{Stage, State};
 
 pub const TENANT: &str = "acme";
@@ -49,9 +51,10 @@ impl Limits {
     }
 }
 
-/// A new file for a launcher. All that a reload may change is drawn afresh.
-pub fn draw_config(stage: &Stage, providers: &[&'static str]) -> anyhow::Result<Arc<Config>> {
+/// A new file for a launcher. All that a reload may change is drawn afresh, and in a storm it may lack providers.
+pub fn draw_config(stage: &Stage, host: usize, providers: &[&'static str]) -> anyhow::Result<Arc<Config>> {
     let mut state = stage.lock();
+    let providers = Vec::from_iter(providers.iter().copied().filter(|_| !state.mishap(15)));
     let mut provider = |name: &&str| -> Value {
         let pool = json!({"name": "main", "max-cores": state.limits.pools[name]});
         let (priority, concurrency) = (state.one_of(&[100, 100, 50]), state.one_of(&[-1, -1, 1]));
@@ -67,6 +70,25 @@ pub fn draw_config(stage: &Stage, providers: &[&'static str]) -> anyhow::Result<
     state.note("files", &file);
     drop(state);
     let texts = Texts { main: Text { name: "simulation".into(), contents: file.to_string() }, secure: None };
-    let (config, findings) = texts.parse(&[&Imagined(stage.clone())], &[]);
+    let (config, findings) = texts.parse(&[&Imagined { stage: stage.clone(), host }], &[]);
     config.map(Arc::new).ok_or_else(|| anyhow::anyhow!("{findings:?}"))
+}
+
+/// Another site's node, a malformed record, an instance that only looks like ours, and a leak that is ours.
+pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
+    let in_state = state.one_of(&["init", "building", "ready", "in-use", "used", "hold", "deleting"]);
+    let node = json!({"state": in_state, "state_time": 1, "provider": "elsewhere", "pool": "main", "type": ["small"]});
+    for (id, record) in [("7000000001", node), ("7000000002", json!({"state": "odd", "provider": "pods"}))] {
+        let (path, bytes) = (format!("{NODES}/{id}"), record.to_string().into_bytes());
+        state.foreign.insert(path.clone());
+        state.write(0, &[Op::Create { path, bytes, mode: Mode::Persistent }])?;
+    }
+    for provider in state.limits.pools.keys() {
+        for (node, is_foreign) in [("by-hand", true), ("7000000002", true), ("7000000003", false)] {
+            let id = format!("{provider}-{node}");
+            state.foreign.extend(is_foreign.then(|| id.clone()));
+            state.cloud.instances.insert(id, Instance { provider: (*provider).into(), node: node.into() });
+        }
+    }
+    Ok(())
 }

@@ -1,14 +1,16 @@
 //! What all actors of one history share.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::Poll;
 use std::time::Duration;
 
 use slipway::time::Time;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::backend::Cloud;
 use crate::ensemble::{Connection, Tree};
@@ -35,8 +37,14 @@ pub struct State {
     /// While this is set, messages are late and calls fail.
     pub stormy: bool,
     pub sabotage: Option<Sabotage>,
-    /// Requests that may fail although a pool could serve them, since their launches were made to.
+    /// Nodes whose launch was made to fail.
+    pub doomed: BTreeSet<String>,
+    /// Requests that have had such a node, and so may fail although a pool could serve them.
     pub excused: BTreeSet<String>,
+    /// The paths of znodes and the ids of instances that are no launcher's business.
+    pub foreign: BTreeSet<String>,
+    /// By host.
+    pub frozen_until: BTreeMap<usize, Instant>,
     /// The first broken promise.
     pub breach: Option<String>,
     pub counts: BTreeMap<&'static str, u64>,
@@ -56,7 +64,10 @@ impl Stage {
             limits: Limits::default(),
             stormy: false,
             sabotage,
+            doomed: BTreeSet::new(),
             excused: BTreeSet::new(),
+            foreign: BTreeSet::new(),
+            frozen_until: BTreeMap::new(),
             breach: None,
             counts: BTreeMap::new(),
             fingerprint: DefaultHasher::new(),
@@ -72,6 +83,21 @@ impl Stage {
     pub async fn pause(&self, millis: RangeInclusive<u64>) {
         let pause = self.lock().span(millis);
         sleep(pause).await;
+    }
+
+    /// The work makes no progress while its host is frozen.
+    pub async fn on_host<T>(&self, host: usize, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let step = poll_fn(|cx| {
+                let thaw = self.lock().frozen_until.get(&host).copied().filter(|it| *it > Instant::now());
+                thaw.map_or_else(|| work.as_mut().poll(cx).map(Ok), |thaw| Poll::Ready(Err(thaw)))
+            });
+            match step.await {
+                Ok(done) => return done,
+                Err(thaw) => sleep_until(thaw).await,
+            }
+        }
     }
 
     /// Looks again after each write to the tree.

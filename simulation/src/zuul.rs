@@ -135,7 +135,9 @@ impl Job {
         };
         self.stage.pause(0..=500).await;
         set_all(json!({"state": "in-use"}));
-        self.stage.pause(0..=20_000).await;
+        // Some outlast a launcher's session, and whatever it still does after that.
+        let least = if self.stage.lock().mishap(30) { 30_000 } else { 0 };
+        self.stage.pause(least..=least + 20_000).await;
         let (dies, holds) = {
             let mut state = self.stage.lock();
             (state.mishap(15), state.chance(5))

@@ -68,6 +68,7 @@ async fn serve(
     loader: Loader,
     started: impl FnOnce() -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
+    crate::panics::make_fatal();
     let stop = first_of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::user_defined1()])?;
     let mut hangups = signal(SignalKind::hangup())?;
     let mut dumps = signal(SignalKind::user_defined2())?;

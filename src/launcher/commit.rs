@@ -168,9 +168,12 @@ impl Writer<'_> {
                     Then::Hold,
                 );
             }
+            (NodeStep::Retry(zone), Some(node)) => {
+                self.write_node(id, node.edit().retrying(true).in_zone(zone.as_ref()), Then::Hold);
+            }
             (NodeStep::Identify(external_id), Some(node)) => {
                 let details = Details { external_id: Some(external_id.clone()), ..Details::default() };
-                self.write_node(id, node.edit().details(&details), Then::Hold);
+                self.write_node(id, node.edit().details(&details).retrying(false), Then::Hold);
             }
             (NodeStep::Finish, Some(node)) => {
                 self.write_node(id, self.finished(id)?, hold_if(node.allocated_to.is_some()));

@@ -125,7 +125,7 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             NodeStep::Remove => info!(node, "Deleted"),
             NodeStep::Renew(_) => info!(node, "Updated to match its host"),
             NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
-            NodeStep::Unlock => {}
+            NodeStep::Retry(_) | NodeStep::Unlock => {}
         }
     }
 }

@@ -228,6 +228,7 @@ impl Launcher {
             let recorded = store.mirror().index().slots.keys().cloned();
             self.own.review(&self.config, recorded.chain(self.config.hosts()));
         }
+        self.sweep.question_suspects(store, &mut self.own, now);
         let post_at = self.notices.refresh(&self.config, store.mirror(), &mut self.own, now);
         let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
         let plan = plan::plan(world);
@@ -260,7 +261,6 @@ impl Launcher {
             self.own.hosts_to_review.entry(provider).or_default().remove(&host);
         }
         self.journal.standby(plan.standby);
-        self.sweep.question_suspects(store);
         self.providers.drop_retired(&self.config, store.mirror(), &mut self.own);
         let log_at = self.journal.waiting(plan.waiting.as_deref(), store.mirror(), now);
         if let Some(waiting) = plan.waiting {

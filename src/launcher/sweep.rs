@@ -3,11 +3,11 @@
 //! A record is made before its resource and removed after it, so such a resource is a leak at first sight.
 //! The mirror may lag, though, so ZooKeeper's leader is asked before anything is deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, ErrorKind, Name, NodeId, Resource};
+use slipway_driver::{Backend, Error, ErrorKind, Name, NodeId, Resource};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +17,9 @@ use super::Event;
 use super::providers::Providers;
 use super::tasks::{bounded, delete, spawn};
 use crate::observe::Meter;
-use crate::store::{Done, Fault, Refusal, Store, Ticket, Txn};
+use crate::plan::{Check, Own};
+use crate::store::{Done, Fault, Mirror, Refusal, Store, Ticket, Txn};
+use crate::time::Time;
 
 const EVERY: Duration = Duration::from_secs(60);
 const LIST_TIMEOUT: Duration = Duration::from_secs(600);
@@ -38,12 +40,13 @@ pub(super) async fn list_now_and_then(
     let mut reported = None;
     loop {
         let round = async {
-            let resources = backend.list().await?;
-            let _ = events.send(Event::Listed { provider: provider.clone(), resources });
+            let listed = backend.list().await.map(|resources| {
+                let _ = events.send(Event::Listed { provider: provider.clone(), resources });
+            });
             for (kind, count) in backend.tidy().await?.into_iter().filter(|(_, count)| *count > 0) {
                 let _ = events.send(Event::Tidied { provider: provider.clone(), kind, count });
             }
-            Ok(())
+            listed
         };
         match bounded(LIST_TIMEOUT, round).await {
             Ok(()) => reported = None,
@@ -68,8 +71,9 @@ impl Sweep {
         self.suspects.clear();
     }
 
-    pub fn question_suspects(&mut self, store: &mut Store) {
+    pub fn question_suspects(&mut self, store: &mut Store, own: &mut Own, now: Time) {
         for (provider, resources) in std::mem::take(&mut self.listings) {
+            condemn_twins(&provider, &resources, store.mirror(), own, now);
             for resource in resources {
                 // The id comes from a label in the backend, and is about to become a path.
                 let id = resource.node.as_str();
@@ -107,5 +111,33 @@ impl Sweep {
             }
         };
         self.deletions.entry(key).or_insert_with(|| spawn(deletion.instrument(span)));
+    }
+}
+
+/// A create that arrives late can give a node a second resource. Both go when the node does, which for a spare
+/// one might be never.
+fn condemn_twins(provider: &Name, resources: &[Resource], mirror: &Mirror, own: &mut Own, now: Time) {
+    let mut seen = BTreeSet::new();
+    for Resource { node, .. } in resources.iter().filter(|it| !seen.insert(&it.node)) {
+        if mirror.node(node).is_some_and(|it| it.is_spare() && it.provider == *provider) {
+            let why = Error::new(ErrorKind::Gone, "a second resource carries its id");
+            own.checks.insert(node.clone(), Check { began: now, outcome: Some((now, Err(why))) });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::tests::scene::Scene;
+
+    #[test]
+    fn only_a_spare_node_goes_for_having_a_second_resource() {
+        let mut scene = Scene::pool("");
+        scene.spare("1", "a").spare("2", "a").in_use("3", "a", "t");
+        let resource = |node: &str| Resource { node: node.into(), pool: "x".into(), external_id: None };
+        let listing = ["1", "2", "3", "2", "3"].map(resource);
+        condemn_twins(&"p".into(), &listing, &scene.mirror, &mut scene.own, scene.now);
+        assert_eq!(scene.steps(), ["delete 2 [it cannot be used: a second resource carries its id]"]);
     }
 }

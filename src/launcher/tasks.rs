@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use futures::FutureExt;
 use slipway_driver::{
     Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, Name, NodeId, Order, Progress, Resource, Result,
 };
@@ -18,6 +16,7 @@ use super::Event;
 use super::journal::WORTH_TELLING;
 use super::order::{Launch, with_image};
 use super::providers::Providers;
+use crate::panics;
 use crate::plan::{Failures, Own, Task, Work, World};
 use crate::store::records::{Node, PoolKey};
 use crate::time::{Backoff, Time};
@@ -283,8 +282,9 @@ pub async fn bounded<T>(limit: Duration, work: impl Future<Output = Result<T>>) 
 }
 
 async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let panicked = |_| Err(Error::new(ErrorKind::TryAgain, "the driver panicked"));
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
+    panics::contained(work)
+        .await
+        .unwrap_or_else(|| Err(Error::new(ErrorKind::TryAgain, "the driver panicked")))
 }
 
 /// The task ends when its handle is dropped.

@@ -1,6 +1,6 @@
 //! Requests that have been accepted: by us, or by a launcher that has since gone.
 
-use slipway_driver::{ErrorKind, NodeId, RequestId};
+use slipway_driver::{ErrorKind, Name, NodeId, RequestId};
 
 use super::pass::Pass;
 use super::registry::Local;
@@ -106,15 +106,22 @@ impl<'a> Pass<'a> {
                 }
             }
         }
-        members.into_iter().for_each(|member| self.advance(member));
+        // A node with siblings has to stay in their zone.
+        let zones = if members.len() == 1 { local.zones() } else { &[] };
+        members.into_iter().for_each(|member| self.advance(member, zones));
     }
 
-    fn advance(&mut self, Member { id, node, .. }: Member) {
+    fn advance(&mut self, Member { id, node, .. }: Member, zones: &[Name]) {
         match (node.state, self.world.own.work.get(id)) {
             _ if self.is_taken(id) => {}
             (NodeState::Init, _) => _ = self.add(Step::Node(id.clone(), NodeStep::Start)),
             (NodeState::Building, Some(Work::Launched(_))) => {
                 _ = self.add(Step::Node(id.clone(), NodeStep::Finish))
+            }
+            (NodeState::Building, Some(Work::LaunchFailed { .. })) if !node.retrying => {
+                let tried = zones.iter().position(|zone| Some(zone) == node.zone.as_ref());
+                let next = tried.map(|tried| &zones[(tried + 1) % zones.len()]).or(node.zone.as_ref());
+                self.add(Step::Node(id.clone(), NodeStep::Retry(next.cloned())));
             }
             (NodeState::Building, Some(Work::LaunchFailed { failures, .. }))
                 if self.is_due(failures.retry_at) =>
@@ -173,7 +180,7 @@ impl<'a> Pass<'a> {
     /// Takes over an unlocked request whose nodes are all there and unlocked. Returns whether it is such a one.
     pub fn adopt(&mut self, id: &RequestId, request: &Request) -> bool {
         let Some((local, members)) = self.line_up(request, self.members(id)) else { return false };
-        let possible = members.iter().all(|member| member.slot.lock.is_free())
+        let possible = members.iter().all(|member| member.slot.lock.is_free() && !member.node.retrying)
             && !request.declined_by.contains(local.id)
             && !self.world.own.draining
             && self.has_locks_to_spare(1 + members.len());

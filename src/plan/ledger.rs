@@ -91,8 +91,8 @@ impl<'a> World<'a> {
 
     /// A hold can last for days, so room that needs its end is not worth keeping.
     pub fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
-        let held = self.mirror.index().usage.get(scope).map(|tally| &tally.held);
-        self.limits(scope).zip(held).is_none_or(|(limits, held)| limits.shortfall(held, cost).is_none())
+        let held = self.mirror.index().usage.get(scope).map(|tally| tally.held.clone()).unwrap_or_default();
+        self.limits(scope).is_none_or(|limits| limits.shortfall(&held, cost).is_none())
     }
 
     /// By the node records alone.

@@ -106,7 +106,9 @@ pub enum Step {
 pub enum NodeStep {
     /// From `init` to `building`, under our lock.
     Start,
-    /// Stores the `external_id` that its launch has learnt.
+    /// Marks it as [`crate::store::records::Node::retrying`]. The next attempt is made in this zone.
+    Retry(Option<Name>),
+    /// Stores the `external_id` that its launch has learnt. By then no earlier attempt is being removed.
     Identify(String),
     /// From `building` to `ready`. The lock is kept while a request of ours waits for other nodes.
     Finish,

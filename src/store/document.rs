@@ -93,6 +93,11 @@ impl Draft {
         self
     }
 
+    pub fn remove(&mut self, key: &str) -> &mut Self {
+        self.0.remove(key);
+        self
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut text = serde_json::to_string(&self.0).unwrap_or_default();
         if text.contains(MARK) {

@@ -440,7 +440,9 @@ pub async fn make_directories(session: &dyn Session) -> Result<(), Fault> {
         |dir: &'static str| dir.match_indices('/').skip(1).map(|(end, _)| &dir[..end]).chain([dir]);
     let dirs: BTreeSet<_> =
         paths::MIRRORED.into_iter().chain([paths::LAUNCHERS]).flat_map(with_ancestors).collect();
-    for made in Vec::from_iter(dirs.into_iter().map(|dir| session.write(&[Op::mkdir(dir)]))) {
+    let found = session.read(dirs.iter().map(|dir| Read::Data((*dir).to_owned())).collect()).await?;
+    let missing = dirs.into_iter().zip(found).filter(|(_, found)| *found == Found::Missing);
+    for made in Vec::from_iter(missing.map(|(dir, _)| session.write(&[Op::mkdir(dir)]))) {
         match made.await {
             Ok(_) | Err(Fault::Refused { refusal: Refusal::Exists, .. }) => {}
             Err(fault) => return Err(fault),

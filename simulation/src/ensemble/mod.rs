@@ -26,6 +26,8 @@ pub struct Connection {
     /// Counts disconnections. What was on its way at one is lost.
     epoch: u64,
     connected: bool,
+    /// Nothing gets through, and the client does not know.
+    silent: bool,
     /// Whether changes are reported. They are not after a disconnection, until the client watches again.
     watching: bool,
     events: Option<mpsc::UnboundedSender<Event>>,
@@ -49,7 +51,7 @@ impl Wire {
                     sleep_until(due).await;
                 }
                 let state_of =
-                    |it: &Connection| (it.connected || it.epoch != epoch).then_some(it.epoch == epoch);
+                    |it: &Connection| (it.is_open() || it.epoch != epoch).then_some(it.epoch == epoch);
                 if stage.until(|state| state.connections.get(&session).map_or(Some(false), state_of)).await {
                     message(&mut stage.lock());
                 }
@@ -119,8 +121,12 @@ impl State {
 
     /// On the server. The client does not know yet.
     pub fn end_session(&mut self, session: u64) {
-        let ephemerals = Vec::from_iter(self.tree.owned_by(session).into_iter().map(Op::delete));
         self.disconnect(session);
+        self.remove_ephemerals(session);
+    }
+
+    fn remove_ephemerals(&mut self, session: u64) {
+        let ephemerals = Vec::from_iter(self.tree.owned_by(session).into_iter().map(Op::delete));
         let _ = self.write(session, &ephemerals);
     }
 
@@ -135,6 +141,10 @@ impl State {
 }
 
 impl Connection {
+    fn is_open(&self) -> bool {
+        self.connected && !self.silent
+    }
+
     fn tell(&self, event: Event) {
         self.events.iter().for_each(|events| _ = events.unbounded_send(event.clone()));
     }
@@ -142,7 +152,7 @@ impl Connection {
 
 /// Cuts a session off. One that stays cut off for too long expires, which its client learns later.
 pub async fn cut(stage: Stage, session: u64, outage: Duration) {
-    if !stage.lock().connections.get(&session).is_some_and(|it| it.connected) {
+    if !stage.lock().connections.get(&session).is_some_and(Connection::is_open) {
         return;
     }
     stage.lock().disconnect(session);
@@ -153,6 +163,23 @@ pub async fn cut(stage: Stage, session: u64, outage: Duration) {
     stage.lock().note("expired sessions", session);
     stage.lock().end_session(session);
     stage.pause(0..=4000).await;
+    stage.lock().drop_connection(session);
+}
+
+/// As [`cut`], but the client learns nothing until the outage is over, and goes on trusting its locks.
+pub async fn silence(stage: Stage, session: u64, outage: Duration) {
+    match stage.lock().connections.get_mut(&session).filter(|it| it.is_open()) {
+        Some(connection) => connection.silent = true,
+        None => return,
+    }
+    sleep(outage.min(SESSION_TIMEOUT)).await;
+    if outage < SESSION_TIMEOUT {
+        stage.lock().connections.entry(session).and_modify(|it| it.silent = false);
+        return stage.lock().written.notify_waiters();
+    }
+    stage.lock().note("expired sessions", session);
+    stage.lock().remove_ephemerals(session);
+    sleep(outage - SESSION_TIMEOUT).await;
     stage.lock().drop_connection(session);
 }
 
@@ -182,6 +209,7 @@ impl Connector for Ensemble {
         let connection = Connection {
             epoch: 0,
             connected: true,
+            silent: false,
             watching: false,
             events: None,
             up,

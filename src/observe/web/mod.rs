@@ -80,7 +80,7 @@ impl Web {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
         let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service_fn(answer));
-        let _ = timeout(CONNECTION_TIMEOUT, connection).await;
+        let _ = timeout(CONNECTION_TIMEOUT, crate::panics::contained(connection)).await;
     }
 
     async fn route(&self, request: &Request, cache: &Cache) -> Option<Reply> {

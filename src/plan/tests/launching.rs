@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use serde_json::json;
-use slipway_driver::{Error, ErrorKind};
+use slipway_driver::{Error, ErrorKind, Survey};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Failures, Work};
+use crate::plan::{Failures, Health, Work};
 use crate::store::{Found, Key};
 
 const LAUNCHING: Option<Work> = Some(Work::Launching {
@@ -39,7 +39,7 @@ fn a_node_goes_from_its_record_to_its_launch_to_the_handover() {
 fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
     let nodes = "delete 1 [its launch failed], release 2";
     for (kind, count, expected) in [
-        (ErrorKind::TryAgain, 2, "launch 1".to_owned()),
+        (ErrorKind::TryAgain, 2, "retry 1 in any zone".to_owned()),
         (
             ErrorKind::TryAgain,
             3,
@@ -59,6 +59,27 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
         );
         assert_eq!(scene.steps(), [expected]);
     }
+}
+
+#[test]
+fn a_retry_is_marked_before_anything_is_deleted_and_is_never_adopted() {
+    let mut scene = Scene::pool("");
+    let zones = [("x".into(), vec!["east".into(), "west".into()])].into();
+    scene.own.providers.insert("p".into(), Health::Up(Survey { zones, ..Survey::default() }));
+    let (error, failures) =
+        (Error::new(ErrorKind::TryAgain, "oops"), Failures { count: 1, retry_at: scene.now });
+    scene.own.work.insert("1".into(), Work::LaunchFailed { error, failures, spent: Duration::ZERO });
+    let node = |retrying| json!({"allocated_to": "200-1", "az": "west", "retrying": retrying});
+    scene.pending("200-1", "a", Held::ByUs).node("1", "a", "building", Held::ByUs, node(false));
+    assert_eq!(scene.steps(), ["retry 1 in east"]);
+    assert_eq!(scene.node("1", "a", "building", Held::ByUs, node(true)).steps(), ["launch 1"]);
+
+    scene.pending("200-1", "aa", Held::ByUs).building("2", Some("200-1"), LAUNCHING);
+    assert_eq!(scene.node("1", "a", "building", Held::ByUs, node(false)).steps(), ["retry 1 in west"]);
+
+    let mut scene = Scene::pool("");
+    scene.pending("200-1", "a", Held::No).node("1", "a", "building", Held::No, node(true));
+    assert_eq!(scene.steps(), ["hand back 200-1 [its launcher has gone]"]);
 }
 
 #[test]
@@ -192,6 +213,7 @@ fn the_next_attempt_waits_for_its_time_and_holds_up_no_sibling() {
         spent: Duration::ZERO,
     };
     scene.pending("200-1", "aa", Held::ByUs).building("1", Some("200-1"), Some(failed));
+    scene.node("1", "a", "building", Held::ByUs, json!({"allocated_to": "200-1", "retrying": true}));
     assert_eq!(scene.building("2", Some("200-1"), None).steps(), ["launch 2"]);
     assert_eq!(scene.after(2).steps(), ["launch 1", "launch 2"]);
 }

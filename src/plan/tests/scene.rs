@@ -270,6 +270,7 @@ fn describe(step: &Step) -> Option<String> {
     };
     let nodes = step.node_steps().into_iter().map(|(node, step)| match step {
         NodeStep::Delete(cause) => format!("delete {node} [{cause}]"),
+        NodeStep::Retry(zone) => format!("retry {node} in {}", zone.as_deref().unwrap_or("any zone")),
         NodeStep::Renew(record) => format!("renew {node} as {}", record.new_node(Time::EPOCH).0.get("slot")),
         step => format!("{} {node}", format!("{step:?}").to_lowercase()),
     });

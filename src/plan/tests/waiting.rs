@@ -69,7 +69,7 @@ fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_lab
     ] {
         let mut scene = Scene::pool("");
         scene.own.providers.insert("p".into(), Health::Up(survey));
-        scene.in_use("1", "a", "t").request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+        scene.request("200-1", "b", json!({})).request("200-2", "a", json!({}));
         let other = "accept 200-2 in p/x: +a";
         assert_eq!(scene.after(599).steps(), [other, "pause p/x"], "{why}");
         assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);

@@ -65,6 +65,10 @@ pub struct Node {
     pub hold_expiration: Option<Duration>,
     #[serde(default, deserialize_with = "if_fitting")]
     pub slot: Option<u32>,
+    /// Its launcher may be deleting a failed attempt's resource. The backend knows nothing of our locks, so that
+    /// can go on after the launcher has lost its own. No other launcher may therefore carry on with the launch.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub retrying: bool,
     /// Only a slot on a fixed host has one.
     #[serde(skip)]
     pub host: Option<HostId>,
@@ -174,6 +178,11 @@ impl NodeDraft {
 
     pub fn state(mut self, state: NodeState, now: Time) -> Self {
         self.0.set("state", state).set("state_time", now);
+        self.retrying(false)
+    }
+
+    pub fn retrying(mut self, retrying: bool) -> Self {
+        _ = if retrying { self.0.set("retrying", true) } else { self.0.remove("retrying") };
         self
     }
 

@@ -1,0 +1,126 @@
+//! A machine that runs a launcher, and all that can befall it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway::config::Config;
+use slipway::launcher::{Launcher, Surroundings};
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::ensemble::{Ensemble, SESSION_TIMEOUT, cut, silence};
+use crate::site::draw_config;
+use crate::stage::Stage;
+
+pub struct Host {
+    stage: Stage,
+    number: usize,
+    providers: Vec<&'static str>,
+    process: Option<Process>,
+    /// Launchers that were told to stop.
+    leaving: JoinSet<()>,
+}
+
+struct Process {
+    task: AbortOnDropHandle<()>,
+    configs: watch::Sender<Arc<Config>>,
+    stop: oneshot::Sender<()>,
+}
+
+impl Host {
+    pub fn start(stage: &Stage, number: usize, providers: Vec<&'static str>) -> anyhow::Result<Self> {
+        let mut host =
+            Self { stage: stage.clone(), number, providers, process: None, leaving: JoinSet::new() };
+        host.start_if_stopped().map(|()| host)
+    }
+
+    pub fn reload(&self) -> anyhow::Result<()> {
+        let config = draw_config(&self.stage, self.number, &self.providers)?;
+        self.process.iter().for_each(|process| _ = process.configs.send(config.clone()));
+        Ok(())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(|it| !it.task.is_finished())
+    }
+
+    pub fn start_if_stopped(&mut self) -> anyhow::Result<()> {
+        if self.process.is_some() {
+            return Ok(());
+        }
+        let config = draw_config(&self.stage, self.number, &self.providers)?;
+        let (for_time, for_ids) = (self.stage.clone(), self.stage.clone());
+        let surroundings = Surroundings {
+            connector: Arc::new(Ensemble::from_host(self.stage.clone(), self.number)),
+            clock: Arc::new(move || for_time.lock().now()),
+            unique: Arc::new(move || uuid::Uuid::from_u128(for_ids.lock().dice.u128(..))),
+            hostname: format!("host{}", self.number).into(),
+            meter: Default::default(),
+        };
+        let ((configs, reloads), (stop, stopped)) = (watch::channel(config.clone()), oneshot::channel());
+        let launcher = Launcher::new(config, surroundings).run(reloads, async { drop(stopped.await) });
+        let (stage, number) = (self.stage.clone(), self.number);
+        let launcher = async move { stage.on_host(number, launcher).await };
+        let task = tokio::spawn(launcher.instrument(tracing::info_span!("launcher", host = self.number)));
+        self.process = Some(Process { task: AbortOnDropHandle::new(task), configs, stop });
+        Ok(())
+    }
+
+    pub fn strike(&mut self) -> anyhow::Result<()> {
+        let mut state = self.stage.lock();
+        let sessions = state.connections.iter().filter(|(_, it)| it.host == self.number);
+        let session = sessions.map(|(id, _)| *id).next_back().unwrap_or_default();
+        let kind = state.one_of(&[
+            "crashes",
+            "stops",
+            "disconnections",
+            "disconnections",
+            "silent networks",
+            "freezes",
+            "freezes",
+            "reloads",
+            "backend outages",
+        ]);
+        let (outage, restart) =
+            (if state.chance(40) { SESSION_TIMEOUT } else { state.span(0..=9000) }, state.chance(60));
+        anyhow::ensure!(self.process.is_none() || self.is_running(), "a launcher has panicked");
+        state.note(kind, self.number);
+        drop(state);
+        match (kind, self.process.take()) {
+            ("crashes", Some(process)) => {
+                process.task.abort();
+                tokio::spawn(cut(self.stage.clone(), session, SESSION_TIMEOUT));
+            }
+            ("stops", Some(Process { task, stop, configs })) => {
+                let _ = stop.send(());
+                self.leaving.spawn(async move { drop((task.await, configs)) });
+            }
+            (_, process) => self.process = process,
+        }
+        match kind {
+            "disconnections" => drop(tokio::spawn(cut(self.stage.clone(), session, outage))),
+            "backend outages" => drop(tokio::spawn(backend_outage(self.stage.clone(), outage))),
+            "silent networks" | "freezes" => {
+                let mut state = self.stage.lock();
+                let outage = outage * state.one_of(&[1, 2, 3]);
+                if kind == "freezes" {
+                    state.frozen_until.insert(self.number, Instant::now() + outage);
+                }
+                // A process that wakes up acts for a moment before it learns what it has missed.
+                tokio::spawn(silence(self.stage.clone(), session, outage + state.span(0..=2000)));
+            }
+            "reloads" => self.reload()?,
+            _ => {}
+        }
+        if restart { self.start_if_stopped() } else { Ok(()) }
+    }
+}
+
+async fn backend_outage(stage: Stage, outage: Duration) {
+    stage.lock().cloud.is_down = true;
+    sleep(outage).await;
+    stage.lock().cloud.is_down = false;
+}
