@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use slipway_yaml::{Finding, MAX_BYTES, Severity};
+use slipway_yaml::{Finding, MAX_BYTES, MAX_FINDINGS, Severity};
 
 use super::Text;
 
@@ -70,7 +70,8 @@ pub(super) fn substitute(file: &Text, environment: &[(String, String)]) -> Resul
             text = text.replace(token, value);
         }
         let unset = leftovers(&text).map(|name| format!("the environment variable {PREFIX}{name} {NOT_SET}"));
-        result.unset.extend(unset.map(|message| finding(Severity::Warning, message)));
+        let room = MAX_FINDINGS - result.unset.len();
+        result.unset.extend(unset.take(room).map(|message| finding(Severity::Warning, message)));
         let added = text.matches('\n').count() - usize::from(written.ends_with('\n'));
         result.edits.push(Edit { written_line: line, new_line: line + lines_added, added, column });
         result.text.push_str(&text);

@@ -11,9 +11,10 @@ use serde_json::value::{RawValue, to_raw_value};
 /// Real records are below 10 KiB. The limit leaves room for many in one transaction.
 pub const LARGEST_RECORD: usize = 256 * 1024;
 
-/// Python writes these bare, which JSON forbids. While we hold a document they are strings with a mark.
-const NON_FINITE: [&str; 3] = ["-Infinity", "Infinity", "NaN"];
-const MARK: &str = r"\u0000python:";
+/// Python writes these bare, which JSON forbids. While we hold a document they are strings, told from all
+/// others by a needless escape.
+const NON_FINITE: [(&str, &str); 3] =
+    [("-Infinity", r#""\u002dInfinity""#), ("Infinity", r#""\u0049nfinity""#), ("NaN", r#""\u004eaN""#)];
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Document(Arc<str>);
@@ -28,7 +29,7 @@ impl Document {
         if !text.trim_start().starts_with('{') {
             return Err("it is no JSON object".to_owned());
         }
-        let plain = !NON_FINITE.iter().any(|word| text.contains(word));
+        let plain = !NON_FINITE.iter().any(|(word, held)| text.contains(word) || text.contains(held));
         Ok(Self(if plain { text.into() } else { quote_non_finite(text).into() }))
     }
 
@@ -57,11 +58,14 @@ impl fmt::Debug for Document {
 }
 
 fn quote_non_finite(text: &str) -> String {
+    // A string that happens to be spelled like one of ours gets its plain spelling.
+    let plainly = |text: String, (word, held): &(&str, &str)| text.replace(held, &format!("\"{word}\""));
+    let text = NON_FINITE.iter().fold(text.to_owned(), plainly);
     let mut quoted = String::with_capacity(text.len());
-    let (mut rest, mut in_string, mut escaped) = (text, false, false);
+    let (mut rest, mut in_string, mut escaped) = (text.as_str(), false, false);
     while let Some(next) = rest.chars().next() {
-        if let Some(word) = NON_FINITE.iter().find(|word| !in_string && rest.starts_with(**word)) {
-            quoted.extend(["\"", MARK, word, "\""]);
+        if let Some((word, held)) = NON_FINITE.iter().find(|(word, _)| !in_string && rest.starts_with(word)) {
+            quoted.push_str(held);
             rest = &rest[word.len()..];
             continue;
         }
@@ -83,6 +87,10 @@ impl Draft {
         self.0.get(key).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     pub fn has(&self, key: &str) -> bool {
         self.0.contains_key(key)
     }
@@ -100,9 +108,9 @@ impl Draft {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut text = serde_json::to_string(&self.0).unwrap_or_default();
-        if text.contains(MARK) {
-            for word in NON_FINITE {
-                text = text.replace(&format!("\"{MARK}{word}\""), word);
+        for (word, held) in NON_FINITE {
+            if text.contains(held) {
+                text = text.replace(held, word);
             }
         }
         text.into_bytes()
@@ -120,6 +128,15 @@ mod tests {
         let document = Document::new(format!(r#"{{"odd": {odd}, "state": "old"}}"#).as_bytes()).unwrap();
         let written = document.edit().set("state", "new").to_bytes();
         assert_eq!(String::from_utf8(written).unwrap(), format!(r#"{{"odd":{odd},"state":"new"}}"#));
+    }
+
+    #[test]
+    fn text_is_never_taken_for_a_number() {
+        for (word, held) in NON_FINITE {
+            let document = Document::new(format!(r#"{{"a": [{held}, "\{held}]}}"#).as_bytes()).unwrap();
+            let written: Value = serde_json::from_slice(&document.edit().to_bytes()).unwrap();
+            assert_eq!(written["a"], serde_json::json!([word, format!("\"{word}")]));
+        }
     }
 
     #[test]

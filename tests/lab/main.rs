@@ -10,6 +10,7 @@ mod daemon;
 mod explaining;
 mod harness;
 mod kubernetes;
+mod limits;
 mod monitoring;
 mod nodepool_commands;
 mod openshift;

@@ -15,6 +15,8 @@ pub use template::{Argument, Template};
 
 /// The largest width or precision in a format spec.
 pub const MAX_WIDTH: usize = 1024;
+/// The size of a template as written. Each field may cost a walk through the whole argument.
+pub const MAX_TEMPLATE: usize = 4 << 10;
 /// The most that a filled template may hold, in bytes.
 pub const MAX_OUTPUT: usize = 64 << 10;
 

@@ -111,6 +111,7 @@ impl Spec {
             Some('e' | 'E') => number::scientific(magnitude, precision, alternate),
             Some('n') if self.grouping.is_some() => return None,
             Some('g' | 'G' | 'n') => number::general(magnitude, precision, alternate, false),
+            Some('%') if (magnitude * 100.0).is_infinite() => "inf%".to_owned(),
             Some('%') => number::fixed(magnitude * 100.0, precision, alternate) + "%",
             Some(_) => return None,
             None if self.precision.is_some() => number::general(magnitude, precision, alternate, true),

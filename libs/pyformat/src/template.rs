@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::notation::{ascii, repr, to_str};
 use crate::spec::{self, Spec};
-use crate::{Error, MAX_OUTPUT, fail};
+use crate::{Error, MAX_OUTPUT, MAX_TEMPLATE, fail};
 
 /// The one keyword argument that a template is filled from.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +38,9 @@ struct Field {
 impl Template {
     /// Refuses what no argument could fill.
     pub fn parse(text: &str) -> Result<Self, Error> {
+        if text.len() > MAX_TEMPLATE {
+            return fail(format!("the template is longer than {} KiB", MAX_TEMPLATE >> 10));
+        }
         Self::parse_within(text, 0)
     }
 

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::report::shorten;
-use crate::{Finding, Severity};
+use crate::{Finding, MAX_FINDINGS, Severity};
 
 /// In the indentation, after a list's dash, or after a key's colon.
 static NO_BREAK_SPACE: LazyLock<Regex> = LazyLock::new(|| {
@@ -29,10 +29,10 @@ pub fn suggestion(word: &str, known: impl IntoIterator<Item: AsRef<str>>) -> Str
 pub(crate) fn name_no_break_spaces(file: &str, text: &str, findings: &mut Vec<Finding>) {
     let severity = findings.iter().map(|finding| finding.severity).fold(Severity::Warning, Ord::max);
     let gated = findings.iter().any(|finding| finding.gated);
-    for (line, written) in
-        (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.is_ascii())
-    {
-        let Some(space) = NO_BREAK_SPACE.captures(written).and_then(|found| found.get(1)) else { continue };
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines()).filter(|(_, line)| !line.is_ascii());
+    let spaces =
+        lines.filter_map(|(line, written)| Some((line, written, NO_BREAK_SPACE.captures(written)?.get(1)?)));
+    for (line, written, space) in spaces.take(MAX_FINDINGS) {
         findings.push(Finding {
             severity,
             file: file.to_owned(),

@@ -1,11 +1,16 @@
 //! Files that a document names.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::{MAX_BYTES, Section};
+
+/// How often one document may name a file, and the size of them all, each counted as often as it is named.
+const MAX_INCLUSIONS: usize = 10_000;
+const MAX_INCLUDED_BYTES: usize = 64 << 20;
 
 /// What a file held at one moment, or why it could not be read.
 #[derive(Clone, PartialEq, Eq)]
@@ -27,6 +32,36 @@ impl Included {
     }
 }
 
+#[derive(Default)]
+pub(crate) struct Inclusions {
+    pub all: Vec<Included>,
+    /// Each file is read once, so that all who name it get the same text.
+    by_path: HashMap<PathBuf, Included>,
+    bytes: usize,
+}
+
+impl Inclusions {
+    pub fn add(&mut self, path: PathBuf) -> Result<Arc<str>, String> {
+        if self.all.len() == MAX_INCLUSIONS {
+            return Err(format!("the configuration names files more than {MAX_INCLUSIONS} times"));
+        }
+        self.check_size()?;
+        let included = self.by_path.entry(path).or_insert_with_key(|path| Included::read(path)).clone();
+        self.all.push(included.clone());
+        let text = included.contents?;
+        self.bytes += text.len();
+        self.check_size().map(|()| text)
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        if self.bytes > MAX_INCLUDED_BYTES {
+            let most = MAX_INCLUDED_BYTES >> 20;
+            return Err(format!("the files that the configuration names come to more than {most} MiB"));
+        }
+        Ok(())
+    }
+}
+
 /// Reads no more of a file than a document may have.
 pub fn read_text(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
@@ -40,7 +75,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 impl Section {
     /// The text of a file, relative to the document's own.
     pub fn include(&self, file: &Path) -> Result<Arc<str>, String> {
-        self.field.report.include(file).contents
+        self.field.report.include(file)
     }
 
     /// One for each call of [`Self::include`] so far, in the whole document.

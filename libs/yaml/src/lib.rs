@@ -22,6 +22,7 @@ pub use finding::{Finding, Severity};
 pub use hints::suggestion;
 pub use include::{Included, read_text};
 pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, documents};
+pub use report::MAX_FINDINGS;
 pub use schema::schema;
 pub use section::{Names, Section};
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use granit_parser::{Event, Marker, Options, Parser, StrInput, Tag};
+use granit_parser::{ErrorKind, Event, Marker, Options, Parser, ScanError, StrInput, StructureStyle, Tag};
 
 use crate::node::{Content, Mapping, Node, Place};
 use crate::scalar::Scalar;
@@ -58,6 +58,7 @@ fn loader(text: &str) -> Result<Loader<'_>, Fault> {
     if text.len() > MAX_BYTES {
         return fault(Place::START, format!("the file is larger than {} MiB", MAX_BYTES >> 20));
     }
+    refuse_rare_line_breaks(text)?;
     let mut options = Options::default();
     options.emit_anchor_events = true;
     options.block_scalar_eof_without_line_feed = true;
@@ -66,8 +67,25 @@ fn loader(text: &str) -> Result<Loader<'_>, Fault> {
         events: Parser::new_from_str_with_options(text.strip_prefix('\u{feff}').unwrap_or(text), options),
         anchor_names: HashSet::new(),
         anchors: HashMap::new(),
+        open: Vec::new(),
         total: Size::default(),
     })
+}
+
+/// These end a line for PyYAML, and are text to the parser and to most editors.
+fn refuse_rare_line_breaks(text: &str) -> Result<(), Fault> {
+    let first = |rare| Some((text.find(rare)?, u32::from(rare)));
+    let Some((at, code)) = ['\u{85}', '\u{2028}', '\u{2029}'].into_iter().filter_map(first).min() else {
+        return Ok(());
+    };
+    let lines = text[..at].split('\n');
+    let column = lines.clone().next_back().unwrap_or_default().chars().count() + 1;
+    fault(
+        Place { line: lines.count(), column },
+        format!(
+            "this is U+{code:04X}, an invisible line break; remove it, or write \\u{code:04X} in double quotes"
+        ),
+    )
 }
 
 struct Loader<'a> {
@@ -75,6 +93,8 @@ struct Loader<'a> {
     anchor_names: HashSet<String>,
     /// By the parser's id, once the anchored value has ended.
     anchors: HashMap<usize, (Content, Size)>,
+    /// The lists and mappings that have started and not ended.
+    open: Vec<StructureStyle>,
     /// Of the document so far.
     total: Size,
 }
@@ -90,8 +110,30 @@ impl<'a> Loader<'a> {
     /// The next event that starts or ends a value.
     fn event(&mut self) -> Result<Option<(Event<'a>, Place)>, Fault> {
         for next in &mut self.events {
-            let (event, span) = next.or_else(|error| fault(place(error.marker()), error.info()))?;
+            let (event, span) = next.or_else(|error| unparsable(&error))?;
             match &event {
+                Event::SequenceStart { style, .. } | Event::MappingStart { style, .. } => {
+                    self.open.push(*style)
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => _ = self.open.pop(),
+                _ => {}
+            }
+            let in_brackets = matches!(self.open.last(), Some(StructureStyle::Flow));
+            match &event {
+                // PyYAML reads these two otherwise than the parser does.
+                Event::Anchor { name, .. }
+                    if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) =>
+                {
+                    return fault(place(&span.start), "an anchor's name takes only letters, digits, - and _");
+                }
+                Event::Scalar { value, style, .. }
+                    if in_brackets && style.is_plain() && value.starts_with('?') =>
+                {
+                    return fault(
+                        place(&span.start),
+                        "within brackets, put text that starts with ? in quotes",
+                    );
+                }
                 Event::Anchor { name, .. } if !self.anchor_names.insert(name.to_string()) => {
                     return fault(place(&span.start), format!("the anchor &{name} is already defined"));
                 }
@@ -173,6 +215,15 @@ impl<'a> Loader<'a> {
     }
 }
 
+fn unparsable<T>(error: &ScanError) -> Result<T, Fault> {
+    let message = match error.kind() {
+        // The parser looks ahead, and so meets its own, higher limit before we meet ours.
+        ErrorKind::RecursionLimitExceeded => format!("the file has more than {MAX_DEPTH} levels of nesting"),
+        _ => error.info(),
+    };
+    fault(place(error.marker()), message)
+}
+
 fn place(marker: &Marker) -> Place {
     Place { line: marker.line(), column: marker.col() + 1 }
 }
@@ -232,17 +283,20 @@ fn list(items: Vec<Node>, tag: Option<&str>, place: Place) -> Result<Content, Fa
     }
 }
 
-/// Own keys beat merged ones wherever they stand. A later `<<` beats an earlier, but in one `<<` the first
-/// of a list wins.
+/// Own keys beat merged ones wherever they stand, and in a `<<` the first of a list wins.
+///
+/// Of several `<<`, PyYAML 6.0.2 merges all and 6.0.5 only the last. Where that matters, we do not guess.
 fn mapping(keys_and_values: Vec<Node>, tag: Option<&str>, place: Place) -> Result<Content, Fault> {
     if let Some(tag) = tag.filter(|tag| !["!", "map", "set"].contains(tag)) {
         return unsuitable(tag, place);
     }
     let (mut entries, mut own) = (Mapping::new(), Vec::new());
+    let (mut in_doubt, mut last_merge) = (Vec::new(), place);
     for [key, value] in keys_and_values.as_chunks().0 {
         let name = match &key.content {
             Content::Scalar(Scalar::Merge, _) => {
-                merge(&mut entries, value)?;
+                in_doubt.extend(std::mem::replace(&mut entries, merged(value)?).into_keys());
+                last_merge = key.place;
                 continue;
             }
             Content::Scalar(Scalar::Text, text) => text.clone(),
@@ -252,10 +306,17 @@ fn mapping(keys_and_values: Vec<Node>, tag: Option<&str>, place: Place) -> Resul
         own.push((name, Node { place: key.place, ..value.clone() }));
     }
     entries.extend(own);
+    if in_doubt.iter().any(|key| !entries.contains_key(key)) {
+        return fault(
+            last_merge,
+            "versions of PyYAML disagree on a second <<; write one, as <<: [*later, *earlier]",
+        );
+    }
     Ok(Content::Mapping(Rc::new(entries)))
 }
 
-fn merge(entries: &mut Mapping, value: &Node) -> Result<(), Fault> {
+fn merged(value: &Node) -> Result<Mapping, Fault> {
+    let mut entries = Mapping::new();
     let sources = match &value.content {
         Content::List(sources) => sources,
         _ => std::slice::from_ref(value),
@@ -269,5 +330,5 @@ fn merge(entries: &mut Mapping, value: &Node) -> Result<(), Fault> {
         };
         entries.extend(merged.iter().map(|(key, value)| (key.clone(), value.clone())));
     }
-    Ok(())
+    Ok(entries)
 }

@@ -59,19 +59,33 @@ impl Content {
         }
     }
 
-    /// JSON has no `.inf` or `.nan`, so those stay as written.
+    /// `.inf`, `.nan` and whole numbers past 64 bits stay as written, since a [`Value`] cannot hold them.
     pub fn to_json(&self) -> Value {
         match self {
             Self::Scalar(Scalar::Null, _) => Value::Null,
             Self::Scalar(Scalar::Bool(value), _) => (*value).into(),
-            Self::Scalar(Scalar::Int(value), _) => {
-                serde_json::Number::from_i128(*value).map_or_else(|| (*value as f64).into(), Value::Number)
+            Self::Scalar(Scalar::Int(value), text) => {
+                serde_json::Number::from_i128(*value).map_or_else(|| (**text).into(), Value::Number)
             }
             Self::Scalar(Scalar::Float(value), _) if value.is_finite() => (*value).into(),
             Self::Scalar(_, text) => (**text).into(),
             Self::List(items) => items.iter().map(|item| item.content.to_json()).collect(),
             Self::Mapping(entries) => {
                 entries.iter().map(|(key, value)| (key.to_string(), value.content.to_json())).collect()
+            }
+        }
+    }
+
+    /// Every scalar but null is text, as written. A list leaves out its nulls.
+    pub fn to_texts(&self) -> Value {
+        match self {
+            Self::Scalar(Scalar::Null, _) => Value::Null,
+            Self::Scalar(_, text) => (**text).into(),
+            Self::List(items) => {
+                items.iter().map(|item| item.content.to_texts()).filter(|item| !item.is_null()).collect()
+            }
+            Self::Mapping(entries) => {
+                entries.iter().map(|(key, value)| (key.to_string(), value.content.to_texts())).collect()
             }
         }
     }

@@ -4,16 +4,19 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use crate::include::Included;
+use crate::include::{Included, Inclusions};
 use crate::node::{Mapping, Node, Place};
 use crate::{Field, Finding, Severity, suggestion};
 
 /// Longer keys are cut short in paths.
 const LONGEST_KEY: usize = 100;
+/// Of one kind. A file can have a million faults, and nobody reads that far.
+pub const MAX_FINDINGS: usize = 1000;
 
 #[derive(Clone)]
 pub(crate) struct Report(Rc<RefCell<State>>);
@@ -22,7 +25,9 @@ pub(crate) struct Report(Rc<RefCell<State>>);
 struct State {
     file: String,
     findings: Vec<Finding>,
-    included: Vec<Included>,
+    /// By severity and by whether they are gated, so that a flood of one kind hides no other.
+    counts: BTreeMap<(Severity, bool), usize>,
+    inclusions: Inclusions,
     /// Aliases lead to one place by many paths, so of the path only its last key tells findings apart.
     reported: HashSet<(Place, String, String)>,
     /// Repeats included.
@@ -53,18 +58,14 @@ impl Report {
         Self(Rc::new(RefCell::new(State { file: file.to_owned(), ..State::default() })))
     }
 
-    /// Reads each file once, so that all who name it get the same text.
-    pub fn include(&self, file: &Path) -> Included {
+    pub fn include(&self, file: &Path) -> Result<Arc<str>, String> {
         let mut state = self.0.borrow_mut();
         let path = Path::new(&state.file).with_file_name("").join(file);
-        let earlier = state.included.iter().find(|it| it.path == path).cloned();
-        let included = earlier.unwrap_or_else(|| Included::read(&path));
-        state.included.push(included.clone());
-        included
+        state.inclusions.add(path)
     }
 
     pub fn included(&self) -> Vec<Included> {
-        self.0.borrow().included.clone()
+        self.0.borrow().inclusions.all.clone()
     }
 
     pub fn errors(&self) -> usize {
@@ -99,6 +100,9 @@ impl Report {
         for ((path, _), visit) in std::mem::take(&mut state.visits) {
             let known = visit.known.borrow();
             for (key, value) in visit.entries.iter().filter(|(key, _)| !known.contains_key(&***key)) {
+                if state.is_full(Severity::Warning, visit.gated) {
+                    break;
+                }
                 let message = stray(key, value, &known, path.is_empty());
                 state.add(Severity::Warning, visit.gated, value.place, &join(&path, key), message);
             }
@@ -109,10 +113,20 @@ impl Report {
 }
 
 impl State {
-    fn add(&mut self, severity: Severity, gated: bool, place: Place, path: &str, message: String) {
+    fn is_full(&self, severity: Severity, gated: bool) -> bool {
+        self.counts.get(&(severity, gated)) == Some(&MAX_FINDINGS)
+    }
+
+    fn add(&mut self, severity: Severity, gated: bool, place: Place, path: &str, mut message: String) {
         self.errors += usize::from(severity == Severity::Error);
         let last_key = path.rsplit('.').next().unwrap_or(path);
-        if self.reported.insert((place, last_key.to_owned(), message.clone())) {
+        if !self.is_full(severity, gated)
+            && self.reported.insert((place, last_key.to_owned(), message.clone()))
+        {
+            *self.counts.entry((severity, gated)).or_default() += 1;
+            if self.is_full(severity, gated) {
+                message += &format!(" (no more than {MAX_FINDINGS} of this kind are shown)");
+            }
             let (file, path, Place { line, column }) = (self.file.clone(), path.to_owned(), place);
             self.findings.push(Finding { severity, file, line, column, path, message, gated });
         }

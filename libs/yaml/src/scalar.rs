@@ -52,8 +52,8 @@ impl Scalar {
             "str" | "timestamp" => Some(Self::Text),
             "null" => Some(Self::Null),
             "bool" => Some(Self::plain(&text.to_lowercase())).filter(|value| matches!(value, Self::Bool(_))),
-            "int" => int(text),
-            "float" => float(text),
+            "int" => int(text.trim()),
+            "float" => float(text.trim()),
             "merge" => Some(Self::Merge),
             _ => None,
         }
@@ -71,6 +71,7 @@ fn int(text: &str) -> Option<Scalar> {
     let (sign, digits) = split_sign(text);
     let magnitude = match digits.split_at_checked(2) {
         Some(("0b", binary)) => i128::from_str_radix(binary, 2).ok(),
+        Some(("0o", octal)) => i128::from_str_radix(octal, 8).ok(),
         Some(("0x", hex)) => i128::from_str_radix(hex, 16).ok(),
         _ if digits.starts_with('0') => i128::from_str_radix(&digits, 8).ok(),
         _ => digits

@@ -161,6 +161,11 @@ impl Section {
         Content::Mapping(self.visit.entries.clone()).to_json()
     }
 
+    /// As [`Self::to_json`], but with numbers and booleans as the text that they were written as.
+    pub fn to_texts(&self) -> Value {
+        Content::Mapping(self.visit.entries.clone()).to_texts()
+    }
+
     fn field<T: FromYaml>(&self, key: &str, required: bool) -> Option<Field> {
         self.visit.known.borrow_mut().insert(key.to_owned(), Asked { schema: Some(T::schema), required });
         Some(self.field.child(key, self.visit.entries.get(key)?)).filter(|field| !field.is_null())

@@ -38,10 +38,8 @@ fn values_are_pyyamls() {
         ("[!!omap [b: 1], !!set {b}, !!binary aGk=]", json!([[["b", 1]], {"b": null}, "hi"])),
         ("{on: 1, 010: 2, ~: 3, '<<': 4}", json!({"true": 1, "8": 2, "null": 3, "<<": 4})),
         ("{b: 1, b: 2}", json!({"b": 2})),
-        (
-            "{b: 0, <<: [{b: 1, c: 1}, {c: 2, d: 2, e: 2}], <<: {e: 3}}",
-            json!({"b": 0, "c": 1, "d": 2, "e": 3}),
-        ),
+        ("{b: 0, <<: [{b: 1, c: 1}, {c: 2, d: 2}]}", json!({"b": 0, "c": 1, "d": 2})),
+        ("{<<: {b: 1, c: 1}, <<: {b: 2}, c: 3}", json!({"b": 2, "c": 3})),
         ("[&x {b: 1}, &y {<<: *x, c: 2}, {<<: *y}]", json!([{"b": 1}, {"b": 1, "c": 2}, {"b": 1, "c": 2}])),
         ("{<<: {b: {c: 1}}, b: {d: 2}}", json!({"b": {"d": 2}})),
         ("|\n  no line break", json!("no line break")),
@@ -54,7 +52,9 @@ fn values_are_pyyamls() {
 
 #[test]
 fn what_json_lacks_stays_as_written() {
-    assert_eq!(value("[2031-04-05, .inf]"), Ok(json!(["2031-04-05", ".inf"])));
+    for text in ["2031-04-05", ".inf", "18446744073709551616"] {
+        assert_eq!(value(text), Ok(json!(text)));
+    }
 }
 
 #[test]
@@ -76,6 +76,10 @@ fn bad_documents_name_their_place() {
         ("a: !vault x", "custom tags are not supported"),
         ("a: !!int x", "cannot be read as !!int"),
         ("a: {<<: [1]}", "f:1:10: << merges mappings, but this is a number"),
+        ("a: {<<: {b: 1}, <<: {c: 1}}", "f:1:17: versions of PyYAML disagree on a second <<"),
+        ("a: 1\nb: é\u{2028}c: 2", "f:2:5: this is U+2028, an invisible line break"),
+        ("a: &b: 1", "an anchor's name takes only"),
+        ("a: [?b]", "f:1:5: within brackets, put text that starts with ? in quotes"),
         ("a: {{request.id}}", "f:1:5: a key cannot be a mapping"),
     ];
     for (text, expected) in cases {
@@ -95,7 +99,7 @@ fn limits_count_aliases_as_copies() {
     assert!(document::<Value>(&chain("x", MAX_DEPTH - 1, 1)).is_ok());
     let cases = [
         (nested(MAX_DEPTH), "64 levels"),
-        (nested(100_000), "limit"),
+        (nested(100_000), "64 levels"),
         (chain("x", MAX_DEPTH, 1), "64 levels"),
         (chain("x", 30, 10), "1000000 keys and values"),
         (chain(&"x".repeat(10_000), 4, 10), "32 MiB of text"),

@@ -2,14 +2,19 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use configparser::ini::Ini;
 
 use super::python::{self, Handler, Logger, Logging, ROOT};
 
 const DEFAULT: &str = "DEFAULT";
+/// Of a value, as written and with each `%(key)s` filled in.
+const LONGEST_VALUE: usize = 64 << 10;
+const LONGEST_LIST: usize = 1000;
 
-type Sections = HashMap<String, HashMap<String, Option<String>>>;
+/// Keys are in lower case, and have no value on a line without `=`.
+type Values = HashMap<String, Option<String>>;
+type Sections = HashMap<String, Values>;
 
 pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
     let mut ini = Ini::new_cs();
@@ -17,95 +22,111 @@ pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
     ini.set_inline_comment_symbols(Some(&[]));
     ini.set_multiline(true);
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let all = ini.read(text).map_err(|error| anyhow!(error))?;
+    let lower = |values: Values| values.into_iter().map(|(key, value)| (key.to_lowercase(), value)).collect();
+    let sections = ini.read(text).map_err(|error| anyhow!(error))?.into_iter();
+    let all: Sections = sections.map(|(name, values)| (name, lower(values))).collect();
     ensure!(
         all.contains_key("loggers"),
         "it has no [loggers] section; a file is read as INI unless its name ends in .yaml, .yml or .json"
     );
+    for (name, values) in &all {
+        if let Some((key, _)) = values.iter().find(|(_, value)| value.is_none()) {
+            bail!("[{name}] has a line without `=`: {key}");
+        }
+    }
     let listed = |kind: &str| -> anyhow::Result<Vec<String>> {
         if !all.contains_key(kind) {
             return Ok(Vec::new());
         }
         let section = Section::find(&all, kind)?;
         section.require("keys")?;
-        Ok(section.list("keys"))
+        section.list("keys")
     };
 
     let mut logging = Logging::default();
     for key in listed("loggers")? {
         let section = Section::find(&all, &format!("logger_{key}"))?;
         let name = if key == ROOT { String::new() } else { section.require("qualname")? };
-        let propagate = section.get("propagate").unwrap_or_else(|| "1".to_owned());
+        let propagate = section.get("propagate")?.unwrap_or_else(|| "1".to_owned());
         let propagate: i64 = propagate
             .parse()
             .ok()
             .with_context(|| format!("[{}] propagate: expected 0 or 1, found {propagate:?}", section.name))?;
-        let logger =
-            Logger { level: section.level()?, handlers: section.list("handlers"), propagate: propagate != 0 };
+        let logger = Logger {
+            level: section.level()?,
+            handlers: section.list("handlers")?,
+            propagate: propagate != 0,
+        };
         logging.add_logger(name, logger);
     }
     for name in listed("handlers")? {
         let section = Section::find(&all, &format!("handler_{name}"))?;
         let handler =
-            Handler { class: section.require("class")?, level: section.level()?, target: section.target() };
+            Handler { class: section.require("class")?, level: section.level()?, target: section.target()? };
         logging.handlers.insert(name, handler);
     }
     logging.ignored.extend(listed("formatters")?.iter().map(|name| format!("formatter {name}")));
     Ok(logging)
 }
 
-struct Section {
+struct Section<'a> {
     name: String,
-    /// With the defaults. Keys are in lower case.
-    values: HashMap<String, String>,
+    own: &'a Values,
+    defaults: Option<&'a Values>,
 }
 
-impl Section {
-    fn find(all: &Sections, name: &str) -> anyhow::Result<Self> {
+impl<'a> Section<'a> {
+    fn find(all: &'a Sections, name: &str) -> anyhow::Result<Self> {
         let own = all.get(name).with_context(|| format!("it has no [{name}] section"))?;
-        let mut values = HashMap::new();
-        for (key, value) in all.get(DEFAULT).into_iter().flatten().chain(own) {
-            let value = value.clone().with_context(|| format!("[{name}] has a line without `=`: {key}"))?;
-            values.insert(key.to_lowercase(), value);
-        }
-        Ok(Self { name: name.to_owned(), values })
+        Ok(Self { name: name.to_owned(), own, defaults: all.get(DEFAULT) })
+    }
+
+    fn written(&self, key: &str) -> Option<&'a str> {
+        self.own.get(key).or_else(|| self.defaults?.get(key))?.as_deref()
     }
 
     /// Fills in each `%(key)s`.
-    fn get(&self, key: &str) -> Option<String> {
-        let mut pieces = self.values.get(key)?.split("%(");
-        let mut value = pieces.next()?.to_owned();
+    fn get(&self, key: &str) -> anyhow::Result<Option<String>> {
+        let Some(written) = self.written(key) else { return Ok(None) };
+        let too_long = || format!("[{}] {key} is longer than {} KiB", self.name, LONGEST_VALUE >> 10);
+        ensure!(written.len() <= LONGEST_VALUE, too_long());
+        let mut pieces = written.split("%(");
+        let mut value = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
             let known = piece
                 .split_once(")s")
-                .and_then(|(key, rest)| Some((self.values.get(&key.to_lowercase())?, rest)));
-            value += &known.map_or_else(|| format!("%({piece}"), |(known, rest)| format!("{known}{rest}"));
+                .and_then(|(key, rest)| Some([self.written(&key.to_lowercase())?, rest]));
+            value.extend(known.unwrap_or(["%(", piece]));
+            ensure!(value.len() <= LONGEST_VALUE, too_long());
         }
-        Some(value.replace("%%", "%"))
+        Ok(Some(value.replace("%%", "%")))
     }
 
     fn require(&self, key: &str) -> anyhow::Result<String> {
-        self.get(key).with_context(|| format!("[{}] has no {key}", self.name))
+        self.get(key)?.with_context(|| format!("[{}] has no {key}", self.name))
     }
 
-    fn list(&self, key: &str) -> Vec<String> {
-        let text = self.get(key).unwrap_or_default();
-        text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    fn list(&self, key: &str) -> anyhow::Result<Vec<String>> {
+        let text = self.get(key)?.unwrap_or_default();
+        let items =
+            Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned));
+        ensure!(items.len() <= LONGEST_LIST, "[{}] {key} has more than {LONGEST_LIST} names", self.name);
+        Ok(items)
     }
 
     fn level(&self) -> anyhow::Result<Option<u32>> {
-        let level = self.get("level").map(|text| python::level(&text));
+        let level = self.get("level")?.map(|text| python::level(&text));
         level.transpose().with_context(|| format!("[{}] level", self.name))
     }
 
     /// A handler's first argument, by place or by name.
-    fn target(&self) -> Option<String> {
-        let by_place = self.get("args").and_then(|args| literal(args.strip_prefix(['(', '['])?));
-        by_place.or_else(|| {
-            let kwargs = self.get("kwargs")?;
+    fn target(&self) -> anyhow::Result<Option<String>> {
+        let by_place = self.get("args")?.and_then(|args| literal(args.strip_prefix(['(', '['])?));
+        let by_name = self.get("kwargs")?.and_then(|kwargs| {
             let (_, rest) = ["filename", "stream"].iter().find_map(|key| kwargs.split_once(key))?;
             literal(rest.split_once([':', '='])?.1)
-        })
+        });
+        Ok(by_place.or(by_name))
     }
 }
 

@@ -4,6 +4,8 @@ mod bulletin;
 mod failure;
 mod node;
 mod pool;
+#[cfg(test)]
+mod properties;
 mod report;
 mod request;
 mod slot;

@@ -112,7 +112,9 @@ impl Node {
 
     /// Leaves out each key that has another form than our drivers give it.
     pub fn details(&self) -> Details {
-        let mut keys: Map<String, Value> = self.document.view().unwrap_or_default();
+        // One by one, since Python writes values that a `Value` cannot hold.
+        let stored = self.document.edit();
+        let mut keys = Map::from_iter(stored.keys().map(|key| (key.to_owned(), stored.get(key))));
         keys.retain(|key, value| Details::deserialize(json!({key: value})).is_ok());
         Details::deserialize(keys).unwrap_or_default()
     }

@@ -4,6 +4,7 @@
 //! creates them one by one.
 
 mod apply;
+mod bounds;
 mod step;
 mod template;
 #[cfg(test)]
@@ -27,6 +28,8 @@ use crate::objects::namespace_name;
 
 /// For one node, over all files.
 const MAX_OBJECTS: usize = 200;
+/// Likewise, as JSON, in which aliases are copies.
+const MAX_NODE_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Manifests {
@@ -47,7 +50,11 @@ impl Manifests {
             let source = source.map_err(|why| label.error("manifests", format!("cannot read {name}: {why}")));
             Some(Template::new(name, &source.ok()?))
         };
-        let files = label.get::<Vec<PathBuf>>("manifests").unwrap_or_default();
+        let mut files = label.get::<Vec<PathBuf>>("manifests").unwrap_or_default();
+        if files.len() > MAX_OBJECTS {
+            label.error("manifests", format!("a label can have at most {MAX_OBJECTS} manifests"));
+            files.clear();
+        }
         let vars = label.get::<Map<String, Value>>("vars");
         if files.is_empty() && vars.is_some() {
             label.warn("vars", "has no effect without manifests");
@@ -107,9 +114,20 @@ impl Manifests {
     fn render_all(&self, order: &Order, namespace: &str) -> (Vec<Step>, Vec<String>) {
         let variables = self.variables(order, namespace);
         let (mut steps, mut faults, mut names) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut bytes = 0;
         for template in &self.templates {
-            let admit = |(line, object)| {
+            if bytes > MAX_NODE_BYTES || names.len() > MAX_OBJECTS {
+                break;
+            }
+            let admit = |(line, object): (usize, Value)| {
                 let flaw = |message| Flaw { line, message };
+                bytes += object.to_string().len();
+                if bytes > MAX_NODE_BYTES {
+                    return Err(flaw(format!(
+                        "a node's objects come to more than {} MiB",
+                        MAX_NODE_BYTES >> 20
+                    )));
+                }
                 let step = Step::new(&template.name, object, namespace).map_err(flaw)?;
                 if !names.insert(step.identity()) {
                     return Err(flaw(format!("{} is defined twice", step.what())));

@@ -11,10 +11,8 @@ use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, UndefinedBehavior};
 use serde_json::{Map, Value, json};
 
-/// Of a file once rendered. The API server stores no object much larger.
-const MAX_BYTES: usize = 1 << 20;
-/// One for each instruction, and for each 64 bytes that a template makes.
-const FUEL: u64 = 200_000;
+use super::MAX_OBJECTS;
+use super::bounds::{self, MAX_BYTES, refusal, too_large};
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
@@ -27,6 +25,18 @@ pub(super) struct Flaw {
     /// In the template.
     pub line: usize,
     pub message: String,
+}
+
+/// What the `{{ }}` of one rendering gave.
+#[derive(Default)]
+struct Printed {
+    values: Vec<StoodInFor>,
+    bytes: usize,
+}
+
+struct StoodInFor {
+    json: Value,
+    by_tojson: bool,
 }
 
 impl Template {
@@ -47,8 +57,8 @@ impl Template {
         }
         // Only digits, which no filter changes, and unknown to whoever wrote the request.
         let secret = RandomState::new().hash_one(0).to_string();
-        let values = Arc::new(Mutex::new(Vec::new()));
-        let rendering = environment(secret.clone(), values.clone()).and_then(|environment| {
+        let printed = Arc::new(Mutex::new(Printed::default()));
+        let rendering = environment(secret.clone(), printed.clone()).and_then(|environment| {
             let context = minijinja::Value::from(Serde(&variables));
             environment.template_from_str(&self.source)?.render_with_spans(context)
         });
@@ -56,19 +66,21 @@ impl Template {
         if text.len() > MAX_BYTES {
             return Err(Flaw { line: 1, message: too_large() });
         }
-        let values = values.lock().unwrap_or_else(PoisonError::into_inner);
+        let printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
         let mut swap = Swap {
             prefix: format!("z{secret}z"),
-            values: &values,
+            values: &printed.values,
             admins: self.reads_request.then(|| json!([variables["vars"], variables["node"]])),
             bytes: 0,
         };
         let flaw = |line, message| Flaw { line: source_line(&text, &spans, line), message };
         let documents = slipway_yaml::documents(&text).map_err(|(line, message)| flaw(line, message))?;
-        let filled = documents.into_iter().map(|(line, document)| match swap.within(document) {
-            Ok(document) => Ok((source_line(&text, &spans, line), document)),
-            Err(message) => Err(flaw(line, message)),
-        });
+        // One more than a node may have is enough to refuse the file.
+        let filled =
+            documents.into_iter().take(MAX_OBJECTS + 1).map(|(line, document)| match swap.within(document) {
+                Ok(document) => Ok((source_line(&text, &spans, line), document)),
+                Err(message) => Err(flaw(line, message)),
+            });
         filled.collect()
     }
 
@@ -87,31 +99,33 @@ impl Template {
 
 fn environment<'a>(
     secret: String,
-    values: Arc<Mutex<Vec<minijinja::Value>>>,
+    printed: Arc<Mutex<Printed>>,
 ) -> Result<Environment<'a>, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(FUEL));
+    bounds::impose(&mut environment);
     // It is off in release builds, and errors would then not name what is undefined.
     environment.set_debug(true);
     // With these gone, only the result of `tojson` is marked as safe.
     ["safe", "escape", "e"].into_iter().for_each(|filter| environment.remove_filter(filter));
     environment.set_formatter(move |out, _, value| {
+        let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
+        bounds::measure(value, 0, &mut printed.bytes)?;
         if value.as_str().is_some_and(|text| text.contains(&secret)) {
-            let why = "a set or filter block cannot hold {{ }}; join text with ~ instead";
-            return Err(minijinja::Error::new(ErrorKind::InvalidOperation, why));
+            return Err(refusal("a set or filter block cannot hold {{ }}; join text with ~ instead"));
         }
+        let json =
+            serde_json::to_value(value).map_err(|why| refusal(format!("JSON cannot hold this: {why}")))?;
         let text = match value.kind() {
             // An `if` expression without `else`.
             ValueKind::Undefined => String::new(),
             // These are harmless as written, and quotes around them make text, as anyone would expect.
-            ValueKind::Bool | ValueKind::Number => json!(value).to_string(),
+            ValueKind::Bool | ValueKind::Number => json.to_string(),
             _ => {
-                let mut values = values.lock().unwrap_or_else(PoisonError::into_inner);
-                values.push(value.clone());
-                format!("z{secret}z{}z", values.len() - 1)
+                printed.values.push(StoodInFor { json, by_tojson: value.is_safe() });
+                format!("z{secret}z{}z", printed.values.len() - 1)
             }
         };
         Ok(out.write_str(&text)?)
@@ -122,7 +136,7 @@ fn environment<'a>(
 /// Puts values in the place of their stand-ins.
 struct Swap<'a> {
     prefix: String,
-    values: &'a [minijinja::Value],
+    values: &'a [StoodInFor],
     /// All that is certainly not from the request. `None` if nothing can be.
     admins: Option<Value>,
     /// An alias can repeat a stand-in, so the values are counted as they go in.
@@ -148,10 +162,10 @@ impl<'a> Swap<'a> {
             return self.text(text, false).map(Value::String);
         };
         // `key: {{ name | tojson }}` is the usual way to quote, and must not quote twice.
-        let quoted = value.as_str().filter(|_| value.is_safe());
+        let quoted = value.json.as_str().filter(|_| value.by_tojson);
         let unquoted =
             quoted.and_then(|json| serde_json::from_str(json).ok()).filter(|it| !is_collection(it));
-        let value: Value = unquoted.unwrap_or_else(|| json!(value));
+        let value: Value = unquoted.unwrap_or_else(|| value.json.clone());
         if is_collection(&value) {
             self.check_origin(&value, "a list or mapping")?;
         }
@@ -165,7 +179,7 @@ impl<'a> Swap<'a> {
         let mut filled = parts.next().unwrap_or_default().to_owned();
         for part in parts {
             let (value, rest) = self.split(part).ok_or("a {{ }} was cut in two")?;
-            let value = json!(value);
+            let value = value.json.clone();
             if is_key {
                 self.check_origin(&value, "a key")?;
             }
@@ -181,7 +195,7 @@ impl<'a> Swap<'a> {
     }
 
     /// Given what follows a prefix, the value and what follows its stand-in.
-    fn split<'t>(&self, text: &'t str) -> Option<(&'a minijinja::Value, &'t str)> {
+    fn split<'t>(&self, text: &'t str) -> Option<(&'a StoodInFor, &'t str)> {
         let (index, rest) = text.split_once('z')?;
         Some((self.values.get(index.parse::<usize>().ok()?)?, rest))
     }
@@ -200,10 +214,6 @@ impl<'a> Swap<'a> {
         self.bytes += bytes;
         if self.bytes > MAX_BYTES { Err(too_large()) } else { Ok(()) }
     }
-}
-
-fn too_large() -> String {
-    format!("the file renders to more than {} MiB", MAX_BYTES >> 20)
 }
 
 fn is_collection(value: &Value) -> bool {

@@ -1,4 +1,5 @@
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::config::{Dialect, Provider};
@@ -42,7 +43,7 @@ data:
 "#;
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(64))]
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
     #[test]
     fn request_text_stays_text(job in r#"(\n|---|: | #|["'{}\[\]&*!|\\]|\{\{ 1 \}\}|z0z|true|1|é|\x00){0,12}"#) {
         let expected = json!({
@@ -76,6 +77,8 @@ fn values_keep_their_types() {
   flag: {{ vars.port > 1 }}
   mapping: {{ vars.sizes }}
   json: {{ request.labels | tojson }}
+  indented: {{ request.labels | tojson(indent=1) }}
+  string: {{ vars.port | string }}
   mode: 0600
   at: {{ node.label }}.{{ node.namespace }}:{{ vars.port }}{{ '!' if false }}
 {% for key, size in vars.sizes | items %}
@@ -84,7 +87,8 @@ fn values_keep_their_types() {
     assert_eq!(
         render(&format!("{HEAD}{body}"), json!("")).unwrap()[0]["data"],
         json!({"number": 80, "text": "80", "version": "1.10", "flag": true, "mapping": {"small": 1},
-               "json": r#"["l"]"#, "mode": 384, "at": "l.ci-7:80", "small": 1})
+               "json": r#"["l"]"#, "indented": "[\n \"l\"\n]", "string": "80", "mode": 384,
+               "at": "l.ci-7:80", "small": 1})
     );
 }
 
@@ -119,6 +123,8 @@ fn a_fault_is_found_when_the_file_is_read_and_names_its_line() {
             4,
             "too much",
         ),
+        ("a: {{ 2 ** 100 }}".to_owned(), 4, "JSON cannot hold this"),
+        ("a: {{ {none: 1} }}".to_owned(), 4, "JSON cannot hold this"),
         (repeated, 1, "more than 1 MiB"),
         (format!("---\n{HEAD}"), 5, "configmap a is defined twice"),
         ("---\n- a".to_owned(), 5, "must be a mapping"),

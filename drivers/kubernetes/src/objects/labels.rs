@@ -69,6 +69,7 @@ pub fn safe_value(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -82,8 +83,10 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
         #[test]
-        fn any_text_becomes_a_valid_value(text in "(?s).{0,100}") {
+        fn any_text_becomes_a_valid_value(text in "(?s).{0,100}|[-_. /aZ0é北😀]{0,100}") {
             let value = safe_value(&text);
             let ends = [value.chars().next(), value.chars().last()];
             prop_assert!(value.len() <= 63);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use serde_json::{Map, Value};
-use slipway_yaml::{Field, Finding, FromYaml, MAX_BYTES, Section, Severity};
+use serde_json::Value;
+use slipway_yaml::{Finding, MAX_BYTES, Section, Severity};
 
 /// All that a search for a cloud depends on.
 #[derive(Clone, Default)]
@@ -93,26 +93,9 @@ fn without_secrets(mut finding: Finding, text: &str) -> Finding {
     finding
 }
 
-fn mapping(section: &Section) -> Value {
-    let entry = |key: String| {
-        let value = section.get::<AsWritten>(&key).map_or(Value::Null, |it| it.0);
-        (key, value)
-    };
-    section.keys().into_iter().map(entry).collect::<Map<_, _>>().into()
-}
-
-struct AsWritten(Value);
-
-impl FromYaml for AsWritten {
-    fn expected() -> String {
-        Value::expected()
-    }
-
-    fn from_yaml(field: &Field) -> Option<Self> {
-        let list = || Some(field.items()?.iter().filter_map(Self::from_yaml).map(|item| item.0).collect());
-        let map = || Section::from_yaml(field).map(|section| mapping(&section));
-        field.text().map(Value::from).or_else(list).or_else(map).map(Self)
-    }
+fn mapping(root: &Section) -> Value {
+    root.ignore_rest();
+    root.to_texts()
 }
 
 /// Lays `upper` over `lower`. Mappings are merged at every depth, and all else is replaced.
