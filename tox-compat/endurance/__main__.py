@@ -28,6 +28,8 @@ def main() -> int:
     if args.requests < FEWEST_REQUESTS:
         parser.error(f"--requests must be at least {FEWEST_REQUESTS}")
     logging.getLogger("kazoo").setLevel(logging.ERROR)
+    # The API server and etcd collect their garbage less often.
+    os.environ["GOGC"] = "400"
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     print(f"Seed {args.seed}, {os.cpu_count()} cores, {Program.SLIPWAY.cli}", flush=True)
