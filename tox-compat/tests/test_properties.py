@@ -31,10 +31,13 @@ STRICTER = {
     "cannot start with '-'": r"[\s,\[{]-[,\[\]{}]",
     "simple key expected": r"\n *[|>]",
     "an anchor's name takes only": r"&[\w-]*[:?,\]}%@`]",
-    "text that starts with ? in quotes": r"[\[{,]\s*\?\S",
+    "text that starts with ? or : in quotes": r"[\[{,]\s*([!&]\S+\s+)?[?:]\S",
 }
 # What only PyYAML refuses:
-LAXER = r"\t|[\s\[,](=|<<)[\s\],}]|[\s\[{,]:|:[\],}]|!!int [-+]?0[BX]"
+LAXER = (
+    r"\t|[\s\[,](=|<<)[\s\],}]|[\s\[{,]:|:[\],}]|!!int [-+]?0[BX]|0[bx]_+\b"
+    r"|[{,][^:]*[\r\n][^:]*:|&[\w-]+[\[{]"
+)
 
 
 @pytest.fixture

@@ -127,11 +127,11 @@ impl<'a> Loader<'a> {
                     return fault(place(&span.start), "an anchor's name takes only letters, digits, - and _");
                 }
                 Event::Scalar { value, style, .. }
-                    if in_brackets && style.is_plain() && value.starts_with('?') =>
+                    if in_brackets && style.is_plain() && value.starts_with(['?', ':']) =>
                 {
                     return fault(
                         place(&span.start),
-                        "within brackets, put text that starts with ? in quotes",
+                        "within brackets, put text that starts with ? or : in quotes",
                     );
                 }
                 Event::Anchor { name, .. } if !self.anchor_names.insert(name.to_string()) => {

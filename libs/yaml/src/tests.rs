@@ -79,7 +79,7 @@ fn bad_documents_name_their_place() {
         ("a: {<<: {b: 1}, <<: {c: 1}}", "f:1:17: versions of PyYAML disagree on a second <<"),
         ("a: 1\nb: é\u{2028}c: 2", "f:2:5: this is U+2028, an invisible line break"),
         ("a: &b: 1", "an anchor's name takes only"),
-        ("a: [?b]", "f:1:5: within brackets, put text that starts with ? in quotes"),
+        ("a: [?b]", "f:1:5: within brackets, put text that starts with ? or : in quotes"),
         ("a: {{request.id}}", "f:1:5: a key cannot be a mapping"),
     ];
     for (text, expected) in cases {
