@@ -1,7 +1,7 @@
 //! A panic costs one launch or one web request, or else the process. Any other task is one that the launcher
 //! cannot do without, such as a watch or the ZooKeeper client, and its death would otherwise go unnoticed.
 
-use std::panic::{AssertUnwindSafe, PanicHookInfo};
+use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
 use std::thread;
 
 use futures::FutureExt;
@@ -16,6 +16,11 @@ tokio::task_local! {
 /// `None` if the work has panicked.
 pub async fn contained<T>(work: impl Future<Output = T>) -> Option<T> {
     CONTAINED.scope((), AssertUnwindSafe(work).catch_unwind()).await.ok()
+}
+
+/// As [`contained`], for work that only reads.
+pub fn contained_now<T>(work: impl FnOnce() -> T) -> Option<T> {
+    CONTAINED.sync_scope((), || catch_unwind(AssertUnwindSafe(work))).ok()
 }
 
 /// Call it on the thread that runs all tasks. Work on other threads is awaited, which brings its panics to light.
@@ -56,6 +61,7 @@ mod tests {
             let token = String::from("s3cret");
             let launch = tokio::spawn(contained(async move { assert!(token.is_empty(), "{token}") }));
             assert_eq!(launch.await.unwrap(), None);
+            assert_eq!(contained_now(|| panic!("a look")), None::<()>);
             assert!(tokio::task::spawn_blocking(|| panic!("a reload")).await.is_err());
             let _ = tokio::spawn(async { panic!("a watch") }).await;
             return;
@@ -67,6 +73,7 @@ mod tests {
             Vec::from_iter(log.lines().filter_map(|it| it.split_once("panics: ")?.1.split(" at ").next()));
         let expected = [
             "Carrying on after a bug in Slipway: a panic",
+            "Carrying on after a bug in Slipway: a look",
             "Carrying on after a bug in Slipway: a reload",
             "Exiting after a bug in Slipway: a watch",
         ];

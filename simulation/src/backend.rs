@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use slipway::time::Time;
 use slipway_driver::{
     Amount, Backend, Calls, Connection, Details, Driver, Error, ErrorKind, Host, HostId, Label,
     LaunchTimeout, Name, Offer, Order, Pool, Progress, ReadyNode, Resource, Resources, Result, Settings,
@@ -16,6 +17,9 @@ use crate::judge;
 use crate::site::{SLOTS, cores};
 use crate::stage::{Stage, State};
 
+/// So many launches may get no answer before a launcher takes that for the label's fault, and counts attempts.
+const FORGIVEN: u32 = 3;
+
 #[derive(Default)]
 pub struct Cloud {
     /// By external id.
@@ -23,11 +27,13 @@ pub struct Cloud {
     pub is_down: bool,
     /// Of the launches in a storm.
     pub failing_percent: u32,
+    unanswered_launches: u32,
 }
 
 pub struct Instance {
     pub provider: Name,
     pub node: String,
+    pub made: Time,
 }
 
 pub struct Imagined {
@@ -49,7 +55,7 @@ impl Driver for Imagined {
         let pool = |(pool, section): (Name, Section)| {
             let limits =
                 section.get::<i64>("max-cores").map(|limit| (Resources::CORES, limit)).into_iter().collect();
-            let labels = if is_rack { &["metal"][..] } else { &["small", "big"] }.iter().map(label).collect();
+            let labels = self.stage.lock().limits.labels(name).iter().map(label).collect();
             let host = (rack_host(), Host { labels: vec!["metal".into()], slots: SLOTS as u32 });
             let hosts = is_rack.then(|| Arc::new([host].into_iter().collect()));
             (pool, Pool { labels, hosts, ..Pool::read(&section, limits) })
@@ -123,7 +129,8 @@ impl Provider {
         self.call(move |state| {
             state.note("instances", &node);
             let id = foreseen.unwrap_or_else(|| format!("uuid-{}", state.counts["instances"]));
-            state.cloud.instances.insert(id.clone(), Instance { provider, node });
+            let made = state.now();
+            state.cloud.instances.insert(id.clone(), Instance { provider, node, made });
             id
         })
         .await
@@ -144,7 +151,11 @@ impl Provider {
             }
             let kinds = [ErrorKind::TryAgain, ErrorKind::TryAgain, ErrorKind::NoRoom, ErrorKind::Never];
             let percent = state.cloud.failing_percent;
-            state.mishap(percent).then(|| state.one_of(&kinds))
+            let fault = state.mishap(percent).then(|| state.one_of(&kinds));
+            state
+                .doomed
+                .extend(fault.filter(|kind| *kind != ErrorKind::NoRoom).map(|_| order.node.to_string()));
+            fault
         };
         let found = self.exists(id.clone()).await?;
         match fault.or((!found).then_some(ErrorKind::Gone)) {
@@ -184,7 +195,8 @@ impl Backend for Provider {
         self.boot(order, progress).await.inspect_err(|error| {
             let mut state = self.stage.lock();
             state.note("failed launches", error);
-            if error.kind != ErrorKind::NoRoom {
+            state.cloud.unanswered_launches += u32::from(error.kind == ErrorKind::Unreachable);
+            if error.kind == ErrorKind::Unreachable && state.cloud.unanswered_launches > FORGIVEN {
                 state.doomed.insert(order.node.to_string());
             }
         })

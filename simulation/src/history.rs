@@ -11,12 +11,15 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::host::Host;
 use crate::judge;
-use crate::site::{Limits, plant_strays};
+use crate::site::{Limits, TENANT, plant_strays};
 use crate::stage::{Sabotage, Stage, State};
 use crate::zuul::Job;
 
 /// After the storm, for all jobs to end, and again for all else to be tidied away.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
+
+/// Until the last freeze is over, and whatever its launcher did on waking has landed.
+const AFTERMATH: Duration = Duration::from_secs(40);
 
 pub struct Outcome {
     pub breach: Option<String>,
@@ -70,11 +73,13 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
     stage.lock().note("calms", "");
     hosts.iter_mut().try_for_each(|host| host.reload().and_then(|()| host.start_if_stopped()))?;
 
+    let aftermath = sleep(AFTERMATH);
     let small_jobs = stage
         .lock()
-        .chance(5)
+        .chance(10)
         .then(|| AbortOnDropHandle::new(tokio::spawn(stream_of_small_jobs(stage.clone()))));
-    let all_ended = timeout(PATIENCE, async { while running.join_next().await.is_some() {} }).await;
+    // This passes on the panic of any job.
+    let all_ended = timeout(PATIENCE, running.join_all()).await;
     drop(small_jobs);
     if all_ended.is_err() {
         let mut state = stage.lock();
@@ -84,6 +89,7 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
         state.broke(3, format!("no answer to {open:?}"));
         return Ok(());
     }
+    aftermath.await;
     let tidy = async {
         while judge::disorder(&stage.lock()).is_some() {
             sleep(Duration::from_secs(1)).await;
@@ -137,7 +143,8 @@ fn set_up(stage: &Stage) -> anyhow::Result<(Vec<Host>, usize, usize)> {
 /// A large request must not starve behind these.
 async fn stream_of_small_jobs(stage: Stage) {
     loop {
-        let pair = [(); 2].map(|()| tokio::spawn(Job::new(&stage, &["small"], None).run()));
+        let pair =
+            [None, Some(TENANT)].map(|tenant| tokio::spawn(Job::new(&stage, &["small"], tenant).run()));
         let _ = futures::future::select_all(pair).await;
         sleep(Duration::from_secs(1)).await;
     }

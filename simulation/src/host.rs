@@ -96,7 +96,13 @@ impl Host {
             }
             ("stops", Some(Process { task, stop, configs })) => {
                 let _ = stop.send(());
-                self.leaving.spawn(async move { drop((task.await, configs)) });
+                let stage = self.stage.clone();
+                self.leaving.spawn(async move {
+                    if task.await.is_err() {
+                        stage.lock().broke(3, "a launcher has panicked while it was stopping".to_owned());
+                    }
+                    drop(configs);
+                });
             }
             (_, process) => self.process = process,
         }

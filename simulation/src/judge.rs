@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+use slipway::time::Time;
 
 use crate::ensemble::Undo;
 use crate::site::{SLOTS, TENANT, cores};
@@ -79,6 +80,12 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
             breaches.extend(
                 promised.contains(id).then(|| (1, format!("node {id} was changed while Zuul had it"))),
             );
+            if after.is_null() && has_outlived(state, id, before) {
+                breaches.push((
+                    2,
+                    format!("node {id} lost its record, and with it its cost, before its instance"),
+                ));
+            }
             breaches.extend(overdraft(state, before, after).map(|how| (2, format!("node {id} {how}"))));
         } else if dir == REQUESTS && after["state"] == "fulfilled" {
             breaches
@@ -88,6 +95,12 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
         }
     }
     breaches.into_iter().for_each(|(promise, how)| state.broke(promise, how));
+}
+
+/// A create that lands once the deletion has begun is left to the sweep.
+fn has_outlived(state: &State, id: &str, removed: &Value) -> bool {
+    let since = removed["state_time"].as_f64().map(Time::from_seconds);
+    state.cloud.instances.values().any(|it| it.node == id && Some(it.made) < since)
 }
 
 fn overdraft(state: &State, before: &Value, after: &Value) -> Option<String> {

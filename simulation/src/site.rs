@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use slipway::config::{Config, Text, Texts};
 use slipway::store::paths::NODES;
 use slipway::store::{Mode, Op};
+use slipway::time::Time;
 
 use crate::backend::{Imagined, Instance};
 use crate::stage::{Stage, State};
@@ -22,6 +23,7 @@ pub struct Limits {
     /// By provider, each of which has one pool.
     pub pools: BTreeMap<&'static str, i64>,
     pub tenant: i64,
+    cloud_lacks_big: bool,
 }
 
 pub fn cores(label: &str) -> i64 {
@@ -36,15 +38,24 @@ impl Limits {
         Self {
             pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
             tenant: state.dice.i64(2..=6),
+            cloud_lacks_big: state.chance(40),
+        }
+    }
+
+    pub fn labels(&self, provider: &str) -> &'static [&'static str] {
+        match provider {
+            "rack" => &["metal"],
+            "cloud" if self.cloud_lacks_big => &["small"],
+            _ => &["small", "big"],
         }
     }
 
     /// Worked out here, and not by the planner.
     pub fn can_serve(&self, labels: &[&str], tenant: Option<&str>) -> bool {
         let needed: i64 = labels.iter().map(|label| cores(label)).sum();
-        let offers = |provider| match provider {
-            "rack" => labels.len() <= SLOTS && labels.iter().all(|label| *label == "metal"),
-            _ => labels.iter().all(|label| ["small", "big"].contains(label)),
+        let offers = |provider| {
+            labels.iter().all(|label| self.labels(provider).contains(label))
+                && (provider != "rack" || labels.len() <= SLOTS)
         };
         let fits = self.pools.iter().any(|(provider, limit)| offers(*provider) && needed <= *limit);
         fits && (tenant != Some(TENANT) || needed <= self.tenant)
@@ -87,7 +98,10 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
         for (node, is_foreign) in [("by-hand", true), ("7000000002", true), ("7000000003", false)] {
             let id = format!("{provider}-{node}");
             state.foreign.extend(is_foreign.then(|| id.clone()));
-            state.cloud.instances.insert(id, Instance { provider: (*provider).into(), node: node.into() });
+            state
+                .cloud
+                .instances
+                .insert(id, Instance { provider: (*provider).into(), node: node.into(), made: Time::EPOCH });
         }
     }
     Ok(())

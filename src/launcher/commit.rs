@@ -5,6 +5,7 @@ use slipway_driver::{Details, Name, NodeId, RequestId};
 
 use super::order::{Launch, with_image};
 use super::providers::Providers;
+use crate::panics::contained_now;
 use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
 use crate::store::records::{
     LaunchNote, MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey, Report,
@@ -161,7 +162,9 @@ impl Writer<'_> {
             (_, None) => return None,
             (NodeStep::Start, Some(node)) => {
                 let Launch { order, image } = Launch::of(id, self.world)?;
-                let foreseen = with_image(self.providers.backend(&node.provider)?.foresee(&order), image);
+                let backend = self.providers.backend(&node.provider)?;
+                let foreseen =
+                    with_image(contained_now(|| backend.foresee(&order)).unwrap_or_default(), image);
                 self.write_node(
                     id,
                     node.edit().details(&foreseen).state(NodeState::Building, now),

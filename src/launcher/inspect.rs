@@ -4,6 +4,7 @@ use slipway_driver::{CallCounts, Name};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::config::Config;
+use crate::panics::contained_now;
 use crate::plan::{Own, Waiting, World};
 use crate::store::Mirror;
 use crate::time::Time;
@@ -38,10 +39,10 @@ pub struct Inspector(pub(super) mpsc::Sender<Look>);
 
 impl Inspector {
     /// No request is served while `look` runs, so copy what is needed and render it elsewhere. `None` means
-    /// that the launcher has stopped.
+    /// that the launcher has stopped, or that `look` has panicked.
     pub async fn look<T: Send + 'static>(&self, look: impl FnOnce(&View) -> T + Send + 'static) -> Option<T> {
         let (sender, seen) = oneshot::channel();
-        self.0.send(Box::new(move |view| drop(sender.send(look(view))))).await.ok()?;
-        seen.await.ok()
+        self.0.send(Box::new(move |view| drop(sender.send(contained_now(|| look(view)))))).await.ok()?;
+        seen.await.ok()?
     }
 }

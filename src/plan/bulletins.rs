@@ -96,7 +96,7 @@ impl Described {
     /// Leaves out pools that are not registered, since they take no requests.
     pub fn all(mirror: &Mirror) -> Vec<Self> {
         let mut launchers = BTreeMap::<Name, Self>::new();
-        let posted = mirror.bulletins().values().filter_map(|slot| slot.record()?.0.view::<Bulletin>().ok());
+        let posted = mirror.bulletins().values().filter_map(|slot| slot.record()?.bulletin().cloned());
         for Bulletin { launcher, hostname, tenants, providers } in posted {
             let described = launchers.entry(launcher.clone()).or_default();
             (described.own.hostname, described.own.observed) = (hostname, Some(launcher));

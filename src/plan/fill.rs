@@ -325,24 +325,4 @@ impl<'a> Pass<'a> {
         }
         Some(victims)
     }
-
-    /// Keeps what the request is waiting for from the requests behind it. Returns whether there is such a thing.
-    pub fn keep_room(&mut self, fill: &Fill) -> bool {
-        // One tenant at its limit must hold up no other.
-        let tenant_only = match &fill.wait {
-            Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) => matches!(blocking, Scope::Tenant(_)),
-            Some(Wait::NoFreeSlot(_)) => false,
-            _ => return false,
-        };
-        if !fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost)) {
-            return false;
-        }
-        for (scope, cost) in
-            fill.charges.iter().filter(|(scope, _)| matches!(scope, Scope::Tenant(_)) == tenant_only)
-        {
-            self.ledger.reserve(scope, cost);
-        }
-        fill.picks.iter().filter_map(Pick::node).filter(|_| !tenant_only).for_each(|node| self.earmark(node));
-        true
-    }
 }

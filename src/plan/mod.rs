@@ -10,6 +10,7 @@ mod crowded;
 mod declining;
 mod fill;
 mod held;
+mod keeping;
 mod ledger;
 mod matching;
 mod min_ready;

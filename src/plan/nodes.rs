@@ -22,7 +22,7 @@ impl<'a> Pass<'a> {
             let ours = slot.is_some_and(|slot| slot.lock.is_ours());
             let current = match (work, slot.and_then(Slot::record).map(|node| node.state)) {
                 (Work::DeleteFailed { .. }, state) => state == Some(NodeState::Deleting),
-                (Work::Deleting { .. } | Work::Deleted, state) => ours && state == Some(NodeState::Deleting),
+                (Work::Deleting { .. } | Work::Deleted, state) => ours && state.is_some(),
                 (_, state) => ours && matches!(state, Some(NodeState::Building | NodeState::Deleting)),
             };
             if !current {
@@ -60,6 +60,10 @@ impl<'a> Pass<'a> {
                     None
                 }
             },
+            // An executor that has lost its session may still write `hold`, but the resource is past saving.
+            _ if matches!(work, Some(Work::Deleting { .. } | Work::Deleted)) => {
+                Some(NodeStep::Delete(Cause::Marked))
+            }
             NodeState::Init | NodeState::Building | NodeState::Ready => {
                 if request.is_some_and(|request| request.lock.is_ours()) {
                     return None;

@@ -8,7 +8,7 @@ use super::ledger::Ledger;
 use super::registry::Registry;
 use super::{NodeStep, Pick, Plan, Step, Work, World};
 use crate::store::records::{Node, NodeState, PoolKey};
-use crate::store::{Key, Mirror, Slot};
+use crate::store::{Key, Mirror, Scope, Slot};
 use crate::time::Time;
 
 /// ZooKeeper closes a session in one transaction that deletes all of its ephemerals. An oversized one can
@@ -34,6 +34,8 @@ pub struct Pass<'a> {
     pub unclaimed: Vec<(&'a NodeId, &'a Node)>,
     /// How many requests this pass has let launch, by pool.
     pub admitted: BTreeMap<PoolKey, u32>,
+    /// Where room is being kept for a request.
+    pub keeping: BTreeSet<Scope>,
     /// Pools in which a request waits for room.
     pub paused: BTreeSet<PoolKey>,
     /// The pools and labels of spare nodes whose checks a request waits for.
@@ -56,6 +58,7 @@ impl<'a> Pass<'a> {
             leaving: BTreeMap::new(),
             unclaimed: Vec::new(),
             admitted: BTreeMap::new(),
+            keeping: BTreeSet::new(),
             paused: BTreeSet::new(),
             awaited_spares: BTreeSet::new(),
             steps_to_come: 0,

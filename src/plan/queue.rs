@@ -165,6 +165,8 @@ impl<'a> Pass<'a> {
             (fill.local.priority(), fill.launches(), self.crowding(fill.local.key, fill.local.pool))
         });
 
+        // A launcher that has just started must not give the others another turn. A wrong clock does little harm here.
+        let waits_since = request.created.map_or(since, |created| created.min(since));
         let mut outcome: fn(_) -> _ = Outcome::Blocks;
         if let Some(chosen) = fills.iter().position(|fill| fill.wait.is_none() && in_turn(fill)) {
             if self.is_peers_share(id, request, &fills, chosen, &peers) && !self.is_due(since + SHARE) {
@@ -179,9 +181,10 @@ impl<'a> Pass<'a> {
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
             self.keep_room(fill);
             outcome = Outcome::Waits;
-        } else if !fills.is_empty() && self.is_due(since + OVERTAKING) {
+        } else if !(fills.is_empty() && peers.is_empty()) && self.is_due(waits_since + OVERTAKING) {
             // One pool is enough, and the first is the nearest to having room.
             fills.iter().any(|fill| self.keep_room(fill));
+            self.keep_tenants_room(request, &fills, &peers);
         }
 
         self.paused.extend(fills.iter().filter(|fill| is_paused(fill)).map(|fill| fill.local.key.clone()));

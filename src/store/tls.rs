@@ -32,7 +32,9 @@ pub struct Credentials {
 impl Credentials {
     pub fn load(tls: &config::Tls) -> anyhow::Result<Self> {
         let place = |key: &str, path: &Path| format!("zookeeper-tls.{key} ({})", path.display());
-        let read = |key, path| std::fs::read_to_string(path).with_context(|| place(key, path));
+        let read = |key, path| {
+            slipway_yaml::read_text(path).map_err(anyhow::Error::msg).with_context(|| place(key, path))
+        };
         let (ca, cert, key) = (read("ca", &tls.ca)?, read("cert", &tls.cert)?, read("key", &tls.key)?);
 
         let mut roots = RootCertStore::empty();

@@ -1,4 +1,4 @@
-//! Each limit in `doc/reliability.md`: input just inside works, and input far past is refused in plain words.
+//! The limits in `doc/reliability.md`: input just inside works, and input far past is refused in plain words.
 //!
 //! The binary runs under caps on memory and processor time, so a limit that is missing kills it.
 

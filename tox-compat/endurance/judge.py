@@ -16,6 +16,7 @@ Scope = tuple[str, str]
 HEARING_SECONDS = 5
 # A history that has a stated size, and may grow until then.
 FAILURES = "/slipway/v1/failures/"
+LOCKABLE = ("/nodepool/nodes/", "/nodepool/requests-lock/")
 
 
 def is_spare(node: Record) -> bool:
@@ -54,7 +55,8 @@ class Judge:
             if transaction.ends_session:
                 changes = [Change(path, None) for path in self._ephemerals[transaction.session]]
                 if transaction.session in self._slipways:
-                    self.ended.append((transaction.time, sum("lock" in it.path for it in changes)))
+                    locks = sum(it.path.startswith(LOCKABLE) for it in changes)
+                    self.ended.append((transaction.time, locks))
             if changes:
                 self._apply(transaction, changes)
         return self

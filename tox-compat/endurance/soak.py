@@ -20,6 +20,8 @@ WIDTH = 100
 FEWEST_REQUESTS = 400
 REQUESTS_PER_KILL = 120
 SAMPLE_SECONDS = 0.5
+# Directories, registrations and a few spare nodes, however many requests there were.
+MOST_AT_REST = 150
 
 
 @dataclass
@@ -76,7 +78,8 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
     kills = sorted(random.sample(range(steady), requests // REQUESTS_PER_KILL))
-    victims = random.choices(range(len(mortals)), k=len(kills))
+    victims = [turn % len(mortals) for turn in range(len(kills))]
+    random.shuffle(victims)
     most_pods = 0
 
     load = Load(site, jobs(random, requests), WIDTH)
@@ -105,6 +108,10 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     if most_pods > LIMITS["own"]:
         breaches.append(f"{most_pods} pods ran in {site.own}")
     breaches += [f"{each} launched nothing" for each in Program if not judge.launches[each]]
+    if judge.peaks["tenant", "small"] < LIMITS["small"]:
+        breaches.append("the tenant's limit was never reached, so it was not tried")
+    if len(judge.znodes) > MOST_AT_REST:
+        breaches.append(f"{len(judge.znodes)} znodes are left")
     figures = {
         "Requests": f"{load.ended} in {seconds:.0f} s: {_listed(load.outcomes.most_common())}",
         "Launches": _listed(judge.launches.most_common()),

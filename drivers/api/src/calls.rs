@@ -1,6 +1,6 @@
 //! The gate that all of a provider's calls pass: rate limit, calls in flight, deadlines and `Retry-After`.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use governor::clock::Clock;
@@ -10,7 +10,7 @@ use governor::{Quota, RateLimiter};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, lock};
 
 /// A backend that asks for more than this is asked again sooner, so that a typo cannot park a provider.
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
@@ -218,10 +218,6 @@ impl Drop for Throttled {
             stopwatch.since = None;
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -19,6 +19,8 @@ mod resources;
 mod sample;
 mod template;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use backend::{
     Alert, Backend, BuiltImage, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
 };
@@ -30,3 +32,8 @@ pub use offer::{Driver, Label, LaunchTimeout, Offer, Pool, Settings};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
 pub use resources::{Amount, Resources, Shortfall};
 pub use template::{RequestFacts, Templates};
+
+/// A launch that has panicked must not take the others with it.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

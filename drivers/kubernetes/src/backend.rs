@@ -7,12 +7,14 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, Diagnosis, NodeId, Order, Progress, ReadyNode, Resource,
-    Result, Survey,
+    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, NodeId, Order, Progress,
+    ReadyNode, Resource, Result, Survey,
 };
+use tokio::task::spawn_blocking;
 
 use crate::cluster::{Cluster, Collection, Object};
 use crate::config::Provider;
+use crate::manifests::Step;
 use crate::objects::{Manifest, NodeObjects, access, labels, namespace_name};
 use crate::preflight::Preflight;
 use crate::readiness::{self, wait_for};
@@ -54,6 +56,16 @@ impl<T: Tenancy> Namespaces<T> {
             progress.waiting(format!("{manifest} of an earlier attempt is still terminating"));
             backoff.pause().await;
         }
+    }
+
+    /// On a thread of its own, since it may take long enough to cost the launcher its session.
+    async fn render(&self, order: &Order, namespace: &str) -> Result<Vec<Step>> {
+        let (provider, order, namespace) = (self.provider.clone(), order.clone(), namespace.to_owned());
+        let rendering =
+            spawn_blocking(move || provider.ordered(&order)?.manifests.render(&order, &namespace));
+        rendering
+            .await
+            .unwrap_or_else(|_| Err(Error::new(ErrorKind::Never, "rendering the manifests panicked")))
     }
 
     async fn grant(&self, objects: &NodeObjects, progress: &Progress) -> Result<Object> {
@@ -100,7 +112,8 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         let (cluster, label) = (&*self.cluster, self.provider.ordered(order)?);
         let objects = NodeObjects::new(&self.provider.name, label, order);
         let namespace = &objects.namespace.name;
-        let steps = label.manifests.render(order, namespace)?;
+        let steps =
+            if label.manifests.is_empty() { Vec::new() } else { self.render(order, namespace).await? };
         self.ensure_namespace(&objects.namespace, &order.node, progress).await?;
 
         // Three chains run side by side. Within each the order matters: the cluster deletes a token whose

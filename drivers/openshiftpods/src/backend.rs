@@ -1,7 +1,7 @@
 //! The running driver.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use futures::future::{join_all, try_join_all};
@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use slipway_driver::{
     Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Name, NodeId, Order, Progress,
-    ReadyNode, Resource, Result, Survey,
+    ReadyNode, Resource, Result, Survey, lock,
 };
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
 use slipway_kubernetes::config::Provider;
@@ -268,8 +268,4 @@ fn external_id(pool: &str, pod: &str) -> String {
 /// The id alone cannot tell the pod `big-lint-1` in `ci` from `lint-1` in `ci-big`.
 fn pod_of(resource: &Resource) -> Option<&str> {
     resource.external_id.as_deref()?.strip_prefix(&*resource.pool)?.strip_prefix('-')
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -117,3 +117,12 @@ fn a_ready_node_is_freed_when_its_request_has_gone_on_without_it() {
         assert_eq!(scene.steps(), expected, "{request}");
     }
 }
+
+#[test]
+fn a_hold_that_is_written_during_the_deletion_does_not_keep_the_record() {
+    let mut scene = Scene::pool("");
+    scene.node("1", "a", "hold", Held::ByUs, json!({}));
+    assert_eq!(scene.steps(), ["unlock 1"]);
+    scene.own.work.insert("1".into(), Work::Deleted);
+    assert_eq!(scene.steps(), [format!("delete 1 [{}]", crate::plan::Cause::Marked)]);
+}

@@ -34,6 +34,35 @@ fn a_tenants_room_is_kept_for_its_request_that_has_waited() {
 }
 
 #[test]
+fn a_launcher_that_has_just_started_keeps_room_for_an_old_request() {
+    let mut scene = Scene::pool("max-cores: 4");
+    let made = scene.now;
+    scene.in_use("1", "a", "t").after(29).request("200-1", "b", json!({"created_time": made}));
+    assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+    assert_eq!(scene.after(1).steps(), ["pause p/x"]);
+}
+
+#[test]
+fn a_tenants_room_is_kept_for_its_first_request_while_that_waits_for_a_pool_or_a_peer() {
+    let (limit, of_t) =
+        ("tenant-resource-limits: [{tenant-name: t, max-cores: 5}]", json!({"tenant_name": "t"}));
+    let mut scene = Scene::with(limit, &[("p", "max-cores: 4"), ("q", "max-cores: 3")]);
+    scene.in_use("1", "a", "other").request("200-1", "b", of_t.clone());
+    scene.request("200-2", "b", json!({"tenant_name": "t", "provider": "p"})).after(30);
+    scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t.clone());
+    assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
+
+    let mut scene = Scene::with(limit, &[("p", "")]);
+    let pool = json!({"id": "far", "labels": {"c": {"cost": {"cores": 4}}}});
+    let bulletin = json!({"providers": {"far": {"pools": {"x": pool}}}});
+    scene.slipway_peer("far", json!({"supported_labels": ["c"]}));
+    scene.put(Key::Bulletin("them:far".into()), bulletin, Held::No, false);
+    scene.request("200-1", "c", of_t.clone()).after(30);
+    scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t);
+    assert_eq!(scene.steps(), ["accept 200-3 in p/x: +a"]);
+}
+
+#[test]
 fn a_limit_on_any_resource_makes_a_request_wait_or_declines_it() {
     for resource in ["volume-gb", "v.example/gpu"] {
         let mut scene = Scene::pool("");

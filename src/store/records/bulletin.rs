@@ -1,6 +1,7 @@
 //! What a launcher knows and the records don't show, published so that anyone can work out its decisions.
 
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use slipway_driver::{Name, Resources};
@@ -83,11 +84,17 @@ pub struct Backoff {
 
 /// A bulletin as the mirror holds it. Few are ever read, so it is parsed only then.
 #[derive(Clone, Debug)]
-pub struct Posted(pub Document);
+pub struct Posted(pub Document, OnceLock<Option<Bulletin>>);
+
+impl Posted {
+    pub fn bulletin(&self) -> Option<&Bulletin> {
+        self.1.get_or_init(|| self.0.view().ok()).as_ref()
+    }
+}
 
 impl Record for Posted {
     fn parse(_name: &str, document: Document) -> Result<Self, String> {
-        Ok(Self(document))
+        Ok(Self(document, OnceLock::new()))
     }
 
     fn document(&self) -> Option<&Document> {

@@ -4,6 +4,7 @@
 
 mod fault;
 mod login;
+mod restart;
 mod trial;
 
 use std::sync::Arc;
@@ -17,14 +18,16 @@ use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, PostParams, Wa
 use kube::client::Body;
 use kube::core::{DynamicObject, GroupVersionKind, ObjectList, Request, Resource};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use slipway_driver::{Calls, Progress};
+use slipway_driver::{Calls, Progress, lock};
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 
 pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN, STOCK_ACCOUNTS};
 pub use self::login::Endpoint;
 use self::login::Login;
+use self::restart::Restart;
 use crate::backoff::Backoff;
 use crate::objects::Manifest;
 use crate::readiness::Token;
@@ -65,12 +68,13 @@ pub struct Cluster {
     context: Option<String>,
     calls: Calls,
     login: Mutex<Option<Arc<Login>>>,
+    restart: std::sync::Mutex<Restart>,
 }
 
 impl Cluster {
     /// Credentials are read on first use, and again after the server was unreachable or refused them.
     pub fn new(context: Option<String>, calls: Calls) -> Self {
-        Self { context, calls, login: Mutex::default() }
+        Self { context, calls, login: Mutex::default(), restart: Default::default() }
     }
 
     pub async fn endpoint(&self) -> Result<Endpoint, Fault> {
@@ -213,7 +217,9 @@ impl Cluster {
                 outcome => outcome,
             }
         };
-        self.calls.run(exchange).await.unwrap_or_else(|late| Err(Fault::Unreachable(late.message)))
+        let outcome =
+            self.calls.run(exchange).await.unwrap_or_else(|late| Err(Fault::Unreachable(late.message)));
+        lock(&self.restart).judge(outcome, Instant::now())
     }
 
     async fn login(&self) -> Result<Arc<Login>, Fault> {

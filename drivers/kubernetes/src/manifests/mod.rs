@@ -85,6 +85,10 @@ impl Manifests {
         })
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.templates.is_empty()
+    }
+
     /// The objects exactly as a launch sends them.
     pub fn render(&self, order: &Order, namespace: &str) -> Result<Vec<Step>> {
         let (steps, faults) = self.render_all(order, namespace);

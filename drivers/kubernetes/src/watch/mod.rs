@@ -8,11 +8,11 @@ mod feed;
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
 use kube::ResourceExt;
-use slipway_driver::{ErrorKind, Progress};
+use slipway_driver::{ErrorKind, Progress, lock};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -301,8 +301,4 @@ impl Drop for Follower {
 
 fn key(object: &Object) -> Key {
     (object.namespace().unwrap_or_default(), object.name_any())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
