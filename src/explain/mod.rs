@@ -118,7 +118,8 @@ fn outlooks(world: World) -> BTreeMap<Class, BTreeMap<Place, Outlook>> {
         Some((step.request()?.clone(), Outlook { reasons, blocks: false }))
     });
     let waiting = forecast.waiting.into_iter().flatten();
-    let waiting = waiting.map(|it| (it.request, Outlook { reasons: it.reasons, blocks: it.followers > 0 }));
+    let waiting =
+        waiting.map(|it| (it.request, Outlook { reasons: it.reasons.to_vec(), blocks: it.followers > 0 }));
     let mut outlooks = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (id, outlook) in imminent.chain(waiting) {
         if let Some(request) = world.mirror.request(&id) {

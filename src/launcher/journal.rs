@@ -16,9 +16,18 @@ pub const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Journal {
-    /// Each with the time to log it, until that is done.
-    waits: BTreeMap<RequestId, (Waiting, Option<Time>)>,
+    waits: BTreeMap<RequestId, Known>,
+    /// Counts the lists of waits.
+    lists: u64,
     standby: BTreeMap<Name, Name>,
+}
+
+struct Known {
+    wait: Waiting,
+    /// When to log it, until that is done.
+    due: Option<Time>,
+    /// The last list that it was in.
+    listed: u64,
 }
 
 impl Journal {
@@ -32,19 +41,30 @@ impl Journal {
     /// Logs each wait once for each kind of reason. Returns when the next one is due.
     pub fn waiting(&mut self, waiting: Option<&[Waiting]>, mirror: &Mirror, now: Time) -> Option<Time> {
         if let Some(waiting) = waiting {
-            let mut before = std::mem::take(&mut self.waits);
+            self.lists += 1;
             for wait in waiting {
-                let known = before.remove(&wait.request).filter(|(known, _)| is_same_kind(known, wait));
-                let due = known.map_or(Some(now + WORTH_TELLING), |(_, due)| due);
-                self.waits.insert(wait.request.clone(), (wait.clone(), due));
+                self.note(wait, now);
             }
+            self.waits.retain(|_, known| known.listed == self.lists);
         }
-        for (id, (wait, due)) in &mut self.waits {
+        for (id, Known { wait, due, .. }) in &mut self.waits {
             if due.take_if(|due| *due <= now).is_some() {
                 about(id, mirror).in_scope(|| info!("The request waits. {wait}"));
             }
         }
-        self.waits.values().filter_map(|(_, due)| *due).min()
+        self.waits.values().filter_map(|known| known.due).min()
+    }
+
+    fn note(&mut self, wait: &Waiting, now: Time) {
+        let listed = self.lists;
+        match self.waits.get_mut(&wait.request) {
+            Some(known) if known.wait == *wait => known.listed = listed,
+            known => {
+                let known = known.filter(|known| is_same_kind(&known.wait, wait));
+                let due = known.map_or(Some(now + WORTH_TELLING), |known| known.due);
+                self.waits.insert(wait.request.clone(), Known { wait: wait.clone(), due, listed });
+            }
+        }
     }
 }
 

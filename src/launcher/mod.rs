@@ -9,6 +9,7 @@ mod journal;
 mod link;
 mod notices;
 mod order;
+mod pace;
 mod providers;
 mod reload;
 mod sweep;
@@ -20,7 +21,7 @@ use std::time::Duration;
 
 use slipway_driver::{Alert, Details, Name, NodeId, Resource, Result, Survey};
 use tokio::sync::{mpsc, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::checks::Checks;
 pub use self::inspect::{Inspector, View};
@@ -32,6 +33,7 @@ use self::{
     journal::{Journal, Subject},
     link::Link,
     notices::Notices,
+    pace::Pace,
     providers::Providers,
     sweep::Sweep,
     tasks::{Attempt, Tasks},
@@ -131,8 +133,13 @@ impl Launcher {
     /// Runs until `stop` is ready, then hands its work back.
     pub async fn run(mut self, mut reloads: watch::Receiver<Arc<Config>>, stop: impl Future<Output = ()>) {
         let mut stop = std::pin::pin!(stop);
+        let mut pace = Pace::default();
         loop {
-            let wake_at = self.pass();
+            let (began, wake_at) = (Instant::now(), self.pass());
+            let rest = pace.rest(began, Instant::now(), self.own.work.len() + self.own.in_flight.len());
+            if !rest.is_zero() {
+                sleep(rest).await;
+            }
             tokio::select! {
                 biased;
                 () = &mut stop => break,

@@ -1,5 +1,7 @@
 //! Keeping room for a request that has to wait, so that it does not starve behind smaller ones.
 
+use std::time::Duration;
+
 use slipway_driver::{Name, Resources};
 
 use super::fill::Fill;
@@ -7,8 +9,18 @@ use super::pass::Pass;
 use super::{Pick, Wait};
 use crate::store::Scope;
 use crate::store::records::{Registration, Request};
+use crate::time::Time;
+
+/// How long smaller requests may pass one that does not fit. After that, room is kept for it.
+const OVERTAKING: Duration = Duration::from_secs(30);
 
 impl Pass<'_> {
+    /// It counts from the request's creation, or each restart would give the others another turn. A wrong clock
+    /// does little harm here.
+    pub fn has_waited_enough(&mut self, request: &Request, seen: Time) -> bool {
+        self.is_due(request.created.map_or(seen, |created| created.min(seen)) + OVERTAKING)
+    }
+
     /// Keeps what the request is waiting for from the requests behind it. Returns whether there is such a thing.
     pub fn keep_room(&mut self, fill: &Fill) -> bool {
         // One tenant at its limit must hold up no other.

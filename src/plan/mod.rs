@@ -6,6 +6,7 @@
 
 mod bulletins;
 mod checks;
+mod choosing;
 mod crowded;
 mod declining;
 mod fill;

@@ -163,6 +163,10 @@ impl<'a> Pass<'a> {
         self.taken.contains(&key.into())
     }
 
+    pub fn count_taken(&self) -> usize {
+        self.taken.len()
+    }
+
     pub fn earmark(&mut self, node: &NodeId) {
         self.taken.insert(node.into());
     }

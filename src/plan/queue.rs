@@ -1,234 +1,125 @@
-//! Going through the waiting requests in the order of service, and choosing a pool for each.
+//! Going through the waiting requests in the order of service.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, btree_set};
-use std::time::Duration;
+use std::collections::{BTreeSet, BinaryHeap, btree_set};
+use std::sync::Arc;
 
-use slipway_driver::{Name, Pool, RequestId};
+use slipway_driver::{Name, RequestId, Resources};
 
-use super::fill::{Fill, Want};
+use super::choosing::Outcome;
 use super::pass::Pass;
-use super::registry::{Local, covers};
 use super::{Refusal, Wait, Waiting};
-use crate::store::records::{PoolKey, Registration, Request};
-use crate::store::{LARGEST_RECORD, Place, Scope, Slot};
-use crate::time::Time;
+use crate::store::records::{PoolKey, Request};
+use crate::store::{Class, Place, Scope};
 
-/// How long smaller requests may pass one that does not fit. After that, room is kept for it.
-const OVERTAKING: Duration = Duration::from_secs(30);
-/// How long an equal pool of another launcher has its share to itself. Nodepool looks once a second.
-const SHARE: Duration = Duration::from_millis(2500);
-/// A Nodepool pool that a request prefers still leaves it to a pool of a better priority, which in turn leaves
-/// it to the preferred one. When that better pool is ours, it serves the request after this long.
-const STANDOFF: Duration = Duration::from_secs(10);
-/// Leaves room for all that is added to a request, so that no write of ours makes it too large to read.
-const LARGEST_REQUEST: usize = LARGEST_RECORD / 2;
-
-enum Outcome {
-    Handled,
-    /// Only this request waits. The next of its class gets a turn.
-    Waits(Vec<(PoolKey, Wait)>),
-    /// So does the rest of its class.
-    Blocks(Vec<(PoolKey, Wait)>),
+/// What is left of a class in this pass.
+struct Line<'a> {
+    tenant: Option<&'a Name>,
+    /// The same number for all classes of a kind.
+    kind: usize,
+    rest: btree_set::Iter<'a, Place>,
 }
 
-/// The pools that offer all of a request's labels and have not declined it.
-struct Candidates<'a> {
-    fills: Vec<Fill<'a>>,
-    peers: Vec<&'a Registration>,
+/// The pools have held up a request, and will hold up any other tenant's of that kind.
+#[derive(Clone)]
+struct Jam {
+    reasons: Arc<[(PoolKey, Wait)]>,
+    /// Each that such a request could cost its tenant.
+    costs: Vec<Resources>,
 }
 
 impl<'a> Pass<'a> {
     /// Merges the classes, and leaves each at its first request that has to wait. So a pass costs the same
     /// however long the queue is. Returns whether it got to the end.
     pub fn serve_queue(&mut self) -> bool {
-        let mirror = self.mirror;
-        let mut classes: Vec<btree_set::Iter<Place>> =
-            mirror.index().queue.values().map(|it| it.iter()).collect();
+        let (mirror, mut lines) = (self.mirror, self.lines());
         let heads =
-            classes.iter_mut().enumerate().filter_map(|(class, rest)| Some(Reverse((rest.next()?, class))));
+            lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.rest.next()?, at))));
         let mut heads: BinaryHeap<_> = heads.collect();
+        let mut jams: Vec<Option<Jam>> = vec![None; lines.last().map_or(0, |line| line.kind + 1)];
         let mut waiting = Vec::new();
-        while let Some(Reverse((Place { id, .. }, class))) = heads.pop() {
+        while let Some(Reverse((Place { id, .. }, at))) = heads.pop() {
             if !self.has_step_to_spare() {
                 return false;
             }
+            let line = &mut lines[at];
+            let mut wait =
+                |reasons, followers| waiting.push(Waiting { request: id.clone(), reasons, followers });
             // A lock may be another launcher's, or Zuul's while it revises the priority. Its end is an event.
-            let slot = mirror.requests().get(id).filter(|slot| slot.lock.is_free() && !self.is_taken(id));
-            match slot.and_then(|slot| Some(self.serve(id, self.arrival(slot), slot.record()?))) {
-                None | Some(Outcome::Handled) => {}
-                Some(Outcome::Waits(reasons)) => {
-                    waiting.push(Waiting { request: id.clone(), reasons, followers: 0 })
+            let is_free = !mirror.index().locked_in_queue.contains(id) && !self.is_taken(id);
+            if let Some(jam) =
+                jams[line.kind].as_ref().filter(|jam| is_free && self.only_joins(jam, id, line.tenant))
+            {
+                wait(jam.reasons.clone(), line.rest.len());
+                continue;
+            }
+            if is_free
+                && let Some(slot) = mirror.requests().get(id)
+                && let Some(request) = slot.record()
+            {
+                let taken = self.count_taken();
+                let outcome = self.serve(id, slot, request);
+                if self.count_taken() != taken {
+                    // What the pools can offer has changed.
+                    jams.fill(None);
+                } else if let (Outcome::Blocks(reasons), jam @ None) = (&outcome, &mut jams[line.kind]) {
+                    *jam = self.jam(request, reasons);
                 }
-                Some(Outcome::Blocks(reasons)) => {
-                    waiting.push(Waiting { request: id.clone(), reasons, followers: classes[class].len() });
-                    continue;
+                match outcome {
+                    Outcome::Handled => {}
+                    Outcome::Waits(reasons) => wait(reasons.into(), 0),
+                    Outcome::Blocks(reasons) => {
+                        wait(reasons.into(), line.rest.len());
+                        continue;
+                    }
                 }
             }
-            heads.extend(classes[class].next().map(|next| Reverse((next, class))));
+            heads.extend(line.rest.next().map(|next| Reverse((next, at))));
         }
         self.plan.waiting = Some(waiting);
         true
     }
 
-    /// When the launcher first saw the request. From outside, the requestor's clock has to do.
-    fn arrival(&self, slot: &Slot<Request>) -> Time {
-        let created = slot.record().and_then(|request| request.created);
-        created.filter(|_| self.world.own.observed.is_some()).unwrap_or(slot.seen)
-    }
-
-    fn serve(&mut self, id: &RequestId, since: Time, request: &Request) -> Outcome {
-        let want = Want::of(request, since);
-        let (mut fills, mut refusals) = (Vec::new(), Vec::new());
-        for index in 0..self.registry.local.len() {
-            let local = self.registry.local[index];
-            if request.declined_by.contains(local.id) || local.missing_label(want.labels).is_some() {
-                continue;
-            }
-            match self.fill(local, want) {
-                _ if request.document.size() > LARGEST_REQUEST => {
-                    refusals.push((local, Refusal::TooLarge { most: LARGEST_REQUEST }));
-                }
-                _ if request.is_min_ready() && local.is_bespoke(want.labels) => {
-                    refusals.push((local, Refusal::Bespoke))
-                }
-                Ok(Fill { wait: Some(wait), .. }) if request.is_min_ready() && wait.pauses_the_pool() => {
-                    refusals.push((local, Refusal::NoRoomForSpare(wait)));
-                }
-                Ok(fill) => fills.push(fill),
-                Err(refusal) => refusals.push((local, refusal)),
-            }
-        }
-        let open = |peer: &&Registration| !request.declined_by.contains(&peer.id);
-        let peers = self.registry.peers.iter().copied().filter(open);
-        let peers: Vec<_> = peers.filter(|peer| covers(&peer.supported_labels, request)).collect();
-
-        // A decline is for good, so while another of our pools is willing and no peer could be waiting on
-        // ours, nothing is written.
-        let must_answer = fills.is_empty() || (!refusals.is_empty() && !peers.is_empty());
-        let unable = |(local, why): &(Local, Refusal)| (local.key.clone(), Wait::Unable(why.clone().into()));
-        let mut reasons = Vec::from_iter(refusals.iter().map(unable));
-        if must_answer {
-            match self.decline(id, request, refusals, None) {
-                Some(awaited) => reasons.extend(awaited),
-                None => return Outcome::Handled,
-            }
-        }
-        let mut candidates = Candidates { fills, peers };
-        self.narrow_to_preferred(&mut candidates, since, request, &mut reasons);
-        self.choose(id, since, request, candidates, reasons)
-    }
-
-    /// `provider` is a preference that beats priority, for as long as that provider has a candidate.
-    fn narrow_to_preferred(
-        &mut self,
-        Candidates { fills, peers }: &mut Candidates,
-        since: Time,
-        request: &Request,
-        reasons: &mut Vec<(PoolKey, Wait)>,
-    ) {
-        let Some(provider) = &request.provider else { return };
-        let is_named = |fill: &Fill| fill.local.key.provider == *provider;
-        let named_peers: Vec<_> =
-            peers.iter().copied().filter(|peer| peer.provider_name == *provider).collect();
-        if !fills.iter().any(is_named) {
-            if named_peers.is_empty() {
-                return;
-            }
-            let ours =
-                fills.iter().filter(|fill| fill.wait.is_none()).map(|fill| fill.local.priority()).min();
-            let yields_to_us = |peer: &&Registration| {
-                !peer.component.is_slipway() && ours.is_some_and(|ours| ours < peer.priority)
-            };
-            if named_peers.iter().all(yields_to_us) && self.is_due(since + STANDOFF) {
-                return peers.clear();
-            }
-        }
-        *peers = named_peers;
-        let others = fills.extract_if(.., |fill| !is_named(fill));
-        reasons.extend(others.map(|fill| (fill.local.key.clone(), Wait::Preferred(provider.clone()))));
-    }
-
-    fn choose(
-        &mut self,
-        id: &RequestId,
-        since: Time,
-        request: &Request,
-        Candidates { mut fills, peers }: Candidates<'a>,
-        mut reasons: Vec<(PoolKey, Wait)>,
-    ) -> Outcome {
-        let is_paused = |fill: &Fill| fill.wait.as_ref().is_some_and(Wait::pauses_the_pool);
-        let unpaused = fills.iter().filter(|fill| !is_paused(fill)).map(|fill| fill.local.priority());
-        let best = unpaused.chain(peers.iter().filter(|peer| !peer.paused).map(|peer| peer.priority)).min();
-        let in_turn = |fill: &Fill| best.is_none_or(|best| fill.local.priority() <= best);
-        fills.sort_by_cached_key(|fill| {
-            (fill.local.priority(), fill.launches(), self.crowding(fill.local.key, fill.local.pool))
-        });
-
-        // A launcher that has just started must not give the others another turn. A wrong clock does little harm here.
-        let waits_since = request.created.map_or(since, |created| created.min(since));
-        let mut outcome: fn(_) -> _ = Outcome::Blocks;
-        if let Some(chosen) = fills.iter().position(|fill| fill.wait.is_none() && in_turn(fill)) {
-            if self.is_peers_share(id, request, &fills, chosen, &peers) && !self.is_due(since + SHARE) {
-                fills[chosen].wait = Some(Wait::Share);
-            } else if self.awaits_checks(&fills[chosen], Want::of(request, since)) {
-                return Outcome::Waits(vec![(fills[chosen].local.key.clone(), Wait::Checking)]);
-            } else {
-                self.accept(id, request, fills.swap_remove(chosen));
-                return Outcome::Handled;
-            }
-            outcome = Outcome::Waits;
-        } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
-            self.keep_room(fill);
-            outcome = Outcome::Waits;
-        } else if !(fills.is_empty() && peers.is_empty()) && self.is_due(waits_since + OVERTAKING) {
-            // One pool is enough, and the first is the nearest to having room.
-            fills.iter().any(|fill| self.keep_room(fill));
-            self.keep_tenants_room(request, &fills, &peers);
-        }
-
-        self.paused.extend(fills.iter().filter(|fill| is_paused(fill)).map(|fill| fill.local.key.clone()));
-        reasons.extend(
-            fills.into_iter().map(|fill| (fill.local.key.clone(), fill.wait.unwrap_or(Wait::BetterPool))),
-        );
-        reasons.extend(peers.iter().map(|peer| (peer.key(), Wait::Peer { paused: peer.paused })));
-        outcome(reasons)
-    }
-
-    /// Sorts the emptiest pool first: by the share of its limits in use, then by its number of nodes.
-    fn crowding(&mut self, key: &PoolKey, pool: &Pool) -> impl Ord + use<> {
-        let used = &self.ledger.account(&Scope::Pool(key.clone())).now;
-        ((pool.limits.fullness(used) * 1e6) as u64, used.amount(slipway_driver::Resources::INSTANCES))
-    }
-
-    /// Acting in milliseconds, we would win every race against an equal pool, and a canary would get all the
-    /// traffic. So equal pools take turns by the request's number, those with ready nodes first.
-    fn is_peers_share(
-        &self,
-        id: &RequestId,
-        request: &Request,
-        fills: &[Fill],
-        chosen: usize,
-        peers: &[&Registration],
-    ) -> bool {
-        let priority = fills[chosen].local.priority();
-        let ours = fills.iter().filter(|fill| fill.wait.is_none() && fill.local.priority() == priority);
-        let ours = ours.map(|fill| (fill.launches() == 0, fill.local.id, false));
-        let theirs = peers.iter().filter(|peer| !peer.paused && peer.priority == priority);
-        let theirs = theirs.map(|peer| (self.has_spares(&peer.key(), request), &peer.id, true));
-        let mut equals: Vec<(bool, &Name, bool)> = ours.chain(theirs).collect();
-        let any_ready = equals.iter().any(|(ready, ..)| *ready);
-        equals.retain(|(ready, ..)| *ready == any_ready);
-        equals.sort();
-        // A ready node of our own is never left waiting for a peer.
-        fills[chosen].launches() > 0 && equals[id.number() % equals.len()].2
-    }
-
-    fn has_spares(&self, pool: &PoolKey, request: &Request) -> bool {
-        let spares = |label: &Name| {
-            self.mirror.index().spares.get(&(pool.clone(), label.clone())).map_or(0, |it| it.len())
+    fn lines(&self) -> Vec<Line<'a>> {
+        let (mut kind, mut last) = (0, None::<&Class>);
+        let line = |(class, places): (&'a Class, &'a BTreeSet<Place>)| {
+            kind += usize::from(last.replace(class).is_some_and(|last| last.kind != class.kind));
+            Line { tenant: class.tenant.as_ref(), kind, rest: places.iter() }
         };
-        let wanted = |label| request.labels.iter().filter(|other| *other == label).count();
-        request.may_reuse() && request.labels.iter().all(|label| spares(label) >= wanted(label))
+        self.mirror.index().queue.iter().map(line).collect()
+    }
+
+    /// `None` if any of the reasons is the tenant's or the request's own.
+    fn jam(&self, request: &Request, reasons: &[(PoolKey, Wait)]) -> Option<Jam> {
+        let is_own = |(_, wait): &(PoolKey, Wait)| match wait {
+            Wait::Limit(scope, _) | Wait::Behind(scope) => matches!(scope, Scope::Tenant(_)),
+            Wait::Unable(why) => {
+                matches!(**why, Refusal::NeverFits(Scope::Tenant(_), _) | Refusal::TooLarge { .. })
+            }
+            _ => false,
+        };
+        let any_tenant = Scope::Tenant(Name::default());
+        let cost = |(pool, _): &(PoolKey, Wait)| self.world.charge(&any_tenant, pool, &request.labels);
+        (!reasons.iter().any(is_own)).then(|| {
+            let mut costs = Vec::from_iter(reasons.iter().map(cost));
+            costs.dedup();
+            Jam { reasons: reasons.into(), costs }
+        })
+    }
+
+    /// Whether a look at the request would only find the jam again, as its tenant neither holds it up nor has to
+    /// keep room for it. This is what keeps a pass cheap with many tenants.
+    fn only_joins(&mut self, jam: &Jam, id: &RequestId, tenant: Option<&Name>) -> bool {
+        // From outside there is time to look at each.
+        if self.world.own.observed.is_some() {
+            return false;
+        }
+        let scope = tenant.cloned().map(Scope::Tenant).filter(|scope| self.world.limits(scope).is_some());
+        let Some(scope) = scope else { return true };
+        let mirror = self.mirror;
+        let request = || mirror.requests().get(id).and_then(|slot| Some((slot.record()?, slot.seen)));
+        jam.costs.iter().all(|cost| self.ledger.obstacle(&scope, cost).is_none())
+            && (self.keeping.contains(&scope)
+                || request().is_some_and(|(request, seen)| !self.has_waited_enough(request, seen)))
     }
 }

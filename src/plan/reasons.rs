@@ -3,6 +3,7 @@
 //! The alternate form of a reason, `{:#}`, leaves out the backend's words, which are not for everyone.
 
 use std::fmt;
+use std::sync::Arc;
 
 use slipway_driver::{Name, RequestId, Shortfall};
 
@@ -14,7 +15,7 @@ use crate::time::Time;
 pub struct Waiting {
     pub request: RequestId,
     /// Each with the pool that it is about: ours, a peer's or one that has left.
-    pub reasons: Vec<(PoolKey, Wait)>,
+    pub reasons: Arc<[(PoolKey, Wait)]>,
     /// How many later requests are just like it, and so wait for the same reasons.
     pub followers: usize,
 }

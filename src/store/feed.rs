@@ -2,7 +2,7 @@
 //!
 //! A watch event only marks its key for reading. Reads and writes share one pipeline, whose replies are taken
 //! in the order that they were sent, which is the order in which ZooKeeper carried them out. So the mirror
-//! never goes back in time, and our own writes enter it without waiting for their events.
+//! never goes back in time, and our own writes enter it without being read back.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::Pin;
@@ -16,6 +16,7 @@ use futures::{FutureExt, StreamExt};
 use slipway_driver::{HostId, Name};
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::changes::Changes;
 use super::images::{Uploads, concerns_images};
 use super::lock::Contender;
 use super::mirror::Mirror;
@@ -90,13 +91,15 @@ pub struct Store {
     pipeline: FuturesOrdered<BoxFuture<'static, (u64, Reply)>>,
     /// Counts the times that the mirror was found incomplete, so that a scan from before cannot finish.
     epoch: u64,
-    changed: BTreeSet<Key>,
+    changes: Changes,
     images_changed: bool,
     image_reads: usize,
     scan: Option<Vec<Key>>,
     scan_reads: usize,
     next_scan: Pin<Box<Sleep>>,
     tickets: u64,
+    /// Of the last transaction that has been answered.
+    answered: Ticket,
     /// By guard, how many transactions in flight will raise its version.
     raises: BTreeMap<Name, i32>,
     /// Guarded transactions that have failed, and whose cause is still being read.
@@ -114,13 +117,14 @@ impl Store {
             events: stream::pending().boxed(),
             pipeline: FuturesOrdered::new(),
             epoch: 0,
-            changed: BTreeSet::new(),
+            changes: Changes::default(),
             images_changed: false,
             image_reads: 0,
             scan: None,
             scan_reads: 0,
             next_scan: Box::pin(sleep(Duration::ZERO)),
             tickets: 0,
+            answered: Ticket(0),
             raises: BTreeMap::new(),
             broken_links: 0,
             news: VecDeque::new(),
@@ -201,7 +205,11 @@ impl Store {
                 continue;
             }
             if idle {
-                self.read_changed();
+                // Events that come while a write is unanswered are most likely its own. A read would only
+                // queue behind it, so it can as well wait for the next reply.
+                if !self.news.is_empty() || self.answered == Ticket(self.tickets) {
+                    self.read_changed();
+                }
                 if self.images_changed && self.image_reads == 0 {
                     self.read_images();
                 }
@@ -216,7 +224,7 @@ impl Store {
     fn on_event(&mut self, event: Event) {
         match event {
             Event::Changed(path) => match Key::parse(&path) {
-                Some((key, _)) => self.mark_changed(key),
+                Some((key, _)) => self.changes.note(key, &mut self.mirror),
                 // One of our directories was made or deleted.
                 None if paths::MIRRORED.contains(&path.as_str()) => self.scan_in(Duration::ZERO),
                 None => self.images_changed |= concerns_images(&path),
@@ -302,18 +310,24 @@ impl Store {
     }
 
     fn on_written(&mut self, ticket: Ticket, txn: &Txn, result: Result<Vec<Done>, Fault>, current: bool) {
+        self.answered = ticket;
         for guard in &txn.guards {
             self.raises.entry(guard.clone()).and_modify(|raises| *raises -= 1);
         }
         match &result {
-            Ok(results) => self.mirror.apply(&txn.ops, results, (self.clock)()),
+            Ok(results) => {
+                self.mirror.apply(&txn.ops, results, (self.clock)());
+                if current {
+                    self.changes.discount(&txn.ops, results, &mut self.mirror);
+                }
+            }
             Err(fault @ Fault::Lost(_)) if current => self.on_lost(fault),
             Err(Fault::Lost(_)) => {}
             Err(fault @ Fault::Refused { .. }) => {
                 txn.ops
                     .iter()
                     .filter_map(|op| Key::parse(op.path()))
-                    .for_each(|(key, _)| self.mark_changed(key));
+                    .for_each(|(key, _)| self.changes.note(key, &mut self.mirror));
                 let guarded = !txn.guards.is_empty();
                 self.broken_links += usize::from(guarded);
                 return self.barrier(Reply::Refused { ticket, guarded, fault: fault.clone(), again: true });
@@ -341,12 +355,6 @@ impl Store {
         self.next_scan.as_mut().reset(Instant::now() + delay);
     }
 
-    fn mark_changed(&mut self, key: Key) {
-        if self.changed.insert(key.clone()) {
-            self.mirror.owe_read(key);
-        }
-    }
-
     fn push(&mut self, reply: impl Future<Output = Reply> + Send + 'static) {
         let epoch = self.epoch;
         self.pipeline.push_back(reply.map(move |reply| (epoch, reply)).boxed());
@@ -364,8 +372,7 @@ impl Store {
     }
 
     fn read_changed(&mut self) {
-        let keys = Vec::from_iter(std::mem::take(&mut self.changed));
-        keys.chunks(KEYS_PER_READ).for_each(|keys| self.read(keys.to_vec(), true));
+        self.changes.take().chunks(KEYS_PER_READ).for_each(|keys| self.read(keys.to_vec(), true));
     }
 
     /// Watches first, so that nothing can change unseen between the scan and the watch. The client's watches

@@ -10,27 +10,33 @@ use super::records::{Failure, Node, NodeState, PoolKey, Request, RequestState};
 use super::slot::{Body, Slot};
 use crate::time::Time;
 
-/// All that a decision about a request depends on. When one request of a class has to wait, so do the rest.
+/// All that a decision about a request depends on, but for its tenant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Class {
+pub struct Kind {
     labels: Vec<Name>,
-    tenant: Option<Name>,
     provider: Option<Name>,
     declined_by: Vec<Name>,
     reuse: bool,
     min_ready: bool,
 }
 
+/// One tenant's requests of a kind. When one of them has to wait, so do the rest.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Class {
+    pub kind: Kind,
+    pub tenant: Option<Name>,
+}
+
 impl Class {
     pub fn of(request: &Request) -> Self {
-        Self {
+        let kind = Kind {
             labels: request.labels.clone(),
-            tenant: request.tenant.clone(),
             provider: request.provider.clone(),
             declined_by: request.declined_by.clone(),
             reuse: request.may_reuse(),
             min_ready: request.is_min_ready(),
-        }
+        };
+        Self { kind, tenant: request.tenant.clone() }
     }
 }
 
@@ -39,13 +45,15 @@ impl Class {
 pub struct Place {
     priority: [u8; 3],
     relative_priority: i64,
+    /// The id would do, but is slower to compare.
+    number: usize,
     pub id: RequestId,
 }
 
 impl Place {
     pub fn of(id: &RequestId, request: &Request) -> Self {
         let priority = id.as_str().as_bytes().first_chunk().copied().unwrap_or_default();
-        Self { priority, relative_priority: request.relative_priority, id: id.clone() }
+        Self { priority, relative_priority: request.relative_priority, number: id.number(), id: id.clone() }
     }
 }
 
@@ -105,6 +113,8 @@ pub struct Tally {
 pub struct Index {
     /// Requests in state `requested`.
     pub queue: BTreeMap<Class, BTreeSet<Place>>,
+    /// Those of them that someone has locked.
+    pub locked_in_queue: BTreeSet<RequestId>,
     /// Requests outside the queue that may need something done.
     pub unsettled_requests: BTreeSet<RequestId>,
     /// Lock directories that nobody uses, of requests that are gone.
@@ -142,6 +152,9 @@ impl Index {
         let Some(request) = request else { return };
         if request.state == RequestState::Requested {
             grouped(&mut self.queue, Class::of(request), Place::of(id, request), sign);
+            if !slot.lock.is_free() {
+                member(&mut self.locked_in_queue, id.clone(), sign);
+            }
         }
         if request.is_min_ready() && request.state != RequestState::Failed {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));

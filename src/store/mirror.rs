@@ -186,6 +186,10 @@ impl Mirror {
         *self.stale.entry(key).or_default() += 1;
     }
 
+    pub(super) fn reads_owed(&self, key: &Key) -> u32 {
+        self.stale.get(key).copied().unwrap_or_default()
+    }
+
     pub(super) fn settle_read(&mut self, key: &Key) {
         if let Some(owed) = self.stale.get_mut(key) {
             *owed -= 1;

@@ -1,5 +1,6 @@
 //! ZooKeeper: its records and locks, our copy of them, and the transactions that change them.
 
+mod changes;
 mod document;
 mod expiry;
 mod feed;

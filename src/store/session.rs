@@ -16,7 +16,7 @@ pub trait Connector: Send + Sync {
 /// One session. Paths are below the chroot.
 ///
 /// Reads and writes are sent when the method is called, not when the future is polled, and take effect in
-/// that order. The event for a change is ready before any reply that shows the change.
+/// that order. Each operation that writes causes one event, which is ready before any reply that shows the change.
 pub trait Session: Send + Sync {
     fn read(&self, reads: Vec<Read>) -> BoxFuture<'static, Result<Vec<Found>, Fault>>;
 

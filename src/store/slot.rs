@@ -55,8 +55,16 @@ pub(super) enum Change<'a> {
     Contender { name: &'a str, present: bool },
 }
 
+pub(super) fn written_path<'a>(op: &'a Op, done: &'a Done) -> Option<&'a str> {
+    match (op, done) {
+        (Op::Check { .. }, _) => None,
+        (_, Done::Created(path)) => Some(path),
+        _ => Some(op.path()),
+    }
+}
+
 pub(super) fn effect<'a>(op: &'a Op, done: &'a Done) -> Option<(Key, Change<'a>)> {
-    let (key, part) = Key::parse(if let Done::Created(path) = done { path } else { op.path() })?;
+    let (key, part) = Key::parse(written_path(op, done)?)?;
     let change = match (op, part) {
         (Op::Check { .. }, _) | (Op::Set { .. }, Part::LockDir | Part::Contender(_)) => return None,
         (Op::Create { bytes, mode, .. }, Part::Record) => {

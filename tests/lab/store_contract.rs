@@ -54,6 +54,15 @@ async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKee
     assert_eq!(data("/a/first").await, Found::Data { bytes: b"new".into(), version: 1, ours: true });
     assert_eq!(events.next().now_or_never(), Some(Some(Event::Changed("/a/first".into()))));
 
+    // Each operation that writes has one event, however alike they are, and a refused transaction has none.
+    let check = Op::Check { path: "/a/first".into(), version: None };
+    us.write(&[set("/a/first", 1), Op::mkdir("/a")]).await.unwrap_err();
+    us.write(&[set("/a/first", 1), check, set("/a/first", 2), Op::mkdir("/a/d"), Op::delete("/a/d")])
+        .await
+        .unwrap();
+    let heard = Vec::from_iter(std::iter::from_fn(|| events.next().now_or_never()?));
+    assert_eq!(heard, ["/a/first", "/a/first", "/a/d", "/a/d"].map(|path| Event::Changed(path.into())));
+
     // A session's end takes its ephemerals along, and watchers hear of it.
     them.close().await;
     assert_eq!(events.next().await, Some(Event::Changed("/a/n0000000001".into())));

@@ -106,7 +106,7 @@ impl SharedNamespaces {
         let logging_in = |fault: Fault| fault.during("logging in");
         // Zuul files tokens by namespace and user, so each pod of a job needs a user of its own.
         let (user, token) = if self.is_scoped(pool) {
-            (pod.name_any(), scoped::issue(&self.cluster, &self.tokens, pod, progress).await?)
+            (pod.name_any(), Box::pin(scoped::issue(&self.cluster, &self.tokens, pod, progress)).await?)
         } else {
             let token = self.own_token().await.map_err(logging_in)?;
             (access::WORKER.to_owned(), token.ok_or_else(|| Error::new(ErrorKind::Never, NO_TOKEN))?)
@@ -172,9 +172,13 @@ impl Backend for SharedNamespaces {
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
-        let manifest = pod_manifest(&self.provider, order)?;
-        pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, progress).await?;
-        let starting = self.pods.create(&manifest, &order.node, progress).await?;
+        // Boxed, so that its memory is free while the pod starts.
+        let starting = Box::pin(async {
+            let manifest = pod_manifest(&self.provider, order)?;
+            pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, progress).await?;
+            self.pods.create(&manifest, &order.node, progress).await
+        })
+        .await?;
         let pod = starting.pod.clone();
         // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
         let (host_id, connection) = if self.is_scoped(pool) {
@@ -184,7 +188,7 @@ impl Backend for SharedNamespaces {
         };
         Ok(Details {
             host_id,
-            interface_ip: Some(manifest.name),
+            interface_ip: Some(pod.name_any()),
             connection_port: Some(connection),
             ..self.foresee(order)
         })

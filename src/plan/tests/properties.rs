@@ -9,7 +9,7 @@ use serde_json::json;
 use slipway_driver::Resources;
 
 use super::scene::{Held, Scene};
-use crate::plan::{Pick, Step};
+use crate::plan::{Pick, Step, forecast};
 use crate::store::records::NodeState;
 use crate::store::{Key, Place, Scope};
 
@@ -147,6 +147,16 @@ proptest! {
                 prop_assert!(!overtakes, "{id} passed an earlier request like it");
             }
         }
+    }
+
+    #[test]
+    fn passing_over_other_tenants_in_a_jam_changes_nothing(sketch in sketches()) {
+        let mut scene = stage(&sketch);
+        let quick = forecast(scene.world());
+        scene.own.observed = Some("us".into());
+        let thorough = forecast(scene.world());
+        let served = |steps: Vec<Step>| Vec::from_iter(steps.iter().map(Step::keys));
+        prop_assert_eq!((served(quick.steps), quick.waiting), (served(thorough.steps), thorough.waiting));
     }
 
     #[test]

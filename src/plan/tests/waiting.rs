@@ -47,8 +47,7 @@ fn a_tenants_room_is_kept_for_its_first_request_while_that_waits_for_a_pool_or_a
     let (limit, of_t) =
         ("tenant-resource-limits: [{tenant-name: t, max-cores: 5}]", json!({"tenant_name": "t"}));
     let mut scene = Scene::with(limit, &[("p", "max-cores: 4"), ("q", "max-cores: 3")]);
-    scene.in_use("1", "a", "other").request("200-1", "b", of_t.clone());
-    scene.request("200-2", "b", json!({"tenant_name": "t", "provider": "p"})).after(30);
+    scene.in_use("1", "a", "other").request("200-1", "b", of_t.clone()).after(30);
     scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t.clone());
     assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
 

@@ -3,6 +3,7 @@
 //! kube builds the requests, but they are sent from here, because its `Api` hides the `Retry-After` header.
 
 mod fault;
+mod lean;
 mod login;
 mod restart;
 mod trial;
@@ -17,7 +18,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::client::Body;
 use kube::core::{DynamicObject, GroupVersionKind, ObjectList, Request, Resource};
+use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::value::RawValue;
 use slipway_driver::{Calls, Progress, lock};
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
@@ -25,6 +28,7 @@ use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 
 pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN, STOCK_ACCOUNTS};
+use self::lean::Lean;
 pub use self::login::Endpoint;
 use self::login::Login;
 use self::restart::Restart;
@@ -34,7 +38,7 @@ use crate::readiness::Token;
 
 const PAGE_SIZE: u32 = 500;
 
-/// Any object, with the fields that our types don't know.
+/// Any object, with the fields that our types don't know. One from the server lacks most of its `spec`; see [`Lean`].
 pub type Object = DynamicObject;
 
 /// The objects of one kind in a namespace, or in the whole cluster.
@@ -119,7 +123,8 @@ impl Cluster {
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Object>, Fault> {
-        unless_missing(self.fetch(collection.request().get(name, &GetParams::default())?).await)
+        let found = self.fetch(collection.request().get(name, &GetParams::default())?).await;
+        unless_missing(found.map(|Lean(object)| object))
     }
 
     /// Reads every page. An empty selector selects everything.
@@ -127,8 +132,8 @@ impl Cluster {
         let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
-            let page: ObjectList<Object> = self.fetch(collection.request().list(&params)?).await?;
-            objects.extend(page.items);
+            let page: ObjectList<Lean> = self.fetch(collection.request().list(&params)?).await?;
+            objects.extend(page.items.into_iter().map(|Lean(object)| object));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(Listing { objects, version: page.metadata.resource_version.unwrap_or_default() });
@@ -138,7 +143,9 @@ impl Cluster {
 
     pub async fn create(&self, manifest: &Manifest) -> Result<Object, Fault> {
         let body = manifest.body.to_string().into_bytes();
-        self.fetch(manifest.collection.request().create(&PostParams::default(), body)?).await
+        let Lean(created) =
+            self.fetch(manifest.collection.request().create(&PostParams::default(), body)?).await?;
+        Ok(created)
     }
 
     /// Creates the object, or returns the one of that name that exists, whoever made it.
@@ -186,7 +193,7 @@ impl Cluster {
         let lines = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other)).lines();
         let events = stream::try_unfold(lines, async |mut lines| {
             let line = lines.next_line().await.map_err(|error| Fault::unreachable(&error))?;
-            line.map(|line| Ok((parse(line.as_bytes())?, lines))).transpose()
+            line.map(|line| Ok((event(line.as_bytes())?, lines))).transpose()
         });
         Ok(events.boxed())
     }
@@ -194,7 +201,8 @@ impl Cluster {
     async fn fetch<T: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<T, Fault> {
         let read =
             |body: Body| async { body.collect_bytes().await.map_err(|error| Fault::unreachable(&error)) };
-        parse(&self.call(request, read).await?)
+        // Boxed, or every launch would carry room for its calls while it only waits.
+        parse(&Box::pin(self.call(request, read)).await?)
     }
 
     /// Every request goes through here. `read` runs within the call's deadline.
@@ -248,8 +256,25 @@ async fn send(login: &Login, request: http::Request<Vec<u8>>) -> Result<Body, Fa
     Err(Fault::refused(head.status, &head.headers, &body.collect_bytes().await.unwrap_or_default()))
 }
 
+fn event(json: &[u8]) -> Result<WatchEvent<Object>, Fault> {
+    #[derive(Deserialize)]
+    struct Outline<'a> {
+        r#type: String,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let Outline { r#type, object } = parse(json)?;
+    let change = match &*r#type {
+        "ADDED" => WatchEvent::Added,
+        "MODIFIED" => WatchEvent::Modified,
+        "DELETED" => WatchEvent::Deleted,
+        _ => return parse(json),
+    };
+    parse(object.get().as_bytes()).map(|Lean(object)| change(object))
+}
+
 /// serde's own message could quote a token.
-fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Fault> {
+fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
     serde_json::from_slice(json).map_err(|_| Fault::Unreachable("the answer is no Kubernetes object".into()))
 }
 

@@ -248,7 +248,7 @@ impl Follower {
         match self.sighting(labels::names_provider(known, &self.shared.provider)).await {
             Some(Sighting::Present(object)) if same(&object) => Ok(Some(object)),
             Some(Sighting::Deleted(object)) if same(&object) => Ok(None),
-            _ => Ok(self.read(progress).await?.filter(same).map(Arc::new)),
+            _ => Ok(Box::pin(self.read(progress)).await?.filter(same).map(Arc::new)),
         }
     }
 
