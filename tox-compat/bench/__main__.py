@@ -1,67 +1,71 @@
-"""Run workloads on both launchers and print the medians side by side."""
+"""Run workloads on both launchers and on none, and print the figures side by side."""
 
 import argparse
+import logging
 import os
+import signal
 import sys
-from collections import defaultdict
-from contextlib import closing
-from statistics import median
+from collections.abc import Callable
+from pathlib import Path
 
-from prettytable import PrettyTable
-
-from bench.workloads import WORKLOADS, Measure, Samples, Workload
-from harness.lab import Lab, until
+from bench import bursts, calls, full_pool, growth, latency, listings
+from bench.chart import chart
+from bench.figures import tables
+from bench.run import Run
+from harness.lab import Lab
 from harness.launchers import Program
-from harness.site import Site
 
-Results = dict[Measure, dict[Program, list[float]]]
+# Growth comes last, because it restarts ZooKeeper.
+WORKLOADS: dict[str, Callable[[Run], None]] = {
+    "ready": latency.ready,
+    "launch": latency.launch,
+    "kubernetes": latency.kubernetes,
+    "burst": bursts.compared,
+    "full": full_pool.long_queue,
+    "kubelet": full_pool.real_kubelet,
+    "tails": latency.tails,
+    "scoped": latency.scoped,
+    "calls": calls.per_request,
+    "listings": listings.large_site,
+    "fleet": bursts.fleet,
+    "nova": latency.nova,
+    "growth": growth.tenfold,
+}
 
 
-def run(lab: Lab, workload: Workload, program: Program, count: int) -> Samples:
-    with closing(Site(lab)) as site:
-        samples = workload(site, program, count)
-    # The next run starts on an idle cluster.
-    until("the namespaces to go", lambda: not site.namespaces())
-    return samples
-
-
-def summary(samples: list[float], unit: str) -> str:
-    return f"{median(samples):.1f} {unit} ({min(samples):.1f} to {max(samples):.1f})"
-
-
-def table(results: Results) -> str:
-    rows = PrettyTable(["Median (range)", "Nodepool 11", "Slipway", "Ratio", "Target"], align="l")
-    for measure, samples in results.items():
-        nodepool, slipway = samples[Program.NODEPOOL], samples[Program.SLIPWAY]
-        ratio = median(nodepool) / median(slipway)
-        verdict = "met" if ratio >= measure.target_ratio else "MISSED"
-        summaries = [summary(each, measure.unit) for each in (nodepool, slipway)]
-        rows.add_row(
-            [measure.title, *summaries, f"{ratio:.1f}", f"{measure.target_ratio}, {verdict}"]
-        )
-    return str(rows)
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return number
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKLOADS, help="run this workload")
-    parser.add_argument("--samples", type=int, default=15, help="for each launcher (15)")
+    parser.add_argument("--samples", type=positive, default=15, help="of single requests (15)")
+    parser.add_argument("--repeats", type=positive, default=3, help="of longer workloads (3)")
+    parser.add_argument("--without-nodepool", action="store_true", help="it takes most of the time")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
     args = parser.parse_args()
-    if args.samples < 1:
-        parser.error("--samples must be at least 1")
     lab = Lab()
     if lab.has_kubelet:
         parser.error("the lab in SLIPWAY_LAB must be one started with --no-kubelet")
+    logging.getLogger("kazoo").setLevel(logging.ERROR)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    results: Results = defaultdict(dict)
-    for name in args.only or WORKLOADS:
-        for program in Program:
-            print(f"Measuring {name} on {program}", file=sys.stderr)
-            for measure, samples in run(lab, WORKLOADS[name], program, args.samples).items():
-                results[measure][program] = samples
-    print(table(results))
-    print(f"kubernetes driver, {args.samples} samples each, {os.cpu_count()} cores")
+    programs = [Program.SLIPWAY] if args.without_nodepool else list(Program)
+    run = Run(lab, programs, args.samples, args.repeats)
+    bursts.warm_up(run)
+    try:
+        for name in args.only or WORKLOADS:
+            print(f"Measuring {name}", file=sys.stderr)
+            WORKLOADS[name](run)
+    finally:
+        print(tables(run.figures))
+    print(f"{args.samples} samples, {args.repeats} repeats, {os.cpu_count()} cores")
     print(f"Slipway: {Program.SLIPWAY.cli}")
+    if args.chart:
+        args.chart.write_text(chart(run.figures))
 
 
 if __name__ == "__main__":

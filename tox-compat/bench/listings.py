@@ -4,6 +4,8 @@ import json
 import time
 from collections.abc import Callable
 
+from bench.figures import Measure
+from bench.run import Run, since
 from harness.lab import output, until
 from harness.launchers import Program
 from harness.site import POD, Site
@@ -13,8 +15,6 @@ NODES = 6000
 NODES_PER_WRITE = 200
 # Both programs keep a page for a second.
 CACHE_SECONDS = 1.1
-# Nodepool takes seconds for each.
-MOST_SAMPLES = 5
 
 
 def store_nodes(site: Site) -> None:
@@ -42,28 +42,31 @@ def store_nodes(site: Site) -> None:
 
 
 def timed(listing: Callable[[], str], count: int) -> list[float]:
-    until("all nodes to be listed", lambda: listing().count("elsewhere-main") == NODES)
+    until("all nodes to be listed", lambda: listing().count("00000000-0000-4000-8000-") == NODES)
     samples = []
-    for _ in range(min(count, MOST_SAMPLES)):
+    for _ in range(count):
         time.sleep(CACHE_SECONDS)
         start = time.perf_counter()
         listing()
-        samples.append((time.perf_counter() - start) * 1000)
+        samples.append(since(start))
     return samples
 
 
-def list_nodes(site: Site, program: Program, count: int) -> dict[str, list[float]]:
-    """Milliseconds, by way of listing."""
-    store_nodes(site)
-    with serving(site, program, site.provider([POD])) as web:
-        listings: dict[str, Callable[[], str]] = {
-            "/node-list as text": lambda: web.get("/node-list").body,
-            "/node-list as JSON": lambda: (
-                web.get("/node-list", {"Accept": "application/json"}).body
-            ),
-            "list --detail": lambda: output(program.cli, "-c", site.config, "list", "--detail"),
-        }
-        return {
-            f"{title}, {NODES:,} nodes": timed(listing, count)
-            for title, listing in listings.items()
-        }
+def list_nodes(run: Run, program: Program) -> None:
+    with run.site() as site:
+        store_nodes(site)
+        with serving(site, program, site.provider([POD])) as web:
+            as_json = {"Accept": "application/json"}
+            listings: dict[str, Callable[[], str]] = {
+                "/node-list as text": lambda: web.get("/node-list").body,
+                "/node-list as JSON": lambda: web.get("/node-list", as_json).body,
+                "list": lambda: output(program.cli, "-c", site.config, "list"),
+            }
+            for title, listing in listings.items():
+                measure = Measure(f"{title}, {NODES:,} nodes", "ms")
+                run.record(measure, program, timed(listing, run.repeats))
+
+
+def large_site(run: Run) -> None:
+    for program in run.programs:
+        list_nodes(run, program)

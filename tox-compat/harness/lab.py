@@ -4,8 +4,10 @@ import json
 import os
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from zuul_requester import read_env
@@ -43,14 +45,25 @@ def server(name: str, *arguments: str | Path) -> str:
 
 
 class Lab:
-    """The servers in $SLIPWAY_LAB."""
+    """The servers in a directory, or else those in $SLIPWAY_LAB."""
 
-    def __init__(self) -> None:
-        if "SLIPWAY_LAB" not in os.environ:
+    def __init__(self, directory: Path | None = None) -> None:
+        if not directory and "SLIPWAY_LAB" not in os.environ:
             raise RuntimeError("SLIPWAY_LAB is not set: use ./dev, or source a lab's env file")
-        self.dir = Path(os.environ["SLIPWAY_LAB"])
+        self.dir = directory or Path(os.environ["SLIPWAY_LAB"])
         self.env = read_env(self.dir)
         self.has_kubelet = self.env["SLIPWAY_LAB_KUBELET"] == "1"
+
+    @classmethod
+    @contextmanager
+    def of_its_own(cls, **servers: Sequence[str]) -> Iterator["Lab"]:
+        """Start the named servers, each with its options, in a new directory."""
+        with ExitStack() as stack:
+            directory = Path(stack.enter_context(TemporaryDirectory(prefix="slipway-lab.")))
+            for name, options in servers.items():
+                stack.callback(server, name, "down", directory)
+                server(name, "up", directory, *options)
+            yield cls(directory)
 
     def kubectl(self, *arguments: str) -> str:
         return output(

@@ -1,9 +1,11 @@
 """A Zuul installation's share of the lab, which no other test can see."""
 
+import json
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,6 +13,7 @@ from harness.lab import Lab, Record, server, until
 from harness.launchers import Launcher, Program
 from zuul_requester import Lease, Requester
 
+POOLS = "/nodepool/components/pool"
 IMAGE = "localhost/busybox:lab"
 POD: Record = {"name": "pod", "type": "pod", "image": IMAGE}
 NAMESPACE: Record = {"name": "namespace", "type": "namespace"}
@@ -56,7 +59,7 @@ class Site:
         env = self.lab.env
         pools = [pool for provider in providers for pool in provider["pools"]]
         self._pool_count = len(pools)
-        labels = sorted({label["name"] for pool in pools for label in pool["labels"]})
+        labels = sorted({label["name"] for pool in pools for label in pool.get("labels", [])})
         config = {
             "zookeeper-servers": [
                 {"host": env["ZK_HOST"], "port": int(env["ZK_PORT"]), "chroot": f"/{self.name}"}
@@ -73,9 +76,7 @@ class Site:
         """Start a launcher with further environment variables, and wait for its pools."""
         others = self._pools()
         log = self.dir / f"{len(self.launchers)}-{program}.log"
-        kubeconfigs = ":".join(
-            self.lab.env[name] for name in ("KUBECONFIG", "OPENSHIFT_KUBECONFIG")
-        )
+        kubeconfigs = ":".join(it for name, it in self.lab.env.items() if "KUBECONFIG" in name)
         env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs, **variables}
         launcher = Launcher(program, self.config, log, env)
         self.launchers.append(launcher)
@@ -131,6 +132,18 @@ class Site:
         """Wait until no node record and no namespace is left."""
         until("the node records to go", lambda: not self.nodes())
         until("the namespaces to go", lambda: not self.namespaces())
+
+    def is_paused(self) -> bool:
+        return any(json.loads(data)["paused"] for data, _ in self._registrations())
+
+    def launcher_session(self) -> int:
+        """The ZooKeeper session of the one launcher that runs."""
+        (session,) = {stat.ephemeralOwner for _, stat in self._registrations()}
+        return int(session)
+
+    def _registrations(self) -> list[tuple[bytes, Any]]:
+        zookeeper = self.zuul.client.client
+        return [zookeeper.get(f"{POOLS}/{name}") for name in zookeeper.get_children(POOLS)]
 
     def _delete_namespaces(self) -> None:
         """The one named after the site is that of an `openshiftpods` pool."""

@@ -1,7 +1,6 @@
 """Static hosts: a real job over SSH, and slots that pass between the launchers."""
 
 import pytest
-import yaml
 
 from harness.lab import server, until
 from harness.launchers import Program
@@ -32,12 +31,9 @@ def host(site):
 
 
 def configure(site, *hosts):
-    # `Site` declares the labels that it finds in a pool's `labels`, which static pools lack.
-    site.configure(site.provider([{"name": "metal"}, {"name": "big"}]))
     pool = {"name": site.name, "node-attributes": {"rack": 7}, "nodes": list(hosts)}
-    config = yaml.safe_load(site.config.read_text())
-    config["providers"] = [{"name": site.name, "driver": "static", "pools": [pool]}]
-    site.config.write_text(yaml.safe_dump(config))
+    provider = {"name": site.name, "driver": "static", "pools": [pool]}
+    site.configure(provider, labels=[{"name": "metal"}, {"name": "big"}])
 
 
 def free_slots(site, count):

@@ -1,0 +1,73 @@
+"""The results, and their tables."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from statistics import median
+
+from prettytable import PrettyTable, TableStyle
+
+from harness.launchers import Program
+
+FLOOR = "floor"
+HEADINGS = {Program.NODEPOOL: "Nodepool 11", Program.SLIPWAY: "Slipway", FLOOR: "Floor"}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """One row. Less is better."""
+
+    title: str
+    unit: str
+    # How many times better than Nodepool Slipway has to be.
+    target: int | None = None
+    table: str = "Beside Nodepool"
+
+
+# The samples of each row, by column.
+Row = dict[str, list[float]]
+Figures = dict[Measure, Row]
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 10 else f"{value:.2g}"
+
+
+def ratio(row: Row) -> float | None:
+    if Program.NODEPOOL not in row:
+        return None
+    return median(row[Program.NODEPOOL]) / median(row[Program.SLIPWAY])
+
+
+def cell(samples: list[float], unit: str) -> str:
+    if not samples:
+        return ""
+    spread = f" ({number(min(samples))} to {number(max(samples))})" if len(samples) > 1 else ""
+    return f"{number(median(samples))} {unit}".rstrip() + spread
+
+
+def verdict(measure: Measure, row: Row) -> str:
+    if (found := ratio(row)) is None:
+        return ""
+    if measure.target is None:
+        return number(found)
+    return f"{number(found)} ({'target' if found >= measure.target else 'MISSES'} {measure.target})"
+
+
+def table(title: str, figures: Figures) -> str:
+    columns = list(dict.fromkeys(column for row in figures.values() for column in row))
+    compares = Program.NODEPOOL in columns
+    if compares:
+        columns = [Program.NODEPOOL, FLOOR, Program.SLIPWAY]
+    rows = PrettyTable([title, *(HEADINGS.get(it, it) for it in columns), *["Ratio"] * compares])
+    rows.set_style(TableStyle.MARKDOWN)
+    rows.align = "l"
+    for measure, row in figures.items():
+        cells = [cell(row.get(column, []), measure.unit) for column in columns]
+        rows.add_row([measure.title, *cells, *[verdict(measure, row)] * compares])
+    return str(rows)
+
+
+def tables(figures: Figures) -> str:
+    """In Markdown. A cell has the median, and the range in brackets."""
+    rows = groupby(sorted(figures.items(), key=lambda it: it[0].table), lambda it: it[0].table)
+    return "\n\n".join(table(title, dict(each)) for title, each in rows)

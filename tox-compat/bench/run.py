@@ -1,0 +1,62 @@
+"""What all workloads share."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from bench.figures import Figures, Measure
+from harness.cluster import Cluster
+from harness.lab import Lab, Record, until
+from harness.launchers import Launcher, Program
+from harness.site import IMAGE, POD, Site
+
+LABEL = POD["name"]
+
+
+@dataclass
+class Run:
+    lab: Lab
+    programs: list[Program]
+    samples: int
+    repeats: int
+    figures: Figures = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
+
+    def record(self, measure: Measure, column: str, samples: Iterable[float]) -> None:
+        self.figures[measure][column].extend(samples)
+
+    @contextmanager
+    def site(self, lab: Lab | None = None) -> Iterator[Site]:
+        """A new one, which leaves the cluster idle for the next."""
+        with closing(Site(lab or self.lab)) as site:
+            yield site
+        cluster = Cluster(site.lab.dir)
+        until("the namespaces to go", lambda: not cluster.namespaces(site.name))
+
+
+def shared_namespace(site: Site, pool: Record | None = None, scoped: bool = False) -> Record:
+    """An `openshiftpods` provider. Unless `scoped`, both launchers make the same calls for it."""
+    cluster = Cluster(site.lab.dir)
+    cluster.create("/api/v1/namespaces", site.name)
+    account = f"/api/v1/namespaces/{site.name}/serviceaccounts/default"
+    until("the default account", lambda: cluster.call("GET", account)[0] == 200)
+    provider = site.provider([{"name": LABEL, "image": IMAGE}], pool, "openshiftpods")
+    return provider | {"job-credentials": "scoped" if scoped else "launcher"}
+
+
+def since(start: float) -> float:
+    """Milliseconds."""
+    return (time.perf_counter() - start) * 1000
+
+
+def cpu_seconds(*launchers: Launcher) -> float:
+    return float(sum(sum(psutil.Process(it.process.pid).cpu_times()[:2]) for it in launchers))
+
+
+def peak_mib(launcher: Launcher) -> float:
+    status = Path(f"/proc/{launcher.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
