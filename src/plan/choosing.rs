@@ -146,7 +146,9 @@ impl<'a> Pass<'a> {
             outcome = Outcome::Waits;
         } else if !(fills.is_empty() && peers.is_empty()) && self.has_waited_enough(request, since) {
             // One pool is enough, and the first is the nearest to having room.
-            fills.iter().any(|fill| self.keep_room(fill));
+            if !fills.iter().any(|fill| self.keep_room(fill)) {
+                self.keep_peers_room(request, &peers);
+            }
             self.keep_tenants_room(request, &fills, &peers);
         }
 

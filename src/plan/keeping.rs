@@ -42,6 +42,19 @@ impl Pass<'_> {
         true
     }
 
+    /// A request that we cannot serve may wait for room that we share with the launcher that can.
+    pub fn keep_peers_room(&mut self, request: &Request, peers: &[&Registration]) {
+        let Some(peer) = peers.iter().find(|peer| peer.paused) else { return };
+        let shared =
+            Vec::from_iter(Scope::all(&peer.key(), None).filter(|scope| self.world.limits(scope).is_some()));
+        for scope in shared {
+            let cost = self.peers_price(peer, &request.labels);
+            if self.world.fits_beside_holds(&scope, &cost) {
+                self.ledger.reserve(&scope, &cost);
+            }
+        }
+    }
+
     /// Whatever a tenant's first request waits for, even another launcher, its later ones must leave it room, or
     /// that would be gone each time that its turn came. Doing so for more would idle the tenant behind one full pool.
     pub fn keep_tenants_room(&mut self, request: &Request, fills: &[Fill], peers: &[&Registration]) {

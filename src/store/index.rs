@@ -119,7 +119,7 @@ pub struct Index {
     pub unsettled_requests: BTreeSet<RequestId>,
     /// Lock directories that nobody uses, of requests that are gone.
     pub idle_lock_dirs: BTreeSet<RequestId>,
-    /// Everyone's min-ready requests that have not failed, by label.
+    /// Everyone's min-ready requests, by label. A failed one counts only if it is ours, until its back-off begins.
     pub min_ready_requests: BTreeMap<Name, i64>,
     /// Ready, unallocated and unlocked nodes by pool and label, the oldest first.
     pub spares: BTreeMap<(PoolKey, Name), BTreeSet<(Time, NodeId)>>,
@@ -156,7 +156,7 @@ impl Index {
                 member(&mut self.locked_in_queue, id.clone(), sign);
             }
         }
-        if request.is_min_ready() && request.state != RequestState::Failed {
+        if request.is_min_ready() && (request.state != RequestState::Failed || slot.ours) {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
         }
     }

@@ -62,6 +62,15 @@ fn a_tenants_room_is_kept_for_its_first_request_while_that_waits_for_a_pool_or_a
 }
 
 #[test]
+fn room_in_a_shared_pool_is_kept_for_a_request_that_only_the_other_launcher_can_serve() {
+    let mut scene = Scene::pool("max-cores: 4");
+    scene.in_use("1", "a", "t").request("200-1", "b", json!({"declined_by": ["us-PoolWorker.p-x-"]}));
+    scene.request("200-2", "a", json!({})).after(30);
+    assert_eq!(scene.slipway_peer("p", json!({"paused": false})).steps(), ["accept 200-2 in p/x: +a"]);
+    assert_eq!(scene.slipway_peer("p", json!({"paused": true})).steps(), ["pause p/x"]);
+}
+
+#[test]
 fn a_limit_on_any_resource_makes_a_request_wait_or_declines_it() {
     for resource in ["volume-gb", "v.example/gpu"] {
         let mut scene = Scene::pool("");
