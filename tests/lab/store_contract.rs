@@ -70,12 +70,29 @@ async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKee
     assert_eq!(listings, [Found::Children(vec!["first".into()]), Found::Missing]);
 }
 
+fn settings(site: &Site) -> config::ZooKeeper {
+    let main = Text { name: "lab".into(), contents: site.zookeeper_settings() };
+    Texts { main, secure: None }.parse(&[], &[]).0.unwrap().zookeeper
+}
+
 #[tokio::test]
 async fn the_real_zookeeper_keeps_the_contract() {
+    keeps_the_contract(&ZooKeeper, &settings(&Site::new().await)).await;
+}
+
+#[tokio::test]
+async fn the_packet_limit_refuses_a_write_and_spares_replies_and_the_session() {
     let site = Site::new().await;
-    let texts =
-        Texts { main: Text { name: "lab".into(), contents: site.zookeeper_settings() }, secure: None };
-    keeps_the_contract(&ZooKeeper, &texts.parse(&[], &[]).0.unwrap().zookeeper).await;
+    let session = ZooKeeper.connect(&settings(&site)).await.unwrap();
+    let long = |number: usize| Op::mkdir(format!("/a/{number:010000}"));
+    session.write(&[Op::mkdir("/a")]).await.unwrap();
+    let refusal = session.write(&Vec::from_iter((0..110).map(long))).await.unwrap_err().to_string();
+    assert!(refusal.ends_with("the write is larger than 1000000 bytes"));
+    for first in (0..450).step_by(90) {
+        session.write(&Vec::from_iter((first..first + 90).map(long))).await.unwrap();
+    }
+    let listing = session.read(vec![Read::Children("/a".into())]).await.unwrap();
+    assert!(matches!(&listing[0], Found::Children(names) if names.len() == 450));
 }
 
 #[tokio::test]
