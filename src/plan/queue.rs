@@ -11,6 +11,7 @@ use super::pass::Pass;
 use super::{Refusal, Wait, Waiting};
 use crate::store::records::{PoolKey, Request};
 use crate::store::{Class, Place, Scope};
+use crate::time::Time;
 
 /// What is left of a class in this pass.
 struct Line<'a> {
@@ -26,6 +27,8 @@ struct Jam {
     reasons: Arc<[(PoolKey, Wait)]>,
     /// Each that such a request could cost its tenant.
     costs: Vec<Resources>,
+    /// The request has waited long enough to have room kept, so those behind it need none.
+    keeps_room: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -62,8 +65,10 @@ impl<'a> Pass<'a> {
                 if self.count_taken() != taken {
                     // What the pools can offer has changed.
                     jams.fill(None);
-                } else if let (Outcome::Blocks(reasons), jam @ None) = (&outcome, &mut jams[line.kind]) {
-                    *jam = self.jam(request, reasons);
+                } else if let Outcome::Blocks(reasons) = &outcome
+                    && !jams[line.kind].as_ref().is_some_and(|jam| jam.keeps_room)
+                {
+                    jams[line.kind] = self.jam(request, slot.seen, reasons);
                 }
                 match outcome {
                     Outcome::Handled => {}
@@ -90,7 +95,7 @@ impl<'a> Pass<'a> {
     }
 
     /// `None` if any of the reasons is the tenant's or the request's own.
-    fn jam(&self, request: &Request, reasons: &[(PoolKey, Wait)]) -> Option<Jam> {
+    fn jam(&mut self, request: &Request, seen: Time, reasons: &[(PoolKey, Wait)]) -> Option<Jam> {
         let is_own = |(_, wait): &(PoolKey, Wait)| match wait {
             Wait::Limit(scope, _) | Wait::Behind(scope) => matches!(scope, Scope::Tenant(_)),
             Wait::Unable(why) => {
@@ -98,28 +103,28 @@ impl<'a> Pass<'a> {
             }
             _ => false,
         };
+        let keeps_room = self.has_waited_enough(request, seen);
         let any_tenant = Scope::Tenant(Name::default());
         let cost = |(pool, _): &(PoolKey, Wait)| self.world.charge(&any_tenant, pool, &request.labels);
         (!reasons.iter().any(is_own)).then(|| {
             let mut costs = Vec::from_iter(reasons.iter().map(cost));
             costs.dedup();
-            Jam { reasons: reasons.into(), costs }
+            Jam { reasons: reasons.into(), costs, keeps_room }
         })
     }
 
-    /// Whether a look at the request would only find the jam again, as its tenant neither holds it up nor has to
-    /// keep room for it. This is what keeps a pass cheap with many tenants.
+    /// Whether a look at the request would only find the jam again, as its tenant does not hold it up and no more
+    /// room has to be kept. This is what keeps a pass cheap with many tenants.
     fn only_joins(&mut self, jam: &Jam, id: &RequestId, tenant: Option<&Name>) -> bool {
         // From outside there is time to look at each.
         if self.world.own.observed.is_some() {
             return false;
         }
         let scope = tenant.cloned().map(Scope::Tenant).filter(|scope| self.world.limits(scope).is_some());
-        let Some(scope) = scope else { return true };
+        let is_kept = jam.keeps_room && scope.as_ref().is_none_or(|scope| self.keeping.contains(scope));
         let mirror = self.mirror;
         let request = || mirror.requests().get(id).and_then(|slot| Some((slot.record()?, slot.seen)));
-        jam.costs.iter().all(|cost| self.ledger.obstacle(&scope, cost).is_none())
-            && (self.keeping.contains(&scope)
-                || request().is_some_and(|(request, seen)| !self.has_waited_enough(request, seen)))
+        scope.is_none_or(|scope| jam.costs.iter().all(|cost| self.ledger.obstacle(&scope, cost).is_none()))
+            && (is_kept || request().is_some_and(|(request, seen)| !self.has_waited_enough(request, seen)))
     }
 }

@@ -410,6 +410,12 @@ impl Store {
         for (dir, listing) in paths::MIRRORED.iter().zip(listings) {
             match listing {
                 Found::Children(names) => {
+                    if paths::outgrows_a_packet(names) {
+                        tracing::warn!(
+                            "{dir} has {} children, too many for ZooKeeper's own tools to list",
+                            names.len()
+                        );
+                    }
                     keys.extend(
                         names.iter().filter_map(|name| Some(Key::parse(&format!("{dir}/{name}"))?.0)),
                     );

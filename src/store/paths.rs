@@ -115,6 +115,13 @@ impl From<&NodeId> for Key {
     }
 }
 
+/// Whether a listing is above the default of `jute.maxbuffer`. Servers send it all the same, and our client and
+/// kazoo take it, but Java's drops its connection.
+pub fn outgrows_a_packet(children: &[String]) -> bool {
+    const PACKET: usize = 0xfffff;
+    children.iter().map(|name| size_of::<i32>() + name.len()).sum::<usize>() > PACKET
+}
+
 /// Joins any texts into one znode name, such that different texts give different names.
 pub fn znode_name(parts: &[&str]) -> Name {
     let mut name = String::new();
@@ -149,6 +156,12 @@ mod tests {
         ] {
             assert_eq!(Key::parse(path), expected, "{path}");
         }
+    }
+
+    #[test]
+    fn a_packet_holds_the_names_of_58_000_requests() {
+        let listing = |count| vec!["200-0000000001".to_owned(); count];
+        assert_eq!([58_000, 59_000].map(|count| outgrows_a_packet(&listing(count))), [false, true]);
     }
 
     #[test]

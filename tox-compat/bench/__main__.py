@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,16 +57,21 @@ def main() -> None:
     programs = [Program.SLIPWAY] if args.without_nodepool else list(Program)
     run = Run(lab, programs, args.samples, args.repeats)
     bursts.warm_up(run)
-    try:
-        for name in args.only or WORKLOADS:
-            print(f"Measuring {name}", file=sys.stderr)
+    failed = []
+    for name in args.only or WORKLOADS:
+        print(f"Measuring {name}", file=sys.stderr)
+        try:
             WORKLOADS[name](run)
-    finally:
-        print(tables(run.figures))
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+    print(tables(run.figures))
     print(f"{args.samples} samples, {args.repeats} repeats, {os.cpu_count()} cores")
     print(f"Slipway: {Program.SLIPWAY.cli}")
     if args.chart:
         args.chart.write_text(chart(run.figures))
+    if failed:
+        sys.exit(f"Failed, so that rows are missing: {failed}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,9 @@ class Measure:
     # How many times better than Nodepool Slipway has to be.
     target: int | None = None
     table: str = "Beside Nodepool"
+    # Bounds on the last column: by itself, and as a multiple of the first.
+    at_most: float | None = None
+    grows_at_most: float | None = None
 
 
 # The samples of each row, by column.
@@ -45,9 +48,19 @@ def cell(samples: list[float], unit: str) -> str:
     return f"{number(median(samples))} {unit}".rstrip() + spread
 
 
+def bounds(measure: Measure, row: Row) -> str:
+    first, last = (median(list(row.values())[column]) for column in (0, -1))
+    checks = []
+    if measure.grows_at_most:
+        checks.append((last <= first * measure.grows_at_most, f"{measure.grows_at_most} times"))
+    if measure.at_most:
+        checks.append((last <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
+    return ", ".join(f"{'within' if holds else 'MISSES'} {bound}" for holds, bound in checks)
+
+
 def verdict(measure: Measure, row: Row) -> str:
     if (found := ratio(row)) is None:
-        return ""
+        return bounds(measure, row)
     if measure.target is None:
         return number(found)
     return f"{number(found)} ({'target' if found >= measure.target else 'MISSES'} {measure.target})"
@@ -55,15 +68,15 @@ def verdict(measure: Measure, row: Row) -> str:
 
 def table(title: str, figures: Figures) -> str:
     columns = list(dict.fromkeys(column for row in figures.values() for column in row))
-    compares = Program.NODEPOOL in columns
-    if compares:
+    if Program.NODEPOOL in columns:
         columns = [Program.NODEPOOL, FLOOR, Program.SLIPWAY]
-    rows = PrettyTable([title, *(HEADINGS.get(it, it) for it in columns), *["Ratio"] * compares])
+    rows = PrettyTable([title, *(HEADINGS.get(column, column) for column in columns)])
+    for measure, row in figures.items():
+        rows.add_row([measure.title, *(cell(row.get(it, []), measure.unit) for it in columns)])
+    if any(verdicts := [verdict(*each) for each in figures.items()]):
+        rows.add_column("Ratio" if Program.NODEPOOL in columns else "Bounds", verdicts)
     rows.set_style(TableStyle.MARKDOWN)
     rows.align = "l"
-    for measure, row in figures.items():
-        cells = [cell(row.get(column, []), measure.unit) for column in columns]
-        rows.add_row([measure.title, *cells, *[verdict(measure, row)] * compares])
     return str(rows)
 
 

@@ -90,7 +90,8 @@ class Floor:
         # The server ends a watch that falls behind. The next begins with all pods as they are.
         while not self._closed.is_set():
             for event in self._cluster.watch(f"/api/v1/pods?labelSelector={POOL}={pool}"):
-                self._note(event["type"], event["object"])
+                if event["type"] != "ERROR":
+                    self._note(event["type"], event["object"])
 
     def _note(self, change: str, pod: Record) -> None:
         id = pod["metadata"]["labels"]["nodepool_node_id"]

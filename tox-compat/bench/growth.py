@@ -4,7 +4,9 @@ import json
 import time
 import uuid
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import cycle, islice
 
 from bench.figures import Measure
@@ -22,6 +24,15 @@ LOCKS_PER_SESSION = 2000
 SERVED = 200
 # The launcher's slowest routine duty, but for reading everything again, comes once a minute.
 IDLE_SECONDS = 60
+REREAD_SECONDS_PER_RECORD = 0.01
+
+growth = partial(Measure, table="Growth")
+START = growth("Start to first fulfilled", "ms", at_most=30_000, grows_at_most=10)
+LATENCY = growth("Release to next fulfilled", "ms", grows_at_most=2)
+COST = growth("CPU time for each", "ms", grows_at_most=2)
+RECONNECT = growth("ZooKeeper's restart to next fulfilled, on the same session", "ms")
+IDLE = growth("Idle, of one core", "%", at_most=1)
+MEMORY = growth("Peak resident memory", "MiB", at_most=300, grows_at_most=10)
 
 
 class FullSite:
@@ -67,9 +78,10 @@ class FullSite:
         """Milliseconds from starting the launcher until it has served a request."""
         self.launcher.stop()
         self.release()
-        start = time.perf_counter()
-        self.launcher = self._site.start(Program.SLIPWAY)
-        return self.await_next(start)
+        with ThreadPoolExecutor() as threads:
+            served = threads.submit(self.await_next, time.perf_counter())
+            self.launcher = self._site.start(Program.SLIPWAY)
+        return served.result()
 
     def reconnect(self) -> float:
         """Milliseconds from ZooKeeper's return until a request is served, on the same session."""
@@ -119,25 +131,27 @@ class FullSite:
 
 
 def measure_size(run: Run, nodes: int) -> None:
-    def record(title: str, unit: str, *samples: float) -> None:
-        column = f"{nodes:,} nodes, {nodes * WAITING_PER_NODE:,} waiting"
-        run.record(Measure(title, unit, table="Growth"), column, samples)
+    def record(measure: Measure, *samples: float) -> None:
+        run.record(measure, f"{nodes:,} nodes, {nodes * WAITING_PER_NODE:,} waiting", samples)
 
     with run.site() as site, ExitStack() as sessions:
         full = FullSite(site, nodes, sessions)
         full.serve_one()
-        record("Peak memory while the site fills up", "MiB", peak_mib(full.launcher))
-        record("Start to first fulfilled", "ms", *(full.restart() for _ in range(run.repeats)))
-        cpu = cpu_seconds(full.launcher)
-        record("Release to next fulfilled", "ms", *(full.serve_one() for _ in range(SERVED)))
-        cpu, spent = cpu_seconds(full.launcher), cpu_seconds(full.launcher) - cpu
-        record("CPU time for each", "ms", spent / SERVED * 1000)
+        filling = peak_mib(full.launcher)
+        record(START, *(full.restart() for _ in range(run.repeats)))
+        before = cpu_seconds(full.launcher)
+        record(LATENCY, *(full.serve_one() for _ in range(SERVED)))
+        busy = cpu_seconds(full.launcher)
+        record(COST, (busy - before) / SERVED * 1000)
         time.sleep(IDLE_SECONDS)
-        record("Idle, of one core", "%", (cpu_seconds(full.launcher) - cpu) / IDLE_SECONDS * 100)
-        cpu = cpu_seconds(full.launcher)
-        record("ZooKeeper's restart to next fulfilled", "ms", full.reconnect())
-        record("CPU time to read everything again", "s", cpu_seconds(full.launcher) - cpu)
-        record("Peak memory from the start on", "MiB", peak_mib(full.launcher))
+        idle = cpu_seconds(full.launcher)
+        record(RECONNECT, full.reconnect())
+        reading = cpu_seconds(full.launcher) - idle
+        period = max(IDLE_SECONDS, nodes * (1 + WAITING_PER_NODE) * REREAD_SECONDS_PER_RECORD)
+        # The routine reading of everything costs no more than that after a reconnect.
+        unseen = reading / period if period > IDLE_SECONDS else 0
+        record(IDLE, ((idle - busy) / IDLE_SECONDS + unseen) * 100)
+        record(MEMORY, max(filling, peak_mib(full.launcher)))
         full.launcher.stop()
 
 

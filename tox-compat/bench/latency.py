@@ -21,7 +21,6 @@ WARM_UP = 3
 TAIL_SAMPLES = 200
 # No divisor of Nodepool's cycle, and slow enough for it to keep up.
 TAIL_GAP_SECONDS = 0.13
-TAIL_SPARES = 60
 
 
 def paced(
@@ -137,7 +136,7 @@ def tail(run: Run, program: Program, min_ready: int) -> float:
 
 
 def tails(run: Run) -> None:
-    for title, min_ready in ("A ready node exists", TAIL_SPARES), ("None exists", 0):
+    for title, min_ready in ("A ready node exists", WARM_UP + TAIL_SAMPLES), ("None exists", 0):
         for program in run.programs:
             measure = Measure(f"{title}: p99 of {TAIL_SAMPLES} requests", "ms")
             run.record(measure, program, [tail(run, program, min_ready)])

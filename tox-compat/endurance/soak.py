@@ -21,7 +21,7 @@ FEWEST_REQUESTS = 400
 REQUESTS_PER_KILL = 120
 SAMPLE_SECONDS = 0.5
 # Directories, registrations and a few spare nodes, however many requests there were.
-MOST_AT_REST = 150
+MOST_AT_REST = 100
 
 
 @dataclass
@@ -68,12 +68,22 @@ def jobs(random: Random, count: int) -> Iterator[Job]:
         )
 
 
+def gives_nodepool_a_turn(site: Site) -> bool:
+    """It gets its share while there is room. In a full pool Slipway is nearly always first."""
+    load = Load(site, [Job(labels=("common",))] * 14, 14)
+    until("the first jobs to end", lambda: load.is_over)
+    if load.breaches:
+        raise AssertionError(load.breaches)
+    return site.judge().launches[Program.NODEPOOL] > 0
+
+
 def soak(site: Site, requests: int, seed: int) -> Verdict:
     """The seed decides the jobs and the kills, but not the timing."""
     random = Random(seed)
     survivor = psutil.Process(site.start().process.pid)
     mortals = [site.start(each) for each in (Program.SLIPWAY, Program.SLIPWAY, Program.NODEPOOL)]
     until("all pools", lambda: len(site.registrations()) == 3 * 2 + 1)
+    until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
     memory, files = Gauge("Memory in MiB", 3, []), Gauge("Open files", 20, [])
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
@@ -107,7 +117,6 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     breaches = judge.breaches + load.breaches + disorder
     if most_pods > LIMITS["own"]:
         breaches.append(f"{most_pods} pods ran in {site.own}")
-    breaches += [f"{each} launched nothing" for each in Program if not judge.launches[each]]
     if judge.peaks["tenant", "small"] < LIMITS["small"]:
         breaches.append("the tenant's limit was never reached, so it was not tried")
     if len(judge.znodes) > MOST_AT_REST:

@@ -71,6 +71,14 @@ fn room_in_a_shared_pool_is_kept_for_a_request_that_only_the_other_launcher_can_
 }
 
 #[test]
+fn room_is_kept_for_an_old_request_behind_another_tenants_new_one() {
+    let mut scene = Scene::pool("max-cores: 4");
+    scene.in_use("1", "a", "t").request("200-1", "b", json!({"tenant_name": "old"})).after(30);
+    scene.request("100-2", "b", json!({"tenant_name": "new"})).request("200-3", "a", json!({}));
+    assert_eq!(scene.steps(), ["pause p/x"]);
+}
+
+#[test]
 fn a_limit_on_any_resource_makes_a_request_wait_or_declines_it() {
     for resource in ["volume-gb", "v.example/gpu"] {
         let mut scene = Scene::pool("");
