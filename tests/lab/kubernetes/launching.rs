@@ -109,15 +109,17 @@ async fn a_pod_that_the_server_rejects_is_tried_once() {
 #[tokio::test]
 async fn the_refusals_of_a_new_namespace_cost_no_attempt() {
     let (site, proxy) = site_with_proxy().await;
-    for message in
-        ["error looking up service account a/default", "status unknown for quota: q, resources: pods"]
-    {
+    for message in [
+        "error looking up service account a/default",
+        "status unknown for quota: q, resources: pods",
+        "unable to create new content in namespace a because it is being terminated",
+    ] {
         proxy.plan("POST", "/pods", Mishap::Refuse { code: 403, message });
     }
     let _launcher = site.start(&config("")).await;
     site.zuul.get(&["plain"]).await;
     let count = |path_end| proxy.calls(|call| call.is("POST", path_end)).len();
-    assert_eq!((count("/namespaces"), count("/pods")), (1, 3));
+    assert_eq!((count("/namespaces"), count("/pods")), (1, 4));
 }
 
 #[tokio::test]

@@ -14,6 +14,8 @@ use slipway_driver::{Error, ErrorKind, Overload, quantity};
 pub const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
 /// The controllers that furnish a new namespace work through a queue, which a burst makes long.
 const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
+/// Admission reads namespaces from a cache, which can still show the terminating one that had the same name.
+const ADMISSION_LAGS_BY: Duration = Duration::from_secs(5);
 /// Those that Kubernetes or OpenShift put into every new namespace.
 pub const STOCK_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 
@@ -81,6 +83,7 @@ impl Fault {
             // Creates made together race to update the namespace's ResourceQuota.
             Self::Refused { reason, .. } if reason == "Conflict" => NAMESPACE_SETTLES_WITHIN,
             _ if self.is_denied() && self.says(" cannot create resource ") => ROLES_ARRIVE_WITHIN,
+            _ if self.is(StatusCode::FORBIDDEN) && self.says("is being terminated") => ADMISSION_LAGS_BY,
             // An operator may be about to add it.
             _ if self.missing_account().is_some() => ROLES_ARRIVE_WITHIN,
             _ => Duration::ZERO,
@@ -208,7 +211,7 @@ mod tests {
             (403, "status unknown for quota: small, resources: pods", TryAgain, true),
             (403, "error looking up service account ci-1/default", TryAgain, true),
             (403, "error looking up service account ci-1/typo: not found", Never, true),
-            (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, false),
+            (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, true),
             (403, r#"violates PodSecurity "baseline:latest": privileged"#, Never, false),
             (422, r#"Pod "Lint" is invalid"#, Never, false),
             (500, "failed calling webhook", TryAgain, false),
