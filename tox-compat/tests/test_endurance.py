@@ -153,9 +153,9 @@ class TestUnderSteadyLoad:
 def test_a_burst_is_served_soon_after_a_crash_in_its_middle(site):
     size = 50
     # The limit keeps the burst from being over before the kill.
-    first = site.start(**{"rate-limit": 10})
+    first = site.start(**{"rate-limit": 4})
     load = Load(site, [Job(("common",))] * size, width=size)
-    until("the first nodes", lambda: len(load.waits) >= 5)
+    until("the first pods", lambda: len(site.servers.pods(site.shared)) > 5)
     site.kill(first)
     site.start()
     load.finish()
@@ -165,7 +165,7 @@ def test_a_burst_is_served_soon_after_a_crash_in_its_middle(site):
     judge = site.judge()
     assert judge.breaches == []
     (session_end, locks), *_ = judge.ended
-    assert locks > 0
+    assert locks > 0, "the kill came after the burst"
     assert 0 < max(judge.fulfilled_at.values()) - session_end < 15
 
 
