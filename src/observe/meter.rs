@@ -1,11 +1,11 @@
 //! What happens, counted for Prometheus and sent to statsd. What *is* gets read from the mirror when it is wanted.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
-use slipway_driver::{Error, ErrorKind};
+use slipway_driver::{Error, ErrorKind, lock};
 
 use super::prometheus::Totals;
 use super::statsd::Statsd;
@@ -35,7 +35,7 @@ pub struct Settled {
 
 impl Waits {
     fn add(&self, settled: Settled) {
-        let mut waits = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut waits = lock(&self.0);
         if waits.len() == MOST_WAITS {
             waits.pop_front();
         }
@@ -43,7 +43,7 @@ impl Waits {
     }
 
     pub fn list(&self) -> Vec<Settled> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().copied().collect()
+        lock(&self.0).iter().copied().collect()
     }
 }
 

@@ -1,13 +1,13 @@
 //! Requesting, finding and listing projects.
 
 use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
-use slipway_driver::{Error, ErrorKind, Name, Progress, Result};
+use slipway_driver::{Error, ErrorKind, Name, Progress, Result, lock};
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
 use slipway_kubernetes::objects::Manifest;
 use slipway_kubernetes::{Backoff, Tenancy};
@@ -37,7 +37,7 @@ impl Projects {
     }
 
     fn strangers(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.strangers.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.strangers)
     }
 
     /// Our right to read a project is kept inside it, so one that is gone, or nearly, is forbidden.

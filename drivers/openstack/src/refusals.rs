@@ -1,9 +1,9 @@
 //! Tells a full cloud from a failed launch. OpenStack has no code for either, only words.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use slipway_driver::{Error, ErrorKind, Name, Order};
+use slipway_driver::{Error, ErrorKind, Name, Order, lock};
 
 use crate::session::is_quota;
 
@@ -25,7 +25,7 @@ pub struct Refusals {
 
 impl Refusals {
     pub fn launched(&self, pool: &str) {
-        self.no_host.lock().unwrap_or_else(PoisonError::into_inner).remove(pool);
+        lock(&self.no_host).remove(pool);
     }
 
     /// Gives the error of a failed attempt the kind that its words call for. `now` is in Unix seconds.
@@ -37,7 +37,7 @@ impl Refusals {
         if !is_no_host(&error.message) {
             return error;
         }
-        let mut counts = self.no_host.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counts = lock(&self.no_host);
         let count = counts.entry(order.pool.clone()).or_default();
         *count = count.saturating_add(1);
         if *count < NO_HOST_IN_A_ROW {

@@ -1,9 +1,9 @@
 //! A task for each port. Entries that differ only in `username` share it, and so share its probes.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use slipway_driver::{HostId, Name};
+use slipway_driver::{HostId, Name, lock};
 use slipway_keyscan::{Depth, HostKey, Target};
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -33,7 +33,7 @@ impl Board {
     }
 
     pub fn verdicts(&self) -> MutexGuard<'_, BTreeMap<HostId, Verdict>> {
-        self.verdicts.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.verdicts)
     }
 
     fn post(&self, host: &HostId, verdict: Verdict) {

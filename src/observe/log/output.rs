@@ -4,9 +4,10 @@ use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use anyhow::Context;
+use slipway_driver::lock;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Destination {
@@ -39,7 +40,7 @@ impl Output {
             Self::Stdout => io::stdout().write_all(text),
             Self::Stderr => io::stderr().write_all(text),
             Self::File(path, file) => {
-                let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut file = lock(file);
                 // Until a new file can be made, lines are better off in the rotated one than lost.
                 if !is_at(&file, path)
                     && let Ok(new) = append(path)

@@ -4,12 +4,13 @@
 //! value after parsing. So no value can add YAML, whatever filters it passed and wherever it stands.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, UndefinedBehavior};
 use serde_json::{Map, Value, json};
+use slipway_driver::lock;
 
 use super::MAX_OBJECTS;
 use super::bounds::{self, MAX_BYTES, refusal, too_large};
@@ -66,7 +67,7 @@ impl Template {
         if text.len() > MAX_BYTES {
             return Err(Flaw { line: 1, message: too_large() });
         }
-        let printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
+        let printed = lock(&printed);
         let mut swap = Swap {
             prefix: format!("z{secret}z"),
             values: &printed.values,
@@ -111,7 +112,7 @@ fn environment<'a>(
     // With these gone, only the result of `tojson` is marked as safe.
     ["safe", "escape", "e"].into_iter().for_each(|filter| environment.remove_filter(filter));
     environment.set_formatter(move |out, _, value| {
-        let mut printed = printed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut printed = lock(&printed);
         bounds::measure(value, 0, &mut printed.bytes)?;
         if value.as_str().is_some_and(|text| text.contains(&secret)) {
             return Err(refusal("a set or filter block cannot hold {{ }}; join text with ~ instead"));

@@ -1,12 +1,12 @@
 //! Finds what the labels' names stand for: flavors, images, networks and zones.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::Value;
-use slipway_driver::{Error, ErrorKind, Name, Resources, Result};
+use slipway_driver::{Error, ErrorKind, Name, Resources, Result, lock};
 
 use crate::config::{FlavorWish, ImageSource, Kind, Provider, ServerLabel};
 use crate::listing::Source;
@@ -67,7 +67,7 @@ impl Source for Lookups {
             self.images()
         );
         let (flavors, zones, networks) = (flavors?, zones?, networks.map(Arc::new));
-        let mut recipes = self.recipes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recipes = lock(&self.recipes);
         for (key, label) in self.provider.labels() {
             let Kind::Server(label) = &label.kind else { continue };
             let recipe = resolve(label, &flavors, &networks, &images);
@@ -88,7 +88,7 @@ impl Lookups {
 
     /// `None` before the first lookup.
     pub fn recipe(&self, key: &(Name, Name)) -> Option<Result<Recipe>> {
-        self.recipes.lock().unwrap_or_else(PoisonError::into_inner).get(key).cloned()
+        lock(&self.recipes).get(key).cloned()
     }
 
     async fn zones(&self) -> Result<Vec<Name>> {

@@ -6,12 +6,12 @@ mod fault;
 mod login;
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_driver::Calls;
+use slipway_driver::{Calls, lock};
 use tokio::time::Instant;
 
 pub use self::call::{Call, Service};
@@ -198,6 +198,6 @@ impl Session {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
