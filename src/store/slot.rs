@@ -143,7 +143,7 @@ impl Edit<'_> {
 }
 
 impl<T: Record> Slot<T> {
-    /// Most reads only confirm our own writes, and this spares parsing them again.
+    /// A scan finds most records as they were, and this spares parsing them again.
     fn shows(&self, change: &Change) -> bool {
         match *change {
             Change::Data { bytes, version, .. } => {

@@ -4,6 +4,9 @@
 //! in the order that they were sent, which is the order in which ZooKeeper carried them out. So the mirror
 //! never goes back in time, and our own writes enter it without being read back.
 
+mod scan;
+mod write;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::pin::Pin;
 use std::sync::Arc;
@@ -14,23 +17,20 @@ use futures::future::{BoxFuture, poll_fn, ready};
 use futures::stream::{self, BoxStream, FuturesOrdered};
 use futures::{FutureExt, StreamExt};
 use slipway_driver::{HostId, Name};
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Sleep, sleep};
 
+use self::scan::POLL;
+pub use self::scan::make_directories;
 use super::changes::Changes;
 use super::images::{Uploads, concerns_images};
 use super::lock::Contender;
 use super::mirror::Mirror;
 use super::paths::{self, Key};
-use super::session::{Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
+use super::session::{Done, Event, Fault, Found, Read, Session};
 use super::txn::Txn;
 use crate::time::Clock;
 
 const KEYS_PER_READ: usize = 200;
-/// Few enough that a large scan neither delays a transaction for long nor starves the session's pings.
-const SCAN_READS_IN_FLIGHT: usize = 2;
-/// The safety net: everything is read again this often, and less often where there is much to read.
-const POLL: Duration = Duration::from_secs(60);
-const POLL_PER_KEY: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,34 +143,6 @@ impl Store {
     /// The hosts, with their providers, whose slots have changed since the last call.
     pub fn take_touched_hosts(&mut self) -> BTreeSet<(Name, HostId)> {
         self.mirror.take_touched_hosts()
-    }
-
-    /// False for a moment after a guarded transaction has failed, because any other would fail too.
-    pub fn guards_are_open(&self) -> bool {
-        self.broken_links == 0
-    }
-
-    /// Sends the transaction at once. Its outcome comes as [`News::Committed`].
-    pub fn commit(&mut self, mut txn: Txn) -> Ticket {
-        // Guarded transactions are sent without waiting for one another, each expecting the versions that
-        // those before it will leave. If one fails, a peer's write could make up the number, so they also
-        // pass a guard that only this session raises: after one failure, the rest fail too.
-        let chain: Name = self.mirror.contender().as_str().into();
-        txn.guards.extend((!txn.guards.is_empty()).then(|| chain.clone()));
-        for guard in &txn.guards {
-            let (path, bytes) = (Key::Guard(guard.clone()).path(), Vec::new());
-            let raises = self.raises.entry(guard.clone()).or_default();
-            let mode = if *guard == chain { Mode::Ephemeral } else { Mode::Persistent };
-            txn.ops.push(match self.mirror.guard(guard).unwrap_or(-1).wrapping_add(*raises) {
-                -1 => Op::Create { path, bytes, mode },
-                version => Op::Set { path, bytes, version },
-            });
-            *raises += 1;
-        }
-        self.tickets += 1;
-        let ticket = Ticket(self.tickets);
-        self.push(self.session.write(&txn.ops).map(move |result| Reply::Written { ticket, txn, result }));
-        ticket
     }
 
     /// Waits until something has happened, and gives all that has. Cancelling it loses nothing.
@@ -309,33 +281,6 @@ impl Store {
         }
     }
 
-    fn on_written(&mut self, ticket: Ticket, txn: &Txn, result: Result<Vec<Done>, Fault>, current: bool) {
-        self.answered = ticket;
-        for guard in &txn.guards {
-            self.raises.entry(guard.clone()).and_modify(|raises| *raises -= 1);
-        }
-        match &result {
-            Ok(results) => {
-                self.mirror.apply(&txn.ops, results, (self.clock)());
-                if current {
-                    self.changes.discount(&txn.ops, results, &mut self.mirror);
-                }
-            }
-            Err(fault @ Fault::Lost(_)) if current => self.on_lost(fault),
-            Err(Fault::Lost(_)) => {}
-            Err(fault @ Fault::Refused { .. }) => {
-                txn.ops
-                    .iter()
-                    .filter_map(|op| Key::parse(op.path()))
-                    .for_each(|(key, _)| self.changes.note(key, &mut self.mirror));
-                let guarded = !txn.guards.is_empty();
-                self.broken_links += usize::from(guarded);
-                return self.barrier(Reply::Refused { ticket, guarded, fault: fault.clone(), again: true });
-            }
-        }
-        self.news.push_back(News::Committed(ticket, result));
-    }
-
     fn on_lost(&mut self, fault: &Fault) {
         tracing::warn!("ZooKeeper: {fault}");
         if self.session.has_ended() {
@@ -349,10 +294,6 @@ impl Store {
         self.scan = None;
         self.mirror.set_whole_since(None);
         self.scan_in(scan_in);
-    }
-
-    fn scan_in(&mut self, delay: Duration) {
-        self.next_scan.as_mut().reset(Instant::now() + delay);
     }
 
     fn push(&mut self, reply: impl Future<Output = Reply> + Send + 'static) {
@@ -374,92 +315,4 @@ impl Store {
     fn read_changed(&mut self) {
         self.changes.take().chunks(KEYS_PER_READ).for_each(|keys| self.read(keys.to_vec(), true));
     }
-
-    /// Watches first, so that nothing can change unseen between the scan and the watch. The client's watches
-    /// are dead after a reconnect, and nothing that happened meanwhile is replayed.
-    fn begin_scan(&mut self) {
-        self.scan_in(POLL);
-        let (session, access, watching) =
-            (self.session.clone(), self.access, self.mirror.whole_since().is_some());
-        if watching {
-            return self.list();
-        }
-        self.push(async move {
-            if access == Access::ReadWrite
-                && let Err(fault) = make_directories(&*session).await
-            {
-                return Reply::Watching(Err(fault));
-            }
-            Reply::Watching(session.watch(paths::WATCHED).await)
-        });
-    }
-
-    fn list(&mut self) {
-        let listings = self.session.read(paths::MIRRORED.map(|dir| Read::Children(dir.to_owned())).into());
-        self.push(listings.map(Reply::Listed));
-        self.read_images();
-    }
-
-    fn read_images(&mut self) {
-        (self.images_changed, self.image_reads) = (false, self.image_reads + 1);
-        self.push(Uploads::read(self.session.clone()).map(Reply::Uploads));
-    }
-
-    fn plan_scan(&mut self, listings: &[Found]) {
-        let mut keys: BTreeSet<Key> = self.mirror.keys().collect();
-        for (dir, listing) in paths::MIRRORED.iter().zip(listings) {
-            match listing {
-                Found::Children(names) => {
-                    if paths::outgrows_a_packet(names) {
-                        tracing::warn!(
-                            "{dir} has {} children, too many for ZooKeeper's own tools to list",
-                            names.len()
-                        );
-                    }
-                    keys.extend(
-                        names.iter().filter_map(|name| Some(Key::parse(&format!("{dir}/{name}"))?.0)),
-                    );
-                }
-                Found::Missing if self.access == Access::ReadOnly => {}
-                _ => return self.on_lost(&Fault::Lost(format!("cannot list {dir}"))),
-            }
-        }
-        self.scan_in(POLL.max(POLL_PER_KEY.saturating_mul(keys.len().try_into().unwrap_or(u32::MAX))));
-        // Taken from the end, so the guards come last.
-        self.scan = Some(keys.into_iter().rev().collect());
-    }
-
-    fn continue_scan(&mut self) {
-        while self.scan_reads < SCAN_READS_IN_FLIGHT
-            && let Some(keys) = &mut self.scan
-        {
-            if keys.is_empty() {
-                // Guards that the last reads find set barriers, and the scan ends behind those.
-                if self.scan_reads == 0 {
-                    self.scan = None;
-                    self.barrier(Reply::Scanned);
-                }
-                return;
-            }
-            let batch = keys.drain(keys.len().saturating_sub(KEYS_PER_READ)..).rev().collect();
-            self.scan_reads += 1;
-            self.read(batch, false);
-        }
-    }
-}
-
-pub async fn make_directories(session: &dyn Session) -> Result<(), Fault> {
-    let with_ancestors =
-        |dir: &'static str| dir.match_indices('/').skip(1).map(|(end, _)| &dir[..end]).chain([dir]);
-    let dirs: BTreeSet<_> =
-        paths::MIRRORED.into_iter().chain([paths::LAUNCHERS]).flat_map(with_ancestors).collect();
-    let found = session.read(dirs.iter().map(|dir| Read::Data((*dir).to_owned())).collect()).await?;
-    let missing = dirs.into_iter().zip(found).filter(|(_, found)| *found == Found::Missing);
-    for made in Vec::from_iter(missing.map(|(dir, _)| session.write(&[Op::mkdir(dir)]))) {
-        match made.await {
-            Ok(_) | Err(Fault::Refused { refusal: Refusal::Exists, .. }) => {}
-            Err(fault) => return Err(fault),
-        }
-    }
-    Ok(())
 }
