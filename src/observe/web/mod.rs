@@ -1,6 +1,7 @@
 //! The web server. It has no login and is often proxied to the world, so it changes nothing and bounds all
 //! that a client can make it do.
 
+mod connection;
 mod health;
 mod listings;
 pub mod status;
@@ -14,13 +15,10 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Bytes;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::listings::Cache;
 use super::{Meter, prometheus};
@@ -28,9 +26,6 @@ use crate::config::Webapp;
 use crate::launcher::Inspector;
 
 const MOST_CONNECTIONS: usize = 256;
-const LARGEST_HEAD: usize = 64 * 1024;
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
 const TEXT: &str = "text/plain; charset=UTF-8";
 const JSON: &str = "application/json";
@@ -68,19 +63,12 @@ impl Web {
         }
     }
 
-    /// One request for each connection, so that idle clients hold none.
     async fn converse(self: Arc<Self>, stream: TcpStream, cache: Cache) {
-        let answer = |request: http::Request<_>| {
-            let (web, cache, (request, _)) = (self.clone(), cache.clone(), request.into_parts());
-            async move {
-                let reply = web.route(&request, &cache).await;
-                Ok::<_, Infallible>(reply.unwrap_or_else(|| unavailable("the launcher is stopping")))
-            }
+        let (web, cache) = (&*self, &cache);
+        let answer = |request| async move {
+            web.route(&request, cache).await.unwrap_or_else(|| unavailable("the launcher is stopping"))
         };
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
-        let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service_fn(answer));
-        let _ = timeout(CONNECTION_TIMEOUT, crate::panics::contained(connection)).await;
+        connection::converse(stream, answer).await;
     }
 
     async fn route(&self, request: &Request, cache: &Cache) -> Option<Reply> {
