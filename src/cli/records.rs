@@ -15,6 +15,14 @@ use crate::time::Time;
 /// For ZooKeeper to answer.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("someone has deleted node {0}")]
+    Gone(NodeId),
+    #[error("node {0} is locked: a job or a launcher is using it")]
+    Locked(NodeId),
+}
+
 /// The node is marked first, so that a launcher finishes the work if this does not.
 pub async fn delete_node(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
     edit(store, id, Then::Hold, |node| node.state(NodeState::Deleting, Time::now())).await?;
@@ -60,8 +68,8 @@ pub async fn rewrite(
 ) -> anyhow::Result<()> {
     let update = |store: &Store| {
         let (mirror, mut txn) = (store.mirror(), Txn::default());
-        let node = mirror.node(id).with_context(|| format!("someone has deleted node {id}"))?;
-        ensure!(!mirror.lock(&id.into()).is_theirs(), "node {id} is locked: a job or a launcher is using it");
+        let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
+        ensure!(!mirror.lock(&id.into()).is_theirs(), Unavailable::Locked(id.clone()));
         txn.update(mirror, id, Some(change(mirror, node)?.0.to_bytes()), then);
         Ok(txn)
     };

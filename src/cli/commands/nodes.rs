@@ -7,7 +7,8 @@ use slipway_driver::{Calls, Name, NodeId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{config, with_store};
-use crate::cli::{next_news, print, records};
+use crate::cli::records::{self, Unavailable};
+use crate::cli::{next_news, print};
 use crate::launcher::Loader;
 use crate::observe::printable;
 use crate::observe::tables::{Listing, NodeFilter};
@@ -88,17 +89,17 @@ pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
 /// Waits for the node's lock and, as in Nodepool, heeds no allocation. Gives whether there is such a node.
 async fn set_state(store: &mut Store, id: &NodeId, state: NodeState, then: Then) -> anyhow::Result<bool> {
     let deadline = Instant::now() + LOCK_PATIENCE;
-    while store.mirror().node(id).is_some() {
-        if !store.mirror().lock(&id.into()).is_theirs() {
-            records::rewrite(store, id, then, |_, node| Ok(node.edit().state(state, Time::now()))).await?;
-            return Ok(true);
+    loop {
+        let written = records::rewrite(store, id, then, |_, node| Ok(node.edit().state(state, Time::now())));
+        let Err(error) = written.await else { return Ok(true) };
+        if let Unavailable::Gone(_) = error.downcast()? {
+            return Ok(false);
         }
         let Ok(news) = timeout_at(deadline, next_news(store)).await else {
             bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");
         };
         news?;
     }
-    Ok(false)
 }
 
 fn print_row(store: &Store, id: &NodeId) -> anyhow::Result<()> {
