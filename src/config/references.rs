@@ -10,17 +10,20 @@ use super::{DiskImage, LabelPolicy};
 /// Every label that a pool offers has to be in the top-level `labels`.
 pub(super) fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
     for (pool_name, pool) in provider.named("pools") {
-        let offered = offer.pools.get(&pool_name).into_iter().flat_map(|pool| pool.labels.keys());
-        let undeclared: Vec<_> = offered.filter(|label| !declared.contains_key(*label)).collect();
+        let Some(offered) = offer.pools.get(&pool_name) else { continue };
+        let undeclared: Vec<_> =
+            offered.labels.keys().filter(|label| !declared.contains_key(*label)).collect();
         if undeclared.is_empty() {
             continue;
         }
         let entries: BTreeMap<_, _> = listed(&pool, "labels").collect();
         for label in undeclared {
-            // Some drivers name their labels elsewhere in the pool.
+            // A pool of hosts has no entries for its labels.
             let place = entries.get(label).unwrap_or(&pool);
+            let host = offered.hosts.as_ref().and_then(|hosts| hosts.slots(label).next());
+            let whose = host.map(|(host, _)| format!(" of host {}", host.name)).unwrap_or_default();
             let hint = suggestion(label, declared.keys());
-            place.error("name", format!("the label {label} is not in the top-level labels{hint}"));
+            place.error("name", format!("the label {label}{whose} is not in the top-level labels{hint}"));
         }
     }
 }

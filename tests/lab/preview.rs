@@ -260,7 +260,7 @@ async fn openstack_labels_are_checked_and_made_by_hand() {
         &[
             "there is no flavor lab.absent; the project has",
             "there is no key pair absent",
-            "its limit on instances is 5, and the cloud's quota leaves this provider 2",
+            "max-servers is 5, and the cloud's quota leaves this provider 2",
         ],
     );
     let made = json_of(&site, &["resource", "create", "good"]).await;

@@ -30,7 +30,7 @@ pub use hosts::{Host, HostId, Hosts};
 pub use ids::{Name, NodeId, RequestId};
 pub use offer::{Driver, Label, LaunchTimeout, Offer, Pool, Settings};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
-pub use resources::{Amount, Resources, Shortfall};
+pub use resources::{Amount, Resources, Shortfall, limit_key};
 pub use template::{RequestFacts, Templates};
 
 /// A launch that has panicked must not take the others with it.

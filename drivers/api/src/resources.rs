@@ -164,6 +164,15 @@ impl SubAssign<&Self> for Resources {
     }
 }
 
+/// What a configuration calls the limit on a resource.
+pub fn limit_key(resource: &str) -> String {
+    match resource {
+        Resources::INSTANCES => "max-servers".to_owned(),
+        Resources::CORES | Resources::RAM | "volumes" | "volume-gb" => format!("max-{resource}"),
+        other => other.to_owned(),
+    }
+}
+
 /// A limit that stands in the way, with the figures.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shortfall {
@@ -176,11 +185,7 @@ pub struct Shortfall {
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { resource, limit, used, needed } = self;
-        let key = match &**resource {
-            Resources::INSTANCES => "max-servers".to_owned(),
-            Resources::CORES | Resources::RAM | "volumes" | "volume-gb" => format!("max-{resource}"),
-            other => other.to_owned(),
-        };
+        let key = limit_key(resource);
         if needed > limit {
             write!(f, "{key} is {limit}, and the request needs {needed}")
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
-use slipway_driver::{Amount, Calls, Diagnosis, Level, Name, Pool, Resources, Survey};
+use slipway_driver::{Amount, Calls, Diagnosis, Level, Name, Pool, Resources, Survey, limit_key};
 use slipway_yaml::{Finding, Severity};
 
 use super::{certificates, sample};
@@ -162,13 +162,12 @@ fn limits(name: &Name, pool: &Pool, survey: &Survey) -> Vec<Diagnosis> {
     for (resource, limit) in pool.limits.iter().filter(|_| pool.labels.values().all(|label| !label.unmetered))
     {
         if let Some(left) = quota.get(resource).filter(|left| *left < limit) {
-            let message = format!(
-                "its limit on {resource} is {limit}, and the cloud's quota leaves this provider {left}"
-            );
+            let key = limit_key(resource);
+            let message = format!("{key} is {limit}, and the cloud's quota leaves this provider {left}");
             found.push(Diagnosis::fault(
                 &subject,
                 message,
-                format!("lower the limit to {left}, or have the quota raised"),
+                format!("lower {key} to {left}, or have the quota raised"),
             ));
         }
     }
