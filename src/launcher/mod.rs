@@ -191,6 +191,7 @@ impl Launcher {
         self.own.in_flight.clear();
         self.subjects.clear();
         self.own.refusals.clear();
+        self.own.oversized.clear();
         self.review_all_hosts = true;
     }
 
@@ -230,6 +231,7 @@ impl Launcher {
         self.passes += 1;
         self.own.guards_are_open = store.guards_are_open();
         self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
+        self.own.oversized.retain(|id| store.mirror().requests().contains_key(id));
         self.own.review(&self.config, store.take_touched_hosts());
         if std::mem::take(&mut self.review_all_hosts) {
             let recorded = store.mirror().index().slots.keys().cloned();
@@ -317,6 +319,9 @@ impl Launcher {
                 if matches!(Key::parse(path), Some((Key::Guard(_), _))) => {}
             Err(fault) => {
                 tracing::debug!("ZooKeeper refused a step: {fault}");
+                if let Fault::Refused { refusal: Refusal::TooLarge(_), .. } = fault {
+                    self.own.oversized.extend(step.request().cloned());
+                }
                 for key in step.keys() {
                     let failures = self.own.refusals.entry(key.clone()).or_default();
                     *failures = failures.and_another(AFTER_REFUSAL, now);

@@ -30,6 +30,7 @@ pub enum Outcome {
 
 /// The pools that offer all of a request's labels and have not declined it.
 struct Candidates<'a> {
+    /// The best first.
     fills: Vec<Fill<'a>>,
     peers: Vec<&'a Registration>,
 }
@@ -41,8 +42,13 @@ impl<'a> Pass<'a> {
         created.filter(|_| self.world.own.observed.is_some()).unwrap_or(slot.seen)
     }
 
-    pub fn serve(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) -> Outcome {
-        let since = self.arrival(slot);
+    /// Also gives our pools that would be candidates if they could serve the request.
+    fn candidates(
+        &mut self,
+        id: &RequestId,
+        request: &Request,
+        since: Time,
+    ) -> (Candidates<'a>, Vec<(Local<'a>, Refusal)>) {
         let want = Want::of(request, since);
         let (mut fills, mut refusals) = (Vec::new(), Vec::new());
         for index in 0..self.registry.local.len() {
@@ -54,6 +60,7 @@ impl<'a> Pass<'a> {
                 _ if request.document.size() > LARGEST_REQUEST => {
                     refusals.push((local, Refusal::TooLarge { most: LARGEST_REQUEST }));
                 }
+                _ if self.world.own.oversized.contains(id) => refusals.push((local, Refusal::Oversized)),
                 _ if request.is_min_ready() && local.is_bespoke(want.labels) => {
                     refusals.push((local, Refusal::Bespoke))
                 }
@@ -64,13 +71,37 @@ impl<'a> Pass<'a> {
                 Err(refusal) => refusals.push((local, refusal)),
             }
         }
+        fills.sort_by_cached_key(|fill| {
+            (fill.local.priority(), fill.launches(), self.crowding(fill.local.key, fill.local.pool))
+        });
         let open = |peer: &&Registration| !request.declined_by.contains(&peer.id);
         let peers = self.registry.peers.iter().copied().filter(open);
-        let peers: Vec<_> = peers.filter(|peer| covers(&peer.supported_labels, request)).collect();
+        let peers = peers.filter(|peer| covers(&peer.supported_labels, request)).collect();
+        (Candidates { fills, peers }, refusals)
+    }
 
+    /// For a request that cannot be written just now. Zuul locks one whenever it revises its priority, and the room
+    /// that has been gathered for it must outlast that.
+    pub fn keep_place(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) {
+        let since = self.arrival(slot);
+        if self.has_waited_enough(request, since) {
+            let (mut candidates, _) = self.candidates(id, request, since);
+            self.narrow_to_preferred(&mut candidates, since, request, &mut Vec::new());
+            let Candidates { fills, peers } = candidates;
+            match fills.iter().find(|fill| fill.wait.is_none()) {
+                Some(fill) => self.keep_all(fill),
+                None => self.keep_room(request, &fills, &peers),
+            }
+        }
+    }
+
+    pub fn serve(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) -> Outcome {
+        let since = self.arrival(slot);
+        let (mut candidates, refusals) = self.candidates(id, request, since);
         // A decline is for good, so while another of our pools is willing and no peer could be waiting on
         // ours, nothing is written.
-        let must_answer = fills.is_empty() || (!refusals.is_empty() && !peers.is_empty());
+        let must_answer =
+            candidates.fills.is_empty() || (!refusals.is_empty() && !candidates.peers.is_empty());
         let unable = |(local, why): &(Local, Refusal)| (local.key.clone(), Wait::Unable(why.clone().into()));
         let mut reasons = Vec::from_iter(refusals.iter().map(unable));
         if must_answer {
@@ -79,7 +110,6 @@ impl<'a> Pass<'a> {
                 None => return Outcome::Handled,
             }
         }
-        let mut candidates = Candidates { fills, peers };
         self.narrow_to_preferred(&mut candidates, since, request, &mut reasons);
         self.choose(id, since, request, candidates, reasons)
     }
@@ -126,9 +156,6 @@ impl<'a> Pass<'a> {
         let unpaused = fills.iter().filter(|fill| !is_paused(fill)).map(|fill| fill.local.priority());
         let best = unpaused.chain(peers.iter().filter(|peer| !peer.paused).map(|peer| peer.priority)).min();
         let in_turn = |fill: &Fill| best.is_none_or(|best| fill.local.priority() <= best);
-        fills.sort_by_cached_key(|fill| {
-            (fill.local.priority(), fill.launches(), self.crowding(fill.local.key, fill.local.pool))
-        });
 
         let mut outcome: fn(_) -> _ = Outcome::Blocks;
         if let Some(chosen) = fills.iter().position(|fill| fill.wait.is_none() && in_turn(fill)) {
@@ -142,14 +169,13 @@ impl<'a> Pass<'a> {
             }
             outcome = Outcome::Waits;
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
-            self.keep_room(fill);
+            self.keep_awaited(request, fill);
+            if self.has_waited_enough(request, since) {
+                self.keep_tenants_room(request, std::slice::from_ref(fill), &[]);
+            }
             outcome = Outcome::Waits;
         } else if !(fills.is_empty() && peers.is_empty()) && self.has_waited_enough(request, since) {
-            // One pool is enough, and the first is the nearest to having room.
-            if !fills.iter().any(|fill| self.keep_room(fill)) {
-                self.keep_peers_room(request, &peers);
-            }
-            self.keep_tenants_room(request, &fills, &peers);
+            self.keep_room(request, &fills, &peers);
         }
 
         self.paused.extend(fills.iter().filter(|fill| is_paused(fill)).map(|fill| fill.local.key.clone()));

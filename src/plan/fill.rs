@@ -7,7 +7,7 @@ use slipway_driver::{Amount, ErrorKind, Name, NodeId, RequestId, Resources};
 use super::matching::assign;
 use super::pass::Pass;
 use super::registry::Local;
-use super::{Booking, Cause, Health, NodeStep, Pick, Refusal, Step, Wait};
+use super::{Booking, Health, Pick, Refusal, Step, Wait};
 use crate::store::Scope;
 use crate::store::records::{Node, Request, TenantUse};
 use crate::time::Time;
@@ -216,8 +216,7 @@ impl<'a> Pass<'a> {
         let Some(nodes) = fill.all_ready().filter(|nodes| !self.vouch_for(nodes, want.since)) else {
             return false;
         };
-        nodes.iter().for_each(|node| self.earmark(node));
-        fill.charges.iter().for_each(|(scope, cost)| self.ledger.reserve(scope, cost));
+        self.keep_all(fill);
         self.awaited_spares.extend(want.labels.iter().map(|label| (fill.local.key.clone(), label.clone())));
         self.steps_to_come += usize::from(!nodes.iter().any(|node| self.world.is_slow_to_answer(node)));
         true
@@ -259,70 +258,5 @@ impl<'a> Pass<'a> {
             total.iter().filter(|(_, amount)| *amount != Amount::ZERO).map(|(name, it)| (name.clone(), it)),
         );
         Some(TenantUse { name, used, limits: self.world.limits(&scope).cloned().unwrap_or_default() })
-    }
-
-    /// Deletes as few spare nodes as will make room, on top of the deletions under way, and none if they would
-    /// not be enough. Returns whether the room is coming.
-    pub fn make_room(&mut self, request: &RequestId, fill: &Fill) -> bool {
-        if fill.local.pool.hosts.is_some() {
-            return false;
-        }
-        let mut spares = self.evictable(fill);
-        let victims = match &fill.wait {
-            Some(Wait::Limit(scope, _) | Wait::Behind(scope)) if !matches!(scope, Scope::Tenant(_)) => {
-                self.victims(fill, spares)
-            }
-            // The backend does not say by how much it is short, so try one at a time.
-            Some(Wait::BackendFull { .. })
-                if !self.has_leaving_nodes(fill.local.key)
-                    && fill.local.crowded.has_right_of_way(self.world.now) =>
-            {
-                spares.truncate(1);
-                Some(spares.into_iter().map(|(id, _)| id).collect()).filter(|one: &Vec<_>| !one.is_empty())
-            }
-            _ => None,
-        };
-        let Some(victims) = victims.filter(|victims| self.has_locks_to_spare(victims.len())) else {
-            return false;
-        };
-        for victim in victims {
-            self.add(Step::Node(victim.clone(), NodeStep::Delete(Cause::RoomFor(request.clone()))));
-        }
-        true
-    }
-
-    /// Unfinished nodes come first, then the oldest.
-    fn evictable(&self, fill: &Fill) -> Vec<(&'a NodeId, &'a Node)> {
-        let (mirror, key) = (self.mirror, fill.local.key);
-        let by_label = mirror.index().spares.range((key.clone(), Name::default())..);
-        let mut ready: Vec<_> =
-            by_label.take_while(|((pool, _), _)| pool == key).flat_map(|(_, it)| it).collect();
-        ready.sort();
-        ready.dedup();
-        let ready = ready.into_iter().filter_map(|(_, id)| Some((id, mirror.node(id)?)));
-        let building = self.unclaimed.iter().copied().filter(|(_, node)| node.pool_key() == *key);
-        let picked = |id| fill.picks.iter().any(|pick| pick.node() == Some(id));
-        building.chain(ready).filter(|(id, _)| !self.is_taken(*id) && !picked(*id)).collect()
-    }
-
-    fn victims(&mut self, fill: &Fill, mut spares: Vec<(&'a NodeId, &'a Node)>) -> Option<Vec<&'a NodeId>> {
-        let (mut victims, mut freed) = (Vec::new(), Resources::default());
-        for (scope, needed) in fill.charges.iter().filter(|(scope, _)| !matches!(scope, Scope::Tenant(_))) {
-            let Some(limits) = self.world.limits(scope) else { continue };
-            let mut used = self.ledger.account(scope).soon.clone();
-            used -= &freed;
-            while let Some(short) = limits.shortfall(&used, needed) {
-                let helps = |node: &Node| {
-                    self.world.counts_in(scope, &node.pool_key(), &node.label())
-                        && self.world.cost(node).amount(&short.resource) > Amount::ZERO
-                };
-                let (id, node) = spares.remove(spares.iter().position(|(_, node)| helps(node))?);
-                let cost = self.world.cost(node);
-                used -= &cost;
-                freed += &cost;
-                victims.push(id);
-            }
-        }
-        Some(victims)
     }
 }

@@ -13,10 +13,10 @@ const LOCK_DIRS_PER_STEP: usize = 100;
 
 /// A node and the request that it is allocated to, seen from the request.
 #[derive(Clone, Copy)]
-struct Member<'a> {
+pub struct Member<'a> {
     id: &'a NodeId,
     slot: &'a Slot<Node>,
-    node: &'a Node,
+    pub node: &'a Node,
 }
 
 impl<'a> Pass<'a> {
@@ -27,14 +27,17 @@ impl<'a> Pass<'a> {
             match (pending, slot.lock.is_ours()) {
                 (Some(request), true) => self.carry_on(id, request, slot.seen),
                 (Some(request), false) if slot.lock.is_free() => self.recover(id, request),
-                (None, true) => _ = self.add(Step::LetGo { request: id.clone(), nodes: self.disband(id) }),
+                (None, true) => {
+                    let nodes = self.along_with(id, self.disband(id));
+                    self.add(Step::LetGo { request: id.clone(), nodes });
+                }
                 _ => self.collect_min_ready(id, slot),
             }
         }
     }
 
     /// A node of an earlier try stays allocated while it is deleted, and is left out.
-    fn members(&self, request: &RequestId) -> Vec<Member<'a>> {
+    pub fn members(&self, request: &RequestId) -> Vec<Member<'a>> {
         let mirror = self.mirror;
         let ids = mirror.index().allocations.get(request).into_iter().flatten();
         ids.filter_map(|id| {
@@ -74,6 +77,10 @@ impl<'a> Pass<'a> {
         let Some((local, members)) = self.line_up(request, self.own_members(id)) else {
             return self.hand_back(id, "its nodes or its pool have changed", self.disband(id));
         };
+        if self.world.own.oversized.contains(id) {
+            self.decline(id, request, vec![(local, Refusal::Oversized)], Some(Vec::new()));
+            return;
+        }
         let work = |member: &Member| self.world.own.work.get(member.id);
         let finished = |member: &Member| matches!(work(member), Some(Work::Launched(_)));
         if let Some(why) = members.iter().find_map(|member| self.world.loss(member.id)) {
@@ -139,7 +146,13 @@ impl<'a> Pass<'a> {
     }
 
     fn hand_back(&mut self, id: &RequestId, why: &str, nodes: Vec<(NodeId, NodeStep)>) {
+        let nodes = self.along_with(id, nodes);
         self.add(Step::HandBack { request: id.clone(), why: why.to_owned(), nodes });
+    }
+
+    /// Nodes that cannot go in their request's transaction are tended one by one afterwards.
+    fn along_with(&self, request: &RequestId, nodes: Vec<(NodeId, NodeStep)>) -> Vec<(NodeId, NodeStep)> {
+        if self.world.own.oversized.contains(request) { Vec::new() } else { nodes }
     }
 
     /// What becomes of our nodes when their request goes its own way. Good ones are kept for other requests.

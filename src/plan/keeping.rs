@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-use slipway_driver::{Name, Resources};
+use slipway_driver::{HostId, Name, RequestId, Resources};
 
 use super::fill::Fill;
+use super::matching::assign;
 use super::pass::Pass;
-use super::{Pick, Wait};
+use super::registry::{Local, covers};
+use super::{Health, Pick, Wait};
 use crate::store::Scope;
-use crate::store::records::{Registration, Request};
+use crate::store::records::{NodeState, Registration, Request};
 use crate::time::Time;
 
 /// How long smaller requests may pass one that does not fit. After that, room is kept for it.
@@ -21,61 +23,127 @@ impl Pass<'_> {
         self.is_due(request.created.map_or(seen, |created| created.min(seen)) + OVERTAKING)
     }
 
+    /// For a request that has waited enough.
+    pub fn keep_room(&mut self, request: &Request, fills: &[Fill], peers: &[&Registration]) {
+        // One pool is enough, and the first is the nearest to having room.
+        if !fills.iter().any(|fill| self.keep_awaited(request, fill))
+            && let Some(peer) = peers.iter().find(|peer| peer.paused)
+        {
+            // It may be waiting for room that we share with that launcher.
+            self.keep_shared_room(peer, &request.labels);
+        }
+        self.keep_tenants_room(request, fills, peers);
+    }
+
+    /// For a request that fits, and will be served in a moment.
+    pub fn keep_all(&mut self, fill: &Fill) {
+        fill.picks.iter().filter_map(Pick::node).for_each(|node| self.earmark(node));
+        fill.charges.iter().for_each(|(scope, cost)| self.ledger.reserve(scope, cost));
+    }
+
     /// Keeps what the request is waiting for from the requests behind it. Returns whether there is such a thing.
-    pub fn keep_room(&mut self, fill: &Fill) -> bool {
+    pub fn keep_awaited(&mut self, request: &Request, fill: &Fill) -> bool {
         // One tenant at its limit must hold up no other.
         let tenant_only = match &fill.wait {
             Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) => matches!(blocking, Scope::Tenant(_)),
             Some(Wait::NoFreeSlot(_)) => false,
             _ => return false,
         };
-        if !fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost)) {
+        if !self.is_within_reach(request, fill) {
             return false;
         }
         for (scope, cost) in
             fill.charges.iter().filter(|(scope, _)| matches!(scope, Scope::Tenant(_)) == tenant_only)
         {
-            self.ledger.reserve(scope, cost);
-            self.keeping.insert(scope.clone());
+            self.reserve(scope, cost);
         }
         fill.picks.iter().filter_map(Pick::node).filter(|_| !tenant_only).for_each(|node| self.earmark(node));
         true
     }
 
-    /// A request that we cannot serve may wait for room that we share with the launcher that can.
-    pub fn keep_peers_room(&mut self, request: &Request, peers: &[&Registration]) {
-        let Some(peer) = peers.iter().find(|peer| peer.paused) else { return };
-        let shared =
-            Vec::from_iter(Scope::all(&peer.key(), None).filter(|scope| self.world.limits(scope).is_some()));
-        for scope in shared {
-            let cost = self.peers_price(peer, &request.labels);
-            if self.world.fits_beside_holds(&scope, &cost) {
-                self.ledger.reserve(&scope, &cost);
+    /// A hold or a host's trouble can last for days, so room that needs its end is not worth keeping.
+    fn is_within_reach(&self, request: &Request, fill: &Fill) -> bool {
+        let Local { key, pool, health, .. } = fill.local;
+        let held_on = |host: &HostId| {
+            let ids =
+                self.mirror.index().slots.get(&(key.provider.clone(), host.clone())).into_iter().flatten();
+            ids.filter_map(|id| self.mirror.node(id)).filter(|node| node.state == NodeState::Hold).count()
+        };
+        let has_failed =
+            |host| matches!(health, Health::Up(it) if matches!(it.hosts.get(host), Some(Err(_))));
+        let has_slots = pool.hosts.as_ref().is_none_or(|hosts| {
+            let slots = |label: &Name| {
+                let usable = hosts
+                    .slots(label)
+                    .filter(|(host, slot)| !has_failed(*host) && *slot as usize >= held_on(host));
+                usable.take(request.labels.len()).collect()
+            };
+            assign(&Vec::from_iter(request.labels.iter().map(slots))).iter().all(Option::is_some)
+        });
+        has_slots && fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost))
+    }
+
+    /// Nodepool accepts a request before it has the room, pauses, and looks for room once a second. In a pool that
+    /// we share, it would never find any.
+    pub fn keep_nodepools_room(&mut self) {
+        for peer in self.registry.peers.clone() {
+            if peer.paused
+                && !peer.component.is_slipway()
+                && self.world.config.providers.contains_key(&peer.provider_name)
+                && let Some(labels) =
+                    self.mirror.index().accepted_elsewhere.iter().find_map(|it| self.unfilled(&it.id, peer))
+            {
+                self.keep_shared_room(peer, &labels);
             }
         }
+    }
+
+    /// The labels that an accepted request has no node for yet, if it may be this peer's. A request does not say who
+    /// has it.
+    fn unfilled(&self, id: &RequestId, peer: &Registration) -> Option<Vec<Name>> {
+        let request = self.mirror.request(id).filter(|request| !request.declined_by.contains(&peer.id))?;
+        let mut labels = request.labels.clone();
+        for member in self.members(id) {
+            let is_peers = member.node.pool_key() == peer.key();
+            labels.remove(labels.iter().position(|label| is_peers && member.node.labels.contains(label))?);
+        }
+        (!labels.is_empty() && covers(&peer.supported_labels, request)).then_some(labels)
+    }
+
+    fn keep_shared_room(&mut self, peer: &Registration, labels: &[Name]) {
+        let (world, cost) = (self.world, self.peers_price(peer, labels));
+        let shared = Scope::all(&peer.key(), None).filter(|scope| world.limits(scope).is_some());
+        shared
+            .filter(|scope| world.fits_beside_holds(scope, &cost))
+            .for_each(|scope| self.reserve(&scope, &cost));
     }
 
     /// Whatever a tenant's first request waits for, even another launcher, its later ones must leave it room, or
     /// that would be gone each time that its turn came. Doing so for more would idle the tenant behind one full pool.
     pub fn keep_tenants_room(&mut self, request: &Request, fills: &[Fill], peers: &[&Registration]) {
-        let Some(scope) = request.tenant.clone().map(Scope::Tenant) else { return };
-        if self.keeping.contains(&scope) || self.world.limits(&scope).is_none() {
+        let Some(tenant) = &request.tenant else { return };
+        let scope = Scope::Tenant(tenant.clone());
+        if self.tenants_keeping_room.contains(tenant) || self.world.limits(&scope).is_none() {
             return;
         }
         let is_working = |fill: &&Fill| {
             !matches!(fill.wait, Some(Wait::Starting | Wait::Unreachable(_) | Wait::Unusable { .. }))
         };
-        let possible =
-            |fill: &&Fill| fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost));
         let ours = fills
             .iter()
             .filter(is_working)
-            .find(possible)
+            .find(|fill| self.is_within_reach(request, fill))
             .and_then(|fill| Some(fill.charges.first()?.1.clone()));
         let cost = ours.or_else(|| Some(self.peers_price(peers.first()?, &request.labels)));
         if let Some(cost) = cost.filter(|cost| self.world.fits_beside_holds(&scope, cost)) {
-            self.ledger.reserve(&scope, &cost);
-            self.keeping.insert(scope);
+            self.reserve(&scope, &cost);
+        }
+    }
+
+    fn reserve(&mut self, scope: &Scope, cost: &Resources) {
+        self.ledger.reserve(scope, cost);
+        if let Scope::Tenant(tenant) = scope {
+            self.tenants_keeping_room.insert(tenant.clone());
         }
     }
 

@@ -89,9 +89,12 @@ impl<'a> World<'a> {
         self.config.tenants.keys().chain(with_nodes).collect()
     }
 
-    /// A hold can last for days, so room that needs its end is not worth keeping.
     pub fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
-        let held = self.mirror.index().usage.get(scope).map(|tally| tally.held.clone()).unwrap_or_default();
+        let tally = self.mirror.index().usage.get(scope);
+        let mut held = tally.map(|tally| tally.held.clone()).unwrap_or_default();
+        for ((pool, label), count) in tally.iter().flat_map(|tally| &tally.held_unpriced) {
+            held.add_times(&self.charge(scope, pool, [label]), *count);
+        }
         self.limits(scope).is_none_or(|limits| limits.shortfall(&held, cost).is_none())
     }
 

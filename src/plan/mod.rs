@@ -9,6 +9,7 @@ mod checks;
 mod choosing;
 mod crowded;
 mod declining;
+mod evicting;
 mod fill;
 mod held;
 mod keeping;

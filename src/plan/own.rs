@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_driver::{Details, Error, HostId, Name, NodeId, Result, Survey};
+use slipway_driver::{Details, Error, HostId, Name, NodeId, RequestId, Result, Survey};
 
 use super::{Crowded, Step};
 use crate::config::Config;
@@ -42,6 +42,8 @@ pub struct Own {
     pub in_flight: BTreeMap<Ticket, Step>,
     /// Records that ZooKeeper keeps refusing to change.
     pub refusals: BTreeMap<Key, Failures>,
+    /// Requests whose nodes' records do not fit in one transaction.
+    pub oversized: BTreeSet<RequestId>,
     pub guards_are_open: bool,
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slipway_driver::{Name, NodeId};
+use slipway_driver::{Name, NodeId, RequestId};
 
 use super::ledger::Ledger;
 use super::registry::Registry;
 use super::{NodeStep, Pick, Plan, Step, Work, World};
 use crate::store::records::{Node, NodeState, PoolKey};
-use crate::store::{Key, Mirror, Scope, Slot};
+use crate::store::{Key, Mirror, Slot};
 use crate::time::Time;
 
 /// ZooKeeper closes a session in one transaction that deletes all of its ephemerals. An oversized one can
@@ -34,8 +34,8 @@ pub struct Pass<'a> {
     pub unclaimed: Vec<(&'a NodeId, &'a Node)>,
     /// How many requests this pass has let launch, by pool.
     pub admitted: BTreeMap<PoolKey, u32>,
-    /// Where room is being kept for a request.
-    pub keeping: BTreeSet<Scope>,
+    /// Those in whose limit room is being kept for a request.
+    pub tenants_keeping_room: BTreeSet<Name>,
     /// Pools in which a request waits for room.
     pub paused: BTreeSet<PoolKey>,
     /// The pools and labels of spare nodes whose checks a request waits for.
@@ -58,7 +58,7 @@ impl<'a> Pass<'a> {
             leaving: BTreeMap::new(),
             unclaimed: Vec::new(),
             admitted: BTreeMap::new(),
-            keeping: BTreeSet::new(),
+            tenants_keeping_room: BTreeSet::new(),
             paused: BTreeSet::new(),
             awaited_spares: BTreeSet::new(),
             steps_to_come: 0,
@@ -161,6 +161,12 @@ impl<'a> Pass<'a> {
 
     pub fn is_taken(&self, key: impl Into<Key>) -> bool {
         self.taken.contains(&key.into())
+    }
+
+    /// A request may also be taken because its last step was refused a moment ago.
+    pub fn has_step_for(&self, id: &RequestId) -> bool {
+        let refusal = self.world.own.refusals.get(&id.into());
+        self.is_taken(id) && refusal.is_none_or(|it| it.retry_at <= self.world.now)
     }
 
     pub fn count_taken(&self) -> usize {

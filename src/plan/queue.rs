@@ -29,12 +29,15 @@ struct Jam {
     costs: Vec<Resources>,
     /// The request has waited long enough to have room kept, so those behind it need none.
     keeps_room: bool,
+    /// The number of the oldest request that was looked at. A still older one may have reached a deadline.
+    oldest: usize,
 }
 
 impl<'a> Pass<'a> {
     /// Merges the classes, and leaves each at its first request that has to wait. So a pass costs the same
     /// however long the queue is. Returns whether it got to the end.
     pub fn serve_queue(&mut self) -> bool {
+        self.keep_nodepools_room();
         let (mirror, mut lines) = (self.mirror, self.lines());
         let heads =
             lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.rest.next()?, at))));
@@ -50,25 +53,35 @@ impl<'a> Pass<'a> {
                 |reasons, followers| waiting.push(Waiting { request: id.clone(), reasons, followers });
             // A lock may be another launcher's, or Zuul's while it revises the priority. Its end is an event.
             let is_free = !mirror.index().locked_in_queue.contains(id) && !self.is_taken(id);
+            let has_step = !is_free && self.has_step_for(id);
             if let Some(jam) =
                 jams[line.kind].as_ref().filter(|jam| is_free && self.only_joins(jam, id, line.tenant))
             {
                 wait(jam.reasons.clone(), line.rest.len());
                 continue;
             }
-            if is_free
+            if !has_step
                 && let Some(slot) = mirror.requests().get(id)
                 && let Some(request) = slot.record()
             {
                 let taken = self.count_taken();
-                let outcome = self.serve(id, slot, request);
+                let outcome = if is_free {
+                    self.serve(id, slot, request)
+                } else {
+                    self.keep_place(id, slot, request);
+                    Outcome::Handled
+                };
                 if self.count_taken() != taken {
                     // What the pools can offer has changed.
                     jams.fill(None);
                 } else if let Outcome::Blocks(reasons) = &outcome
-                    && !jams[line.kind].as_ref().is_some_and(|jam| jam.keeps_room)
+                    && let Some(mut jam) = self.jam(id, request, slot.seen, reasons)
                 {
-                    jams[line.kind] = self.jam(request, slot.seen, reasons);
+                    if let Some(earlier) = &jams[line.kind] {
+                        jam.keeps_room |= earlier.keeps_room;
+                        jam.oldest = jam.oldest.min(earlier.oldest);
+                    }
+                    jams[line.kind] = Some(jam);
                 }
                 match outcome {
                     Outcome::Handled => {}
@@ -95,12 +108,23 @@ impl<'a> Pass<'a> {
     }
 
     /// `None` if any of the reasons is the tenant's or the request's own.
-    fn jam(&mut self, request: &Request, seen: Time, reasons: &[(PoolKey, Wait)]) -> Option<Jam> {
+    fn jam(
+        &mut self,
+        id: &RequestId,
+        request: &Request,
+        seen: Time,
+        reasons: &[(PoolKey, Wait)],
+    ) -> Option<Jam> {
         let is_own = |(_, wait): &(PoolKey, Wait)| match wait {
             Wait::Limit(scope, _) | Wait::Behind(scope) => matches!(scope, Scope::Tenant(_)),
             Wait::Unable(why) => {
-                matches!(**why, Refusal::NeverFits(Scope::Tenant(_), _) | Refusal::TooLarge { .. })
+                matches!(
+                    **why,
+                    Refusal::NeverFits(Scope::Tenant(_), _) | Refusal::TooLarge { .. } | Refusal::Oversized
+                )
             }
+            // It hides what the pool would say, and a standoff ends only if that is yes.
+            Wait::Preferred(_) => true,
             _ => false,
         };
         let keeps_room = self.has_waited_enough(request, seen);
@@ -109,7 +133,7 @@ impl<'a> Pass<'a> {
         (!reasons.iter().any(is_own)).then(|| {
             let mut costs = Vec::from_iter(reasons.iter().map(cost));
             costs.dedup();
-            Jam { reasons: reasons.into(), costs, keeps_room }
+            Jam { reasons: reasons.into(), costs, keeps_room, oldest: id.number() }
         })
     }
 
@@ -117,11 +141,12 @@ impl<'a> Pass<'a> {
     /// room has to be kept. This is what keeps a pass cheap with many tenants.
     fn only_joins(&mut self, jam: &Jam, id: &RequestId, tenant: Option<&Name>) -> bool {
         // From outside there is time to look at each.
-        if self.world.own.observed.is_some() {
+        if self.world.own.observed.is_some() || id.number() < jam.oldest {
             return false;
         }
         let scope = tenant.cloned().map(Scope::Tenant).filter(|scope| self.world.limits(scope).is_some());
-        let is_kept = jam.keeps_room && scope.as_ref().is_none_or(|scope| self.keeping.contains(scope));
+        let is_kept = jam.keeps_room
+            && (scope.is_none() || tenant.is_some_and(|it| self.tenants_keeping_room.contains(it)));
         let mirror = self.mirror;
         let request = || mirror.requests().get(id).and_then(|slot| Some((slot.record()?, slot.seen)));
         scope.is_none_or(|scope| jam.costs.iter().all(|cost| self.ledger.obstacle(&scope, cost).is_none()))

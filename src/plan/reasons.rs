@@ -168,6 +168,7 @@ pub enum Refusal {
     SwitchedOff,
     TooManyNodes { most: usize },
     TooLarge { most: usize },
+    Oversized,
     NeverFits(Scope, Shortfall),
     TooFewSlots(Name),
     LaunchesNothing,
@@ -184,7 +185,7 @@ impl Refusal {
         match self {
             Self::MissingLabel(_) => "missing-label",
             Self::SwitchedOff => "switched-off",
-            Self::TooManyNodes { .. } | Self::TooLarge { .. } => "too-large",
+            Self::TooManyNodes { .. } | Self::TooLarge { .. } | Self::Oversized => "too-large",
             Self::NeverFits(..) | Self::TooFewSlots(_) | Self::LaunchesNothing | Self::Bespoke => {
                 "never-fits"
             }
@@ -204,6 +205,7 @@ impl fmt::Display for Refusal {
             Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
             Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
             Self::TooLarge { most } => write!(f, "the request's record is larger than {} KiB", most / 1024),
+            Self::Oversized => write!(f, "the records of its nodes are too large for one write to ZooKeeper"),
             Self::NeverFits(scope, shortfall) => write!(f, "it can never fit {scope}: {shortfall}"),
             Self::TooFewSlots(label) => {
                 write!(f, "its hosts have too few slots with label {label} for this request")

@@ -104,6 +104,8 @@ pub struct Tally {
     pub held: Resources,
     /// Counts by pool and label of the nodes without `resources`, which Nodepool writes late or never.
     pub unpriced: BTreeMap<(PoolKey, Name), i64>,
+    /// Those of them that are on hold.
+    pub held_unpriced: BTreeMap<(PoolKey, Name), i64>,
     /// For a provider: `recorded` by pool and label.
     pub by_label: BTreeMap<(PoolKey, Name), Resources>,
     nodes: i64,
@@ -115,6 +117,8 @@ pub struct Index {
     pub queue: BTreeMap<Class, BTreeSet<Place>>,
     /// Those of them that someone has locked.
     pub locked_in_queue: BTreeSet<RequestId>,
+    /// Requests that another launcher has accepted.
+    pub accepted_elsewhere: BTreeSet<Place>,
     /// Requests outside the queue that may need something done.
     pub unsettled_requests: BTreeSet<RequestId>,
     /// Lock directories that nobody uses, of requests that are gone.
@@ -155,6 +159,9 @@ impl Index {
             if !slot.lock.is_free() {
                 member(&mut self.locked_in_queue, id.clone(), sign);
             }
+        }
+        if request.state == RequestState::Pending && slot.lock.is_theirs() {
+            member(&mut self.accepted_elsewhere, Place::of(id, request), sign);
         }
         if request.is_min_ready() && (request.state != RequestState::Failed || slot.ours) {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
@@ -207,6 +214,9 @@ impl Index {
             }
             if node.state == NodeState::Hold {
                 tally.held.add_times(&node.resources, sign);
+                if node.resources.is_empty() {
+                    count(&mut tally.held_unpriced, (pool.clone(), node.label()), sign);
+                }
             }
             if node.resources.is_empty() {
                 count(&mut tally.unpriced, (pool.clone(), node.label()), sign);

@@ -136,6 +136,8 @@ pub enum Refusal {
     Changed,
     #[error("it has children")]
     NotEmpty,
+    #[error("the write is larger than {0} bytes")]
+    TooLarge(usize),
     #[error("{0}")]
     Other(String),
 }

@@ -109,7 +109,7 @@ impl Session for Client {
             for op in &ops {
                 size += add(&mut writer, op).map_err(|error| refused(op, error))?;
                 if size > LARGEST_WRITE {
-                    let refusal = Refusal::Other(format!("the write is larger than {LARGEST_WRITE} bytes"));
+                    let refusal = Refusal::TooLarge(LARGEST_WRITE);
                     return Err(Fault::Refused { path: op.path().to_owned(), refusal });
                 }
             }

@@ -273,8 +273,13 @@ async fn files_of_credentials() {
     doctor(clouds, " ".repeat(80 * MIB)).await.is_refused("larger than 8 MiB");
 
     site.configure(&config("", "", ""));
-    doctor("KUBECONFIG", bomb).await.is_refused("credentials: ");
-    doctor("KUBECONFIG", format!("clouds: {}", nested(MIB))).await.is_refused("credentials: ");
+    site.write("secure.yaml", "zookeeper-tls: {ca: /dev/zero, cert: /dev/zero, key: /dev/zero}");
+    let endless = Outcome::of(&mut capped(&site.path(""), &["-s", "secure.yaml", "list"])).await;
+    endless.is_refused("zookeeper-tls.ca (/dev/zero): it is larger than 8 MiB");
+    doctor("KUBECONFIG", bomb).await.is_refused("credentials: budget breached: Nodes");
+    doctor("KUBECONFIG", format!("clouds: {}", nested(MIB)))
+        .await
+        .is_refused("credentials: recursion limit exceeded");
 }
 
 async fn start(site: &Site) -> Launcher {

@@ -276,3 +276,26 @@ async fn a_changed_key_stops_a_host_with_host_key_and_is_accepted_without() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_request_whose_records_exceed_one_write_fails_with_that_reason() {
+    let site = Site::new().await;
+    // Nothing is sent to a host whose key is not checked.
+    let hosts = Vec::from_iter((1..=20).map(|port| entry(port, json!({"host-key-checking": false}))));
+    let mut rack = provider("rack", &hosts);
+    rack["pools"][0]["node-attributes"] = json!({"padding": "x".repeat(60_000)});
+    let _launcher = site.start(&config_of(&[rack])).await;
+    let id = site.zuul.submit_with("200", &["metal"; 20], json!({})).await;
+    let why = "the records of its nodes are too large for one write to ZooKeeper";
+    assert_eq!(site.zuul.reasons_for_failing(&id).await, [why]);
+    site.zuul.get(&["metal"; 2]).await;
+}
+
+#[tokio::test]
+async fn an_undeclared_label_is_reported_with_its_host() {
+    let site = Site::new().await;
+    site.configure(&config(&[entry(22, json!({"labels": "mettle"}))]));
+    let (code, output, errors) = site.run(&["config-validate", "--strict"]).await;
+    let expected = "the label mettle of host 127.0.0.1 is not in the top-level labels";
+    assert!(code == 1 && (output.clone() + &errors).contains(expected), "{output}{errors}");
+}

@@ -11,9 +11,9 @@ import yaml
 
 from harness.lab import Lab, Record, server, until
 from harness.launchers import Launcher, Program
+from harness.znodes import POOLS
 from zuul_requester import Lease, Requester
 
-POOLS = "/nodepool/components/pool"
 IMAGE = "localhost/busybox:lab"
 POD: Record = {"name": "pod", "type": "pod", "image": IMAGE}
 NAMESPACE: Record = {"name": "namespace", "type": "namespace"}

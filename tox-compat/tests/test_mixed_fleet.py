@@ -7,6 +7,7 @@ import pytest
 from harness.lab import until
 from harness.launchers import Program
 from harness.site import NAMESPACE
+from harness.znodes import NODES, is_spare
 from zuul_requester import RequestFailed
 
 REQUESTS = 16
@@ -52,15 +53,31 @@ def test_both_share_one_queue(site):
     assert set(site.namespaces()) == {f"{node['pool']}-{id}" for id, node in nodes.items()}
 
 
+def test_room_in_a_shared_pool_goes_to_the_request_that_nodepool_has_accepted(site):
+    site.configure(site.provider([NAMESPACE], {"max-servers": 1}))
+    site.start(Program.NODEPOOL)
+    running = site.take("namespace")
+    first = site.zuul.submit(["namespace"])
+    until("Nodepool to pause", site.is_paused)
+    site.start(Program.SLIPWAY)
+    second = site.zuul.submit(["namespace"])
+
+    def served():
+        states = {it.id: site.zuul.request_record(it.id)["state"] for it in (first, second)}
+        return [id for id, state in states.items() if state == "fulfilled"]
+
+    site.zuul.release(running)
+    assert until("one of the two to be served", served) == [first.id]
+
+
 def await_spare_node(site):
     zookeeper = site.zuul.client.client
 
-    def is_spare(id, node):
-        lock = zookeeper.exists(f"{site.zuul.zk.NODES_ROOT}/{id}/lock")
-        locked = lock and lock.children_count
-        return node["state"] == "ready" and not node["allocated_to"] and not locked
+    def is_free(id, node):
+        lock = zookeeper.exists(f"{NODES}/{id}/lock")
+        return is_spare(node) and not (lock and lock.children_count)
 
-    until("a spare node", lambda: any(is_spare(*each) for each in site.nodes().items()))
+    until("a spare node", lambda: any(is_free(*each) for each in site.nodes().items()))
 
 
 def take_over(site, inherited, in_use):

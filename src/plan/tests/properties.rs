@@ -27,6 +27,8 @@ struct Sketch {
     /// Labels, state, locked, tenant, relative priority.
     requests: Vec<(String, &'static str, bool, Option<&'static str>, u8)>,
     age: u64,
+    /// The priority of a Nodepool pool that all requests prefer.
+    preferred: Option<i64>,
 }
 
 fn sketches() -> impl Strategy<Value = Sketch> {
@@ -44,8 +46,10 @@ fn sketches() -> impl Strategy<Value = Sketch> {
     let state = select(&["requested", "requested", "requested", "pending", "fulfilled"][..]);
     let request = (labels, state, locked(), select(TENANTS), 0..3_u8);
     let lists = (prop::collection::vec(node, 0..12), prop::collection::vec(request, 0..12));
-    ((0..8_u32, 1..20_u32, 1..12_u32), lists, select(&[0, 100][..]))
-        .prop_map(|(limits, (nodes, requests), age)| Sketch { limits, nodes, requests, age })
+    let preferred = prop::option::weighted(0.3, select(&[50, 150][..]));
+    ((0..8_u32, 1..20_u32, 1..12_u32), lists, select(&[0, 20, 100][..]), preferred).prop_map(
+        |(limits, (nodes, requests), age, preferred)| Sketch { limits, nodes, requests, age, preferred },
+    )
 }
 
 fn stage(sketch: &Sketch) -> Scene {
@@ -55,6 +59,10 @@ fn stage(sketch: &Sketch) -> Scene {
         &tenants,
         &[("p", &format!("max-servers: {servers}")), ("q", &format!("max-cores: {cores}"))],
     );
+    let preferred = sketch.preferred.map(|priority| {
+        scene.peer("n", json!({"priority": priority}));
+        "n"
+    });
     let held = |locked: &bool| if *locked { Held::ByThem } else { Held::No };
     for (number, (provider, label, state, locked, tenant, request)) in sketch.nodes.iter().enumerate() {
         let request = request.map(|number| format!("200-{number:02}"));
@@ -64,9 +72,11 @@ fn stage(sketch: &Sketch) -> Scene {
     for (number, (labels, state, locked, tenant, priority)) in sketch.requests.iter().enumerate() {
         let nodes =
             Vec::from_iter((0..12).step_by(2).filter(|_| *state == "fulfilled").map(|id| id.to_string()));
-        let changes =
-            json!({"state": state, "tenant_name": tenant, "relative_priority": priority, "nodes": nodes});
-        scene.request_held(&format!("200-{number:02}"), labels, changes, held(locked));
+        let changes = json!({
+            "state": state, "tenant_name": tenant, "relative_priority": priority, "nodes": nodes,
+            "provider": preferred,
+        });
+        scene.after(2).request_held(&format!("200-{number:02}"), labels, changes, held(locked));
     }
     scene.after(sketch.age);
     scene

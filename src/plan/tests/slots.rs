@@ -108,6 +108,19 @@ fn a_request_waits_for_slots_that_exist_and_is_declined_otherwise() {
 }
 
 #[test]
+fn no_slot_is_kept_for_a_request_that_needs_a_held_or_a_dead_one() {
+    let mut held = full_scene("", "");
+    held.slot("3", "wide", json!({"slot": 1, "state": "hold"}));
+    let mut dead = scene("", "");
+    dead.slot("2", "wide", json!({})).slot("3", "wide", json!({"slot": 1}));
+    dead.survey().hosts.insert(host_id("both"), Err(Error::new(ErrorKind::TryAgain, "silent")));
+    for (mut scene, node) in [(held, 1), (dead, 2)] {
+        scene.request("200-1", "aaa", json!({})).after(30).request("200-2", "a", json!({}));
+        assert_eq!(scene.steps(), [&*format!("fulfil 200-2: {node}"), "pause p/x"]);
+    }
+}
+
+#[test]
 fn only_allocated_slots_count_towards_limits_and_none_is_evicted() {
     let tenant = "tenant-resource-limits: [{tenant-name: t, max-servers: 2}]";
     for (top, pool, full) in [(tenant, "", "tenant t"), ("", "max-servers: 2", "pool p/x")] {

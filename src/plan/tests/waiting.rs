@@ -1,10 +1,12 @@
 //! Requests that cannot be served yet: what they hold, what they cost, and when their wait ends.
 
+use std::time::Duration;
+
 use serde_json::json;
 use slipway_driver::{Error, ErrorKind, Resources, Survey};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::Health;
+use crate::plan::{Failures, Health};
 use crate::store::{Found, Key};
 
 #[test]
@@ -34,6 +36,65 @@ fn a_tenants_room_is_kept_for_its_request_that_has_waited() {
 }
 
 #[test]
+fn the_room_of_an_old_request_outlasts_a_lock_on_it_or_a_refused_write() {
+    let interruptions: [fn(&mut Scene); 2] = [
+        |scene| _ = scene.request_held("200-1", "b", json!({}), Held::ByThem),
+        |scene| {
+            let failures = Failures { count: 1, retry_at: scene.now + Duration::from_secs(1) };
+            scene.own.refusals.insert(Key::Request("200-1".into()), failures);
+        },
+    ];
+    for interrupt in interruptions {
+        let mut scene = Scene::pool("max-cores: 4");
+        scene.in_use("1", "a", "t").request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+        interrupt(scene.after(30));
+        assert_eq!(scene.steps(), ["pause p/x"]);
+        assert_eq!(scene.put_found(Key::Node("1".into()), &Found::Missing, Held::No).steps(), ["pause p/x"]);
+    }
+}
+
+#[test]
+fn no_room_is_kept_where_a_held_node_without_resources_is_in_the_way() {
+    let mut scene = Scene::pool("max-cores: 4");
+    scene.node("1", "a", "hold", Held::No, json!({"resources": null}));
+    scene.request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+    assert_eq!(scene.after(30).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+}
+
+#[test]
+fn the_spares_of_a_sibling_pool_make_room_in_the_backends_quota_only() {
+    for (limit, expected) in [
+        ("", &["delete 2 [request 200-1 needs the room]", "pause p/x"][..]),
+        ("max-cores: 4", &["pause p/x"]),
+    ] {
+        let mut scene = Scene::pool(limit);
+        let survey = Survey { limits: Resources::from_iter([("cores", 6)]), ..Survey::default() };
+        scene.own.providers.insert("p".into(), Health::Up(survey));
+        scene.peer("p", json!({"name": "y", "supported_labels": ["a"]})).in_use("1", "a", "t");
+        for id in ["2", "3"] {
+            scene.node(id, "a", "ready", Held::No, json!({"pool": "y"})).after(1);
+        }
+        assert_eq!(scene.request("200-1", "b", json!({})).steps(), expected);
+    }
+}
+
+#[test]
+fn a_request_that_is_too_large_to_hand_over_is_declined_and_its_nodes_freed_one_by_one() {
+    let mut scene = Scene::pool("");
+    scene.own.oversized.insert("200-1".into());
+    scene.pending("200-1", "a", Held::ByUs).node(
+        "1",
+        "a",
+        "ready",
+        Held::ByUs,
+        json!({"allocated_to": "200-1"}),
+    );
+    let why = "the records of its nodes are too large for one write to ZooKeeper";
+    assert_eq!(scene.steps(), [format!("fail 200-1 [p/x: {why}]")]);
+    assert_eq!(scene.request("200-1", "a", json!({"state": "failed"})).steps(), ["release 1"]);
+}
+
+#[test]
 fn a_launcher_that_has_just_started_keeps_room_for_an_old_request() {
     let mut scene = Scene::pool("max-cores: 4");
     let made = scene.now;
@@ -49,6 +110,8 @@ fn a_tenants_room_is_kept_for_its_first_request_while_that_waits_for_a_pool_or_a
     let mut scene = Scene::with(limit, &[("p", "max-cores: 4"), ("q", "max-cores: 3")]);
     scene.in_use("1", "a", "other").request("200-1", "b", of_t.clone()).after(30);
     scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t.clone());
+    assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
+    scene.node("1", "a", "deleting", Held::ByThem, json!({}));
     assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
 
     let mut scene = Scene::with(limit, &[("p", "")]);
@@ -119,6 +182,47 @@ fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_lab
         assert_eq!(scene.after(599).steps(), [other, "pause p/x"], "{why}");
         assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
     }
+}
+
+#[test]
+fn room_is_left_for_the_rest_of_a_request_that_a_paused_nodepool_has_accepted() {
+    let accepted = |scene: &Scene| scene.steps().iter().filter(|step| step.starts_with("accept")).count();
+    let mut scene = Scene::pool("max-cores: 7");
+    scene.pending("200-1", "ab", Held::ByThem).pending("200-2", "b", Held::ByThem);
+    scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1"}));
+    (3..=9).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
+    // Its priority leaves it no share of the queue.
+    let paused = json!({"paused": true, "priority": 200});
+    assert_eq!(accepted(scene.peer("elsewhere", paused.clone())), 6);
+    assert_eq!(accepted(scene.peer("p", json!({"priority": 200}))), 6);
+    assert_eq!(accepted(scene.slipway_peer("p", paused.clone())), 6);
+    assert_eq!(accepted(scene.peer("p", paused)), 2);
+    assert!(scene.waits()[0].starts_with("200-5 p/x: the room in pool p/x is kept for earlier requests"));
+
+    // The first is another pool's, so the room is for the second. Then that has its node.
+    scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1", "provider": "elsewhere"}));
+    assert_eq!(accepted(&scene), 3);
+    assert_eq!(accepted(scene.node("2", "b", "building", Held::ByThem, json!({"allocated_to": "200-2"}))), 3);
+}
+
+#[test]
+fn a_tenant_at_its_limit_does_not_prolong_anothers_standoff() {
+    let mut scene = Scene::with("tenant-resource-limits: [{tenant-name: acme, max-cores: 1}]", &[("p", "")]);
+    scene.peer("n", json!({"priority": 150})).in_use("1", "a", "acme");
+    scene.request("200-1", "a", json!({"provider": "n", "tenant_name": "acme"}));
+    scene.request("200-2", "a", json!({"provider": "n", "tenant_name": "other"}));
+    assert_eq!(scene.after(10).steps(), ["accept 200-2 in p/x: +a"]);
+}
+
+#[test]
+fn a_request_reaches_its_deadline_behind_another_tenants_younger_one() {
+    let mut scene = Scene::pool("");
+    let survey = Survey { limits: Resources::from_iter([("cores", 3)]), ..Survey::default() };
+    scene.own.providers.insert("p".into(), Health::Up(survey));
+    scene.request("200-1", "b", json!({"tenant_name": "old"})).after(500);
+    scene.request("100-2", "b", json!({"tenant_name": "young"})).after(100);
+    let why = "it can never fit the backend of provider p: max-cores is 3, and the request needs 4";
+    assert_eq!(scene.steps(), [&*format!("fail 200-1 [p/x: {why}]"), "pause p/x"]);
 }
 
 #[test]
