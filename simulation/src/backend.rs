@@ -14,7 +14,7 @@ use slipway_driver::{
 use slipway_yaml::Section;
 
 use crate::judge;
-use crate::site::{SLOTS, cores};
+use crate::site::{MAIN, SLOTS, cores};
 use crate::stage::{Stage, State};
 
 /// So many launches may get no answer before a launcher takes that for the label's fault, and counts attempts.
@@ -55,7 +55,7 @@ impl Driver for Imagined {
         let pool = |(pool, section): (Name, Section)| {
             let limits =
                 section.get::<i64>("max-cores").map(|limit| (Resources::CORES, limit)).into_iter().collect();
-            let labels = self.stage.lock().limits.labels(name).iter().map(label).collect();
+            let labels = self.stage.lock().limits.labels(name, &pool).iter().map(label).collect();
             let host = (rack_host(), Host { labels: vec!["metal".into()], slots: SLOTS as u32 });
             let hosts = is_rack.then(|| Arc::new([host].into_iter().collect()));
             (pool, Pool { labels, hosts, ..Pool::read(&section, limits) })
@@ -181,7 +181,8 @@ impl Backend for Provider {
         };
         let hosts =
             (&*self.name == "rack").then(|| (rack_host(), Ok(Arc::new(details)))).into_iter().collect();
-        self.call(|_| Survey { hosts, ..Survey::default() }).await
+        let limits = self.stage.lock().limits.quota(&self.name).map(|quota| (Resources::CORES, quota));
+        self.call(move |_| Survey { hosts, limits: limits.into_iter().collect(), ..Survey::default() }).await
     }
 
     fn foresee(&self, order: &Order) -> Details {
@@ -225,7 +226,7 @@ impl Backend for Provider {
             let ours = state.cloud.instances.iter().filter(|(_, it)| it.provider == provider);
             ours.map(|(id, it)| Resource {
                 node: it.node.as_str().into(),
-                pool: "main".into(),
+                pool: MAIN.into(),
                 external_id: Some(id.clone()),
             })
             .collect()

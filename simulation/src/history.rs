@@ -53,7 +53,8 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
     // Zuul starts later, so that every pool has been seen once.
     stage
         .until(|state| {
-            (state.tree.below("/slipway/v1/sightings").count() == state.limits.pools.len()).then_some(())
+            (state.tree.below("/slipway/v1/sightings").count() == state.limits.all_pools().count())
+                .then_some(())
         })
         .await;
     stage.lock().stormy = true;
@@ -140,12 +141,14 @@ fn set_up(stage: &Stage) -> anyhow::Result<(Vec<Host>, usize, usize)> {
     Ok(((0..count).map(host).collect::<anyhow::Result<_>>()?, jobs, faults))
 }
 
-/// A large request must not starve behind these.
+/// A large request must not starve behind these. There are more than any limit lets run, so some always wait.
 async fn stream_of_small_jobs(stage: Stage) {
-    loop {
-        let pair =
-            [None, Some(TENANT)].map(|tenant| tokio::spawn(Job::new(&stage, &["small"], tenant).run()));
-        let _ = futures::future::select_all(pair).await;
-        sleep(Duration::from_secs(1)).await;
-    }
+    let one_after_another = async |tenant| {
+        loop {
+            // The last one runs to its end after the stream has.
+            let _ = tokio::spawn(Job::new(&stage, &["small"], tenant).run()).await;
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    futures::future::join_all([None, Some(TENANT)].repeat(4).into_iter().map(one_after_another)).await;
 }

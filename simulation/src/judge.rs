@@ -7,7 +7,7 @@ use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use slipway::time::Time;
 
 use crate::ensemble::Undo;
-use crate::site::{SLOTS, TENANT, cores};
+use crate::site::{MAIN, SLOTS, TENANT, cores};
 use crate::stage::State;
 use crate::zuul::FIRST_SESSION;
 
@@ -51,12 +51,20 @@ fn is_spare(node: &Value) -> bool {
     node["state"] == "ready" && node["allocated_to"].is_null()
 }
 
-/// Who pays for a node, and how much.
-fn charges(node: &Value) -> Vec<(&str, i64)> {
-    let pool = node["provider"].as_str().filter(|provider| *provider != "rack" || !is_spare(node));
-    let tenant = node["tenant_name"].as_str().filter(|tenant| *tenant == TENANT && !is_spare(node));
+/// Whose limit a node counts towards.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Payer<'a> {
+    MainPool(&'a str),
+    Backend(&'a str),
+    Tenant,
+}
+
+fn charges(node: &Value) -> Vec<(Payer<'_>, i64)> {
+    let provider = node["provider"].as_str().filter(|provider| *provider != "rack" || !is_spare(node));
+    let pool = provider.filter(|_| node["pool"] == MAIN).map(Payer::MainPool);
+    let tenant = (node["tenant_name"] == TENANT && !is_spare(node)).then_some(Payer::Tenant);
     let cost = texts(&node["type"]).next().map_or(0, cores);
-    pool.into_iter().chain(tenant).map(|payer| (payer, cost)).collect()
+    [pool, provider.map(Payer::Backend), tenant].into_iter().flatten().map(|payer| (payer, cost)).collect()
 }
 
 /// A launcher's transaction has just succeeded. `promised` and `locked` are from before it.
@@ -72,6 +80,10 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
         // A request's owner may withdraw it at any time.
         if locked.contains(path) && (dir == NODES || !after.is_null()) {
             breaches.push((1, format!("{path} was changed under another's lock")));
+        }
+        let priorities = [before, after].map(|it| it["relative_priority"].as_i64());
+        if matches!(priorities, [Some(zuuls), Some(written)] if zuuls != written) {
+            breaches.push((3, format!("{path} has lost the priority that Zuul gave it")));
         }
         if dir == NODES {
             state.excused.extend(
@@ -110,10 +122,14 @@ fn overdraft(state: &State, before: &Value, after: &Value) -> Option<String> {
     }
     let paid_before = charges(before);
     charges(after).into_iter().filter(|charge| !paid_before.contains(charge)).find_map(|(payer, _)| {
+        let limit = match payer {
+            Payer::MainPool(provider) => *state.limits.pools.get(provider)?,
+            Payer::Backend(provider) => state.limits.quota(provider)?,
+            Payer::Tenant => state.limits.tenant,
+        };
         let all = nodes(state).flat_map(|(_, node)| charges(node));
         let used: i64 = all.filter(|(other, _)| *other == payer).map(|(_, cost)| cost).sum();
-        let limit = state.limits.pools.get(payer).copied().unwrap_or(state.limits.tenant);
-        (used > limit).then(|| format!("takes {payer} to {used} cores of {limit}"))
+        (used > limit).then(|| format!("takes {payer:?} to {used} cores of {limit}"))
     })
 }
 

@@ -16,13 +16,19 @@ pub const TENANT: &str = "acme";
 /// With their cores.
 pub const LABELS: [(&str, i64); 3] = [("small", 1), ("big", 3), ("metal", 1)];
 pub const SLOTS: usize = 2;
+/// Every provider has this pool.
+pub const MAIN: &str = "main";
+/// A second pool of `cloud`, where that has a quota. It has no limit of its own.
+const SIDE: &str = "side";
 
 /// In cores. They stay the same throughout a history, so that there is no doubt which one applied.
 #[derive(Default)]
 pub struct Limits {
-    /// By provider, each of which has one pool.
+    /// Of each provider's main pool.
     pub pools: BTreeMap<&'static str, i64>,
     pub tenant: i64,
+    /// Of the backend of `cloud`. Each job fits it, or it would wait out ten minutes.
+    quota: Option<i64>,
     cloud_lacks_big: bool,
 }
 
@@ -38,14 +44,27 @@ impl Limits {
         Self {
             pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
             tenant: state.dice.i64(2..=6),
+            quota: state.chance(50).then(|| state.dice.i64(4..=6)),
             cloud_lacks_big: state.chance(40),
         }
     }
 
-    pub fn labels(&self, provider: &str) -> &'static [&'static str] {
+    pub fn quota(&self, provider: &str) -> Option<i64> {
+        self.quota.filter(|_| provider == "cloud")
+    }
+
+    /// Each with its provider before it, and its limit after it.
+    pub fn all_pools(&self) -> impl Iterator<Item = (&'static str, &'static str, Option<i64>)> {
+        self.pools.iter().flat_map(|(provider, limit)| {
+            let side = self.quota(provider).map(|_| (*provider, SIDE, None));
+            [(*provider, MAIN, Some(*limit))].into_iter().chain(side)
+        })
+    }
+
+    pub fn labels(&self, provider: &str, pool: &str) -> &'static [&'static str] {
         match provider {
             "rack" => &["metal"],
-            "cloud" if self.cloud_lacks_big => &["small"],
+            "cloud" if self.cloud_lacks_big || pool == SIDE => &["small"],
             _ => &["small", "big"],
         }
     }
@@ -53,11 +72,11 @@ impl Limits {
     /// Worked out here, and not by the planner.
     pub fn can_serve(&self, labels: &[&str], tenant: Option<&str>) -> bool {
         let needed: i64 = labels.iter().map(|label| cores(label)).sum();
-        let offers = |provider| {
-            labels.iter().all(|label| self.labels(provider).contains(label))
+        let fits = self.all_pools().any(|(provider, pool, limit)| {
+            labels.iter().all(|label| self.labels(provider, pool).contains(label))
                 && (provider != "rack" || labels.len() <= SLOTS)
-        };
-        let fits = self.pools.iter().any(|(provider, limit)| offers(*provider) && needed <= *limit);
+                && limit.into_iter().chain(self.quota(provider)).all(|limit| needed <= limit)
+        });
         fits && (tenant != Some(TENANT) || needed <= self.tenant)
     }
 }
@@ -67,9 +86,10 @@ pub fn draw_config(stage: &Stage, host: usize, providers: &[&'static str]) -> an
     let mut state = stage.lock();
     let providers = Vec::from_iter(providers.iter().copied().filter(|_| !state.mishap(15)));
     let mut provider = |name: &&str| -> Value {
-        let pool = json!({"name": "main", "max-cores": state.limits.pools[name]});
+        let pools = state.limits.all_pools().filter(|(provider, ..)| provider == name);
+        let pools = Vec::from_iter(pools.map(|(_, pool, limit)| json!({"name": pool, "max-cores": limit})));
         let (priority, concurrency) = (state.one_of(&[100, 100, 50]), state.one_of(&[-1, -1, 1]));
-        json!({"name": name, "driver": "imagined", "priority": priority, "max-concurrency": concurrency, "pools": [pool]})
+        json!({"name": name, "driver": "imagined", "priority": priority, "max-concurrency": concurrency, "pools": pools})
     };
     let providers = Vec::from_iter(providers.iter().map(&mut provider));
     let (min_ready, age) = (state.one_of(&[0, 0, 1, 2]), state.one_of(&[0, 0, 0, 45]));

@@ -7,13 +7,15 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use slipway::store::{Done, Mode, Op};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::site::TENANT;
 use crate::stage::{Stage, State};
 
 /// Launchers' sessions have lower ids.
 pub const FIRST_SESSION: u64 = 1_000_000;
+
+const FOR_EVER: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct Job {
     stage: Stage,
@@ -52,18 +54,27 @@ impl Job {
     pub async fn run(self) -> Option<()> {
         let id = self.submit()?;
         let path = format!("{REQUESTS}/{id}");
-        let (patience, revise) = {
+        let (patience, revisions) = {
             let mut state = self.stage.lock();
-            (if state.mishap(20) { state.span(0..=20_000) } else { Duration::MAX }, state.mishap(20))
+            (
+                if state.mishap(20) { state.span(0..=20_000) } else { FOR_EVER },
+                state.one_of(&[0, 0, 0, 1, 1000]),
+            )
         };
-        if revise {
-            self.revise(&id, &path).await;
-        }
         let is_settled =
             |request: &Arc<Value>| request["state"] == "fulfilled" || request["state"] == "failed";
-        let Ok(request) =
-            timeout(patience, self.stage.until(|state| record(state, &path).filter(is_settled))).await
-        else {
+        let answer_by = |deadline| {
+            timeout_at(deadline, self.stage.until(|state| record(state, &path).filter(is_settled)))
+        };
+        let deadline = Instant::now() + patience;
+        for revision in 0..revisions {
+            let pause = self.stage.lock().span(if revision == 0 { 0..=2000 } else { 3000..=10_000 });
+            if answer_by(deadline.min(Instant::now() + pause)).await.is_ok() || Instant::now() >= deadline {
+                break;
+            }
+            self.revise(&id, &path).await;
+        }
+        let Ok(request) = answer_by(deadline).await else {
             self.stage.lock().note("cancelled requests", &id);
             return self.write(Op::delete(&path)).map(drop);
         };
@@ -91,7 +102,8 @@ impl Job {
         let mut state = self.stage.lock();
         let request = json!({
             "state": "requested", "state_time": state.now(), "created_time": state.now(), "node_types": self.labels,
-            "tenant_name": self.tenant, "provider": state.one_of(&[None, None, None, Some("pods"), Some("cloud")]),
+            "tenant_name": self.tenant, "relative_priority": 1,
+            "provider": state.one_of(&[None, None, None, Some("pods"), Some("cloud")]),
         });
         let (path, bytes) = (format!("{REQUESTS}/200-"), request.to_string().into_bytes());
         drop(state);
@@ -104,7 +116,6 @@ impl Job {
 
     /// Only if the lock is free at once, and the request is still `requested`.
     async fn revise(&self, id: &str, path: &str) -> Option<()> {
-        self.stage.pause(0..=2000).await;
         let dir = format!("{REQUEST_LOCKS}/{id}");
         self.stage.lock().tree.below(&dir).next().is_none().then_some(())?;
         let lock = self.lock(&dir).await?;
@@ -112,7 +123,8 @@ impl Job {
         self.stage.pause(0..=500).await;
         if request["state"] == "requested" {
             self.stage.lock().note("revised priorities", id);
-            self.overwrite(path, &request, json!({"relative_priority": 1}));
+            let priority = self.stage.lock().one_of(&[0, 1]);
+            self.overwrite(path, &request, json!({"relative_priority": priority}));
         }
         self.write(Op::delete(lock)).map(drop)
     }
