@@ -3,11 +3,11 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from endurance.history import Change, Transaction
+from harness.lab import Record
+from harness.znodes import is_spare
 
-Record = dict[str, Any]
 # ("pool", name) or ("tenant", name).
 Scope = tuple[str, str]
 
@@ -17,10 +17,6 @@ HEARING_SECONDS = 5
 # A history that has a stated size, and may grow until then.
 FAILURES = "/slipway/v1/failures/"
 LOCKABLE = ("/nodepool/nodes/", "/nodepool/requests-lock/")
-
-
-def is_spare(node: Record) -> bool:
-    return node["state"] == "ready" and not node["allocated_to"]
 
 
 class Judge:

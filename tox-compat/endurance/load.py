@@ -11,8 +11,9 @@ from threading import Event, Lock, Thread
 from kazoo.exceptions import ConnectionLoss
 from zuul.model import NodeRequest
 
-from endurance.site import NODES, REQUESTS, UNKNOWN_LABEL, Site
+from endurance.site import UNKNOWN_LABEL, Site
 from harness.lab import PATIENCE_SECONDS, Record, until
+from harness.znodes import NODES, REQUESTS
 
 
 @dataclass(frozen=True)

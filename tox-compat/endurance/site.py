@@ -10,14 +10,12 @@ from kazoo.exceptions import NoNodeError
 from zuul.zk.vendor.client import ZuulKazooClient
 
 from endurance.history import committed
-from endurance.judge import Judge, Scope, is_spare
+from endurance.judge import Judge, Scope
 from endurance.servers import HOST, Servers
 from harness.lab import PATIENCE_SECONDS, Record, until
 from harness.launchers import Launcher, Program
+from harness.znodes import NODES, POOLS, REQUESTS, is_spare
 
-NODES = "/nodepool/nodes"
-REQUESTS = "/nodepool/requests"
-POOLS = "/nodepool/components/pool"
 UNKNOWN_LABEL = "unknown"
 SESSION_SECONDS = 4
 # Naming the node spares the cluster a binding and an event.

@@ -69,7 +69,7 @@ def jobs(random: Random, count: int) -> Iterator[Job]:
 
 
 def gives_nodepool_a_turn(site: Site) -> bool:
-    """It gets its share while there is room. In a full pool Slipway is nearly always first."""
+    """It takes a while to start, and the load is to meet it at work."""
     load = Load(site, [Job(labels=("common",))] * 14, 14)
     until("the first jobs to end", lambda: load.is_over)
     if load.breaches:
@@ -84,6 +84,7 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     mortals = [site.start(each) for each in (Program.SLIPWAY, Program.SLIPWAY, Program.NODEPOOL)]
     until("all pools", lambda: len(site.registrations()) == 3 * 2 + 1)
     until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
+    warming_up = site.judge().launches
     memory, files = Gauge("Memory in MiB", 3, []), Gauge("Open files", 20, [])
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
@@ -119,11 +120,14 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
         breaches.append(f"{most_pods} pods ran in {site.own}")
     if judge.peaks["tenant", "small"] < LIMITS["small"]:
         breaches.append("the tenant's limit was never reached, so it was not tried")
+    launches = judge.launches - warming_up
+    if not launches[Program.NODEPOOL]:
+        breaches.append("Nodepool launched nothing under load, so it was no rival")
     if len(judge.znodes) > MOST_AT_REST:
         breaches.append(f"{len(judge.znodes)} znodes are left")
     figures = {
         "Requests": f"{load.ended} in {seconds:.0f} s: {_listed(load.outcomes.most_common())}",
-        "Launches": _listed(judge.launches.most_common()),
+        "Launches": _listed(launches.most_common()),
         "Kills": f"{len(site.launchers) - len(site.running)}",
         "Most nodes at a launch of Slipway's": ", ".join(
             f"{judge.peaks[scope]} of {limit} ({name})"

@@ -13,9 +13,10 @@ import pytest
 from endurance.load import Job, Load
 from endurance.relay import Relay
 from endurance.servers import Servers
-from endurance.site import NODES, REQUESTS, UNKNOWN_LABEL, Site
+from endurance.site import UNKNOWN_LABEL, Site
 from endurance.soak import FEWEST_REQUESTS, LIMITS, Gauge, soak
 from harness.lab import until
+from harness.znodes import NODES, REQUESTS
 
 STEADY = [
     Job(("common",), seconds=0.5),
