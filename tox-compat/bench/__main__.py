@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench import bursts, calls, full_pool, growth, latency, listings
 from bench.chart import chart
-from bench.figures import tables
+from bench.figures import misses, tables
 from bench.run import Run
 from harness.lab import Lab
 from harness.launchers import Program
@@ -24,7 +24,6 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "burst": bursts.compared,
     "full": full_pool.long_queue,
     "kubelet": full_pool.real_kubelet,
-    "tails": latency.tails,
     "scoped": latency.scoped,
     "calls": calls.per_request,
     "listings": listings.large_site,
@@ -43,11 +42,14 @@ def positive(text: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=WORKLOADS, help="run this workload")
-    parser.add_argument("--samples", type=positive, default=15, help="of single requests (15)")
+    parser.add_argument("--samples", type=positive, default=9, help="of single requests (9)")
+    parser.add_argument("--tail-samples", type=positive, default=100, help="of ready, launch (100)")
     parser.add_argument("--repeats", type=positive, default=3, help="of longer workloads (3)")
     parser.add_argument("--without-nodepool", action="store_true", help="it takes most of the time")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
     args = parser.parse_args()
+    if args.chart and not args.chart.parent.is_dir():
+        parser.error(f"there is no directory {args.chart.parent.absolute()}")
     lab = Lab()
     if lab.has_kubelet:
         parser.error("the lab in SLIPWAY_LAB must be one started with --no-kubelet")
@@ -55,7 +57,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     programs = [Program.SLIPWAY] if args.without_nodepool else list(Program)
-    run = Run(lab, programs, args.samples, args.repeats)
+    run = Run(lab, programs, args.samples, args.tail_samples, args.repeats)
     bursts.warm_up(run)
     failed = []
     for name in args.only or WORKLOADS:
@@ -70,8 +72,9 @@ def main() -> None:
     print(f"Slipway: {Program.SLIPWAY.cli}")
     if args.chart:
         args.chart.write_text(chart(run.figures))
-    if failed:
-        sys.exit(f"Failed, so that rows are missing: {failed}")
+    faults = [f"Failed, so that rows are missing: {name}" for name in failed]
+    faults += [f"Misses its target: {title}" for title in misses(run.figures)]
+    sys.exit("\n".join(faults) or None)
 
 
 if __name__ == "__main__":

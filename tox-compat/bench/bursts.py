@@ -4,8 +4,8 @@ import time
 
 from bench.figures import FLOOR, Measure
 from bench.floor import Floor
-from bench.requests import fulfilled, submit_all, take, timed
-from bench.run import LABEL, Run, cpu_seconds, peak_mib, shared_namespace, since
+from bench.requests import fulfilled, submit_at_once, take, timed
+from bench.run import Run, cpu_seconds, peak_mib, shared_namespace, since
 from harness.lab import Record
 from harness.launchers import Program
 
@@ -21,7 +21,7 @@ def burst(run: Run, programs: list[Program], pool: Record | None = None) -> list
         for _ in launchers:
             take(site.zuul, timed(site.zuul)[1])
         start, cpu = time.perf_counter(), cpu_seconds(*launchers)
-        for id in submit_all(site.zuul, [(LABEL, "lab")] * REQUESTS):
+        for id in submit_at_once(site.zuul, REQUESTS):
             fulfilled(site.zuul, id)
         return [since(start) / 1000, cpu_seconds(*launchers) - cpu, max(map(peak_mib, launchers))]
 

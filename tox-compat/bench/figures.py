@@ -9,6 +9,7 @@ from prettytable import PrettyTable, TableStyle
 from harness.launchers import Program
 
 FLOOR = "floor"
+MISSES = "MISSES"
 HEADINGS = {Program.NODEPOOL: "Nodepool 11", Program.SLIPWAY: "Slipway", FLOOR: "Floor"}
 
 
@@ -21,7 +22,7 @@ class Measure:
     # How many times better than Nodepool Slipway has to be.
     target: int | None = None
     table: str = "Beside Nodepool"
-    # Bounds on the last column: by itself, and as a multiple of the first.
+    # Bounds on the last column: on each sample, and on its median as a multiple of the first's.
     at_most: float | None = None
     grows_at_most: float | None = None
 
@@ -49,13 +50,15 @@ def cell(samples: list[float], unit: str) -> str:
 
 
 def bounds(measure: Measure, row: Row) -> str:
-    first, last = (median(list(row.values())[column]) for column in (0, -1))
+    if len(row) < 2:
+        return ""
+    first, *_, last = row.values()
     checks = []
-    if measure.grows_at_most:
-        checks.append((last <= first * measure.grows_at_most, f"{measure.grows_at_most} times"))
+    if times := measure.grows_at_most:
+        checks.append((median(last) <= median(first) * times, f"{times} times"))
     if measure.at_most:
-        checks.append((last <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
-    return ", ".join(f"{'within' if holds else 'MISSES'} {bound}" for holds, bound in checks)
+        checks.append((max(last) <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
+    return ", ".join(f"{'within' if holds else MISSES} {bound}" for holds, bound in checks)
 
 
 def verdict(measure: Measure, row: Row) -> str:
@@ -63,7 +66,11 @@ def verdict(measure: Measure, row: Row) -> str:
         return bounds(measure, row)
     if measure.target is None:
         return number(found)
-    return f"{number(found)} ({'target' if found >= measure.target else 'MISSES'} {measure.target})"
+    return f"{number(found)} ({'target' if found >= measure.target else MISSES} {measure.target})"
+
+
+def misses(figures: Figures) -> list[str]:
+    return [measure.title for measure, row in figures.items() if MISSES in verdict(measure, row)]
 
 
 def table(title: str, figures: Figures) -> str:

@@ -1,7 +1,6 @@
 """From a release in a full pool until the first in line has its node."""
 
 import os
-import sys
 import time
 from contextlib import closing
 from itertools import product
@@ -18,6 +17,8 @@ ROOM = 5
 SETTLE_SECONDS = 2
 # In a long queue Nodepool looks for room this often, so releases are spread over that time.
 NODEPOOL_RETRY_SECONDS = 15
+# And for used nodes this often.
+NODEPOOL_SWEEP_SECONDS = 5
 
 
 def turnover(site: Site, room: int, waiting: int, pause: float) -> float:
@@ -53,19 +54,19 @@ def long_queue(run: Run) -> None:
 
 def real_kubelet(run: Run) -> None:
     if os.geteuid():
-        print("Left out, because a real kubelet needs root", file=sys.stderr)
-        return
+        raise PermissionError("a real kubelet needs root")
     measure = Measure("Full pool, real kubelet: release to next fulfilled", "ms", target=12)
     with Lab.of_its_own(zookeeper=[], kubernetes=[]) as lab:
         # This cluster takes long to empty, and has no load to speak of meanwhile.
         with closing(Site(lab)) as site:
             site.configure(site.provider([POD]))
             run.record(measure, FLOOR, replacements(site, run.repeats))
-        for program, _ in product(run.programs, range(run.repeats)):
+        for program, repeat in product(run.programs, range(run.repeats)):
             with closing(Site(lab)) as site:
                 site.configure(site.provider([POD], {"max-servers": 1}))
                 site.start(program)
-                run.record(measure, program, [turnover(site, 1, 1, SETTLE_SECONDS)])
+                pause = SETTLE_SECONDS + NODEPOOL_SWEEP_SECONDS * repeat / run.repeats
+                run.record(measure, program, [turnover(site, 1, 1, pause)])
 
 
 def replacements(site: Site, count: int) -> list[float]:

@@ -10,18 +10,18 @@ from functools import partial
 from itertools import cycle, islice
 
 from bench.figures import Measure
-from bench.requests import REQUESTS, batches, fulfilled, submit_all, take
+from bench.requests import batches, fulfilled, submit_all, take
 from bench.run import Run, cpu_seconds, peak_mib, since
 from harness.lab import server, until
 from harness.launchers import Program
 from harness.site import Site
+from harness.znodes import NODES, REQUESTS
 from zuul_requester import Requester
 
 POOLS, TENANTS, SLOTS_PER_HOST, WAITING_PER_NODE = 20, 50, 10, 5
-NODES = "/nodepool/nodes"
 # The end of a session deletes all of its locks in one transaction, which has to fit in a packet.
 LOCKS_PER_SESSION = 2000
-SERVED = 200
+SERVED = 70
 # The launcher's slowest routine duty, but for reading everything again, comes once a minute.
 IDLE_SECONDS = 60
 REREAD_SECONDS_PER_RECORD = 0.01
@@ -139,14 +139,15 @@ def measure_size(run: Run, nodes: int) -> None:
         full.serve_one()
         filling = peak_mib(full.launcher)
         record(START, *(full.restart() for _ in range(run.repeats)))
-        before = cpu_seconds(full.launcher)
-        record(LATENCY, *(full.serve_one() for _ in range(SERVED)))
         busy = cpu_seconds(full.launcher)
-        record(COST, (busy - before) / SERVED * 1000)
+        for _ in range(run.repeats):
+            record(LATENCY, *(full.serve_one() for _ in range(SERVED)))
+            before, busy = busy, cpu_seconds(full.launcher)
+            record(COST, (busy - before) / SERVED * 1000)
         time.sleep(IDLE_SECONDS)
         idle = cpu_seconds(full.launcher)
-        record(RECONNECT, full.reconnect())
-        reading = cpu_seconds(full.launcher) - idle
+        record(RECONNECT, *(full.reconnect() for _ in range(run.repeats)))
+        reading = (cpu_seconds(full.launcher) - idle) / run.repeats
         period = max(IDLE_SECONDS, nodes * (1 + WAITING_PER_NODE) * REREAD_SECONDS_PER_RECORD)
         # The routine reading of everything costs no more than that after a reconnect.
         unseen = reading / period if period > IDLE_SECONDS else 0

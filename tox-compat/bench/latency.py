@@ -3,24 +3,21 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 
 from bench.figures import FLOOR, Measure
 from bench.floor import Floor
-from bench.requests import REQUESTS, take, timed
+from bench.requests import take, timed
 from bench.run import LABEL, Run, shared_namespace
 from harness.cloud import Project
 from harness.lab import Lab, Record, until
 from harness.launchers import Program
 from harness.site import POD, Site
+from harness.znodes import REQUESTS, is_spare
 from zuul_requester import Requester
 
 NODEPOOL_POLL_SECONDS = 1.0
 WARM_UP = 3
-TAIL_SAMPLES = 200
-# No divisor of Nodepool's cycle, and slow enough for it to keep up.
-TAIL_GAP_SECONDS = 0.13
 
 
 def paced(
@@ -37,8 +34,7 @@ def paced(
 
 
 def spares(site: Site) -> set[str]:
-    nodes = site.nodes().items()
-    return {id for id, node in nodes if node["state"] == "ready" and not node["allocated_to"]}
+    return {id for id, node in site.nodes().items() if is_spare(node)}
 
 
 def one_at_a_time(site: Site, program: Program, count: int, *, ready: bool = False) -> list[float]:
@@ -58,7 +54,7 @@ def one_at_a_time(site: Site, program: Program, count: int, *, ready: bool = Fal
     return paced(count, sample, await_spare)
 
 
-def launches(run: Run, measure: Measure, provider: Callable[[Site], Record]) -> None:
+def launches(run: Run, measure: Measure, provider: Callable[[Site], Record], count: int) -> None:
     with run.site() as site:
         site.configure(provider(site))
         with Floor.on(site) as floor:
@@ -66,7 +62,15 @@ def launches(run: Run, measure: Measure, provider: Callable[[Site], Record]) -> 
     for program in run.programs:
         with run.site() as site:
             site.configure(provider(site))
-            run.record(measure, program, one_at_a_time(site, program, run.samples))
+            run.record(measure, program, one_at_a_time(site, program, count))
+
+
+def add_tail(run: Run, measure: Measure) -> None:
+    """The p99 of the row's own samples."""
+    tail = Measure(f"{measure.title}, p99 of {run.tail_samples}", "ms")
+    for program in run.programs:
+        samples = sorted(run.figures[measure][program])
+        run.record(tail, program, [samples[math.ceil(len(samples) * 0.99) - 1]])
 
 
 def ready(run: Run) -> None:
@@ -77,7 +81,9 @@ def ready(run: Run) -> None:
     for program in run.programs:
         with run.site() as site:
             site.configure(shared_namespace(site), min_ready=1)
-            run.record(measure, program, one_at_a_time(site, program, run.samples, ready=True))
+            samples = one_at_a_time(site, program, run.tail_samples, ready=True)
+            run.record(measure, program, samples)
+    add_tail(run, measure)
 
 
 def answer_all(answerer: Requester) -> None:
@@ -95,12 +101,14 @@ def answer_all(answerer: Requester) -> None:
 
 
 def launch(run: Run) -> None:
-    launches(run, Measure("None exists: request to fulfilled", "ms", target=30), shared_namespace)
+    measure = Measure("None exists: request to fulfilled", "ms", target=30)
+    launches(run, measure, shared_namespace, run.tail_samples)
+    add_tail(run, measure)
 
 
 def kubernetes(run: Run) -> None:
     measure = Measure("None exists, kubernetes driver: request to fulfilled", "ms", target=30)
-    launches(run, measure, lambda site: site.provider([POD]))
+    launches(run, measure, lambda site: site.provider([POD]), run.samples)
 
 
 def scoped(run: Run) -> None:
@@ -109,37 +117,6 @@ def scoped(run: Run) -> None:
         samples = one_at_a_time(site, Program.SLIPWAY, run.samples)
     measure = Measure("None exists, scoped credentials: request to fulfilled", "ms")
     run.record(measure, Program.SLIPWAY, samples)
-
-
-def steady_stream(site: Site) -> Iterator[float]:
-    """Requests come at their own pace, whether or not the last has been answered."""
-
-    def sample() -> float:
-        milliseconds, id = timed(site.zuul)
-        take(site.zuul, id)
-        return milliseconds
-
-    with ThreadPoolExecutor(TAIL_SAMPLES) as threads:
-        samples = []
-        for _ in range(WARM_UP + TAIL_SAMPLES):
-            samples.append(threads.submit(sample))
-            time.sleep(TAIL_GAP_SECONDS)
-    return (it.result() for it in samples[WARM_UP:])
-
-
-def tail(run: Run, program: Program, min_ready: int) -> float:
-    with run.site() as site:
-        site.configure(shared_namespace(site), min_ready=min_ready)
-        site.start(program)
-        until("the ready nodes", lambda: len(spares(site)) >= min_ready)
-        return sorted(steady_stream(site))[math.ceil(TAIL_SAMPLES * 0.99) - 1]
-
-
-def tails(run: Run) -> None:
-    for title, min_ready in ("A ready node exists", WARM_UP + TAIL_SAMPLES), ("None exists", 0):
-        for program in run.programs:
-            measure = Measure(f"{title}: p99 of {TAIL_SAMPLES} requests", "ms")
-            run.record(measure, program, [tail(run, program, min_ready)])
 
 
 def nova(run: Run) -> None:

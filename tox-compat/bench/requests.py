@@ -1,21 +1,22 @@
-"""The requester. It waits on watches, and makes many requests in few writes."""
+"""The requester. It waits on watches."""
 
 import json
 import threading
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 from zuul.model import NodeRequest
 
 from bench.run import LABEL, since
 from harness.lab import PATIENCE_SECONDS, Record
+from harness.znodes import REQUESTS
 from zuul_requester import Lease, Requester
 
 T = TypeVar("T")
 
-REQUESTS = "/nodepool/requests"
 PER_WRITE = 100
 
 
@@ -51,18 +52,29 @@ def timed(zuul: Requester) -> tuple[float, str]:
     return since(start), id
 
 
+def new_request(label: str, tenant: str) -> bytes:
+    name = uuid.uuid4().hex
+    request = NodeRequest(
+        "lab-zuul", name, tenant, "check", name, "lab-job", [label], None, 0, name
+    )
+    request.created_time = time.time()
+    return json.dumps(request.toDict()).encode()
+
+
+def submit_at_once(zuul: Requester, count: int) -> list[str]:
+    """Each is a write of its own, as Zuul's are, but none waits for the one before."""
+    create = partial(zuul.client.client.create_async, f"{REQUESTS}/200-", sequence=True)
+    writes = [create(new_request(LABEL, "lab")) for _ in range(count)]
+    return [write.get().rsplit("/", 1)[1] for write in writes]
+
+
 def submit_all(zuul: Requester, wants: Iterable[tuple[str, str]]) -> list[str]:
-    """Make a request for each label and tenant, and return their ids."""
+    """Fill the queue in few writes, with a request for each label and tenant. Returns their ids."""
     ids = []
     zuul.client.client.ensure_path(REQUESTS)
     for batch in batches(list(wants)):
         write = zuul.client.client.transaction()
-        for label, tenant in batch:
-            name = uuid.uuid4().hex
-            request = NodeRequest(
-                "lab-zuul", name, tenant, "check", name, "lab-job", [label], None, 0, name
-            )
-            request.created_time = time.time()
-            write.create(f"{REQUESTS}/200-", json.dumps(request.toDict()).encode(), sequence=True)
+        for want in batch:
+            write.create(f"{REQUESTS}/200-", new_request(*want), sequence=True)
         ids += [path.rsplit("/", 1)[1] for path in write.commit()]
     return ids

@@ -23,6 +23,7 @@ class Run:
     lab: Lab
     programs: list[Program]
     samples: int
+    tail_samples: int
     repeats: int
     figures: Figures = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
 
