@@ -231,7 +231,7 @@ impl Launcher {
         self.passes += 1;
         self.own.guards_are_open = store.guards_are_open();
         self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
-        self.own.oversized.retain(|id| store.mirror().requests().contains_key(id));
+        self.own.oversized.retain(|id, _| store.mirror().requests().contains_key(id));
         self.own.review(&self.config, store.take_touched_hosts());
         if std::mem::take(&mut self.review_all_hosts) {
             let recorded = store.mirror().index().slots.keys().cloned();
@@ -319,8 +319,11 @@ impl Launcher {
                 if matches!(Key::parse(path), Some((Key::Guard(_), _))) => {}
             Err(fault) => {
                 tracing::debug!("ZooKeeper refused a step: {fault}");
-                if let Fault::Refused { refusal: Refusal::TooLarge(_), .. } = fault {
-                    self.own.oversized.extend(step.request().cloned());
+                if let (Fault::Refused { refusal: Refusal::TooLarge(_), .. }, Some(request)) =
+                    (fault, step.request())
+                {
+                    let pool = self.link.store().and_then(|store| step.pool(store.mirror()));
+                    self.own.oversized.entry(request.clone()).or_default().extend(pool);
                 }
                 for key in step.keys() {
                     let failures = self.own.refusals.entry(key.clone()).or_default();

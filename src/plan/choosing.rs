@@ -60,7 +60,7 @@ impl<'a> Pass<'a> {
                 _ if request.document.size() > LARGEST_REQUEST => {
                     refusals.push((local, Refusal::TooLarge { most: LARGEST_REQUEST }));
                 }
-                _ if self.world.own.oversized.contains(id) => refusals.push((local, Refusal::Oversized)),
+                _ if self.world.own.is_oversized(id, local.key) => refusals.push((local, Refusal::Oversized)),
                 _ if request.is_min_ready() && local.is_bespoke(want.labels) => {
                     refusals.push((local, Refusal::Bespoke))
                 }

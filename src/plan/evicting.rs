@@ -41,7 +41,10 @@ impl<'a> Pass<'a> {
     fn evictable(&self, fill: &Fill, scope: &Scope) -> Vec<(&'a NodeId, &'a Node)> {
         let mirror = self.mirror;
         let counts = |pool: &PoolKey, label: &Name| {
-            Scope::all(pool, None).any(|it| it == *scope) && self.world.counts_in(scope, pool, label)
+            // A pool that ignores the backend's quota would replace its spare node at once.
+            let heeds =
+                self.registry.find(pool).is_none_or(|local| local.scopes(None).any(|it| it == *scope));
+            heeds && Scope::all(pool, None).any(|it| it == *scope) && self.world.counts_in(scope, pool, label)
         };
         let first = PoolKey { provider: fill.local.key.provider.clone(), pool: Name::default() };
         let by_label = mirror.index().spares.range((first, Name::default())..);

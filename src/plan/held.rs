@@ -77,7 +77,7 @@ impl<'a> Pass<'a> {
         let Some((local, members)) = self.line_up(request, self.own_members(id)) else {
             return self.hand_back(id, "its nodes or its pool have changed", self.disband(id));
         };
-        if self.world.own.oversized.contains(id) {
+        if self.world.own.is_oversized(id, local.key) {
             self.decline(id, request, vec![(local, Refusal::Oversized)], Some(Vec::new()));
             return;
         }
@@ -152,7 +152,7 @@ impl<'a> Pass<'a> {
 
     /// Nodes that cannot go in their request's transaction are tended one by one afterwards.
     fn along_with(&self, request: &RequestId, nodes: Vec<(NodeId, NodeStep)>) -> Vec<(NodeId, NodeStep)> {
-        if self.world.own.oversized.contains(request) { Vec::new() } else { nodes }
+        if self.world.own.oversized.contains_key(request) { Vec::new() } else { nodes }
     }
 
     /// What becomes of our nodes when their request goes its own way. Good ones are kept for other requests.

@@ -1,5 +1,6 @@
 //! Keeping room for a request that has to wait, so that it does not starve behind smaller ones.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use slipway_driver::{HostId, Name, RequestId, Resources};
@@ -9,14 +10,23 @@ use super::matching::assign;
 use super::pass::Pass;
 use super::registry::{Local, covers};
 use super::{Health, Pick, Wait};
-use crate::store::Scope;
 use crate::store::records::{NodeState, Registration, Request};
+use crate::store::{Place, Scope};
 use crate::time::Time;
 
 /// How long smaller requests may pass one that does not fit. After that, room is kept for it.
 const OVERTAKING: Duration = Duration::from_secs(30);
 
-impl Pass<'_> {
+/// Nodepool accepts a request before it has the room, pauses, and looks for room once a second. In a pool that we
+/// share it would never find any, unless the request kept its place in the queue.
+pub struct Claim<'a> {
+    pub place: &'a Place,
+    peer: &'a Registration,
+    request: &'a Request,
+    unfilled: Vec<Name>,
+}
+
+impl<'a> Pass<'a> {
     /// It counts from the request's creation, or each restart would give the others another turn. A wrong clock
     /// does little harm here.
     pub fn has_waited_enough(&mut self, request: &Request, seen: Time) -> bool {
@@ -30,7 +40,7 @@ impl Pass<'_> {
             && let Some(peer) = peers.iter().find(|peer| peer.paused)
         {
             // It may be waiting for room that we share with that launcher.
-            self.keep_shared_room(peer, &request.labels);
+            self.keep_shared_room(peer, request, &request.labels);
         }
         self.keep_tenants_room(request, fills, peers);
     }
@@ -83,38 +93,48 @@ impl Pass<'_> {
         has_slots && fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost))
     }
 
-    /// Nodepool accepts a request before it has the room, pauses, and looks for room once a second. In a pool that
-    /// we share, it would never find any.
-    pub fn keep_nodepools_room(&mut self) {
-        for peer in self.registry.peers.clone() {
-            if peer.paused
+    /// One for each paused Nodepool pool of a provider that we share, the last in the order of service first.
+    pub fn nodepools_claims(&self) -> Vec<Claim<'a>> {
+        let mirror = self.mirror;
+        let is_rival = |peer: &&Registration| {
+            peer.paused
                 && !peer.component.is_slipway()
                 && self.world.config.providers.contains_key(&peer.provider_name)
-                && let Some(labels) =
-                    self.mirror.index().accepted_elsewhere.iter().find_map(|it| self.unfilled(&it.id, peer))
-            {
-                self.keep_shared_room(peer, &labels);
-            }
-        }
+        };
+        let claim = |peer: &'a Registration| {
+            mirror.index().accepted_elsewhere.iter().find_map(|place| {
+                let request = mirror.request(&place.id)?;
+                Some(Claim { place, peer, request, unfilled: self.unfilled(&place.id, request, peer)? })
+            })
+        };
+        let mut claims =
+            Vec::from_iter(self.registry.peers.iter().copied().filter(is_rival).filter_map(claim));
+        claims.sort_by_key(|claim| Reverse(claim.place));
+        claims
+    }
+
+    pub fn honour(&mut self, claim: &Claim) {
+        self.keep_shared_room(claim.peer, claim.request, &claim.unfilled);
     }
 
     /// The labels that an accepted request has no node for yet, if it may be this peer's. A request does not say who
     /// has it.
-    fn unfilled(&self, id: &RequestId, peer: &Registration) -> Option<Vec<Name>> {
-        let request = self.mirror.request(id).filter(|request| !request.declined_by.contains(&peer.id))?;
+    fn unfilled(&self, id: &RequestId, request: &Request, peer: &Registration) -> Option<Vec<Name>> {
         let mut labels = request.labels.clone();
         for member in self.members(id) {
             let is_peers = member.node.pool_key() == peer.key();
             labels.remove(labels.iter().position(|label| is_peers && member.node.labels.contains(label))?);
         }
-        (!labels.is_empty() && covers(&peer.supported_labels, request)).then_some(labels)
+        let is_candidate = covers(&peer.supported_labels, request) && !request.declined_by.contains(&peer.id);
+        (is_candidate && !labels.is_empty()).then_some(labels)
     }
 
-    fn keep_shared_room(&mut self, peer: &Registration, labels: &[Name]) {
-        let (world, cost) = (self.world, self.peers_price(peer, labels));
+    fn keep_shared_room(&mut self, peer: &Registration, request: &Request, unfilled: &[Name]) {
+        let (world, whole, cost) =
+            (self.world, self.peers_price(peer, &request.labels), self.peers_price(peer, unfilled));
         let shared = Scope::all(&peer.key(), None).filter(|scope| world.limits(scope).is_some());
         shared
-            .filter(|scope| world.fits_beside_holds(scope, &cost))
+            .filter(|scope| world.fits_beside_holds(scope, &whole))
             .for_each(|scope| self.reserve(&scope, &cost));
     }
 

@@ -42,8 +42,8 @@ pub struct Own {
     pub in_flight: BTreeMap<Ticket, Step>,
     /// Records that ZooKeeper keeps refusing to change.
     pub refusals: BTreeMap<Key, Failures>,
-    /// Requests whose nodes' records do not fit in one transaction.
-    pub oversized: BTreeSet<RequestId>,
+    /// Requests whose nodes' records do not fit in one transaction, with the pools where that was found.
+    pub oversized: BTreeMap<RequestId, BTreeSet<PoolKey>>,
     pub guards_are_open: bool,
 }
 
@@ -62,6 +62,10 @@ impl Own {
                 self.pools.insert(key, own);
             }
         }
+    }
+
+    pub fn is_oversized(&self, request: &RequestId, pool: &PoolKey) -> bool {
+        self.oversized.get(request).is_some_and(|pools| pools.contains(pool))
     }
 
     /// `hosts` come with their providers. Only those of providers with fixed hosts are kept.

@@ -37,14 +37,16 @@ impl<'a> Pass<'a> {
     /// Merges the classes, and leaves each at its first request that has to wait. So a pass costs the same
     /// however long the queue is. Returns whether it got to the end.
     pub fn serve_queue(&mut self) -> bool {
-        self.keep_nodepools_room();
         let (mirror, mut lines) = (self.mirror, self.lines());
         let heads =
             lines.iter_mut().enumerate().filter_map(|(at, line)| Some(Reverse((line.rest.next()?, at))));
         let mut heads: BinaryHeap<_> = heads.collect();
         let mut jams: Vec<Option<Jam>> = vec![None; lines.last().map_or(0, |line| line.kind + 1)];
-        let mut waiting = Vec::new();
-        while let Some(Reverse((Place { id, .. }, at))) = heads.pop() {
+        let (mut waiting, mut claims) = (Vec::new(), self.nodepools_claims());
+        while let Some(Reverse((place @ Place { id, .. }, at))) = heads.pop() {
+            while let Some(claim) = claims.pop_if(|claim| claim.place < place) {
+                self.honour(&claim);
+            }
             if !self.has_step_to_spare() {
                 return false;
             }
@@ -94,6 +96,7 @@ impl<'a> Pass<'a> {
             }
             heads.extend(line.rest.next().map(|next| Reverse((next, at))));
         }
+        claims.iter().for_each(|claim| self.honour(claim));
         self.plan.waiting = Some(waiting);
         true
     }

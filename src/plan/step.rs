@@ -7,7 +7,7 @@ use crate::store::paths::znode_name;
 use crate::store::records::{
     Failure, PoolKey, Registration, Report, RequestState, Sighting, SlotRecord, TenantUse,
 };
-use crate::store::{Key, Scope};
+use crate::store::{Key, Mirror, Scope};
 
 /// One ZooKeeper transaction.
 #[derive(Clone, Debug, PartialEq)]
@@ -180,6 +180,17 @@ impl Step {
             | Self::LetGo { request, .. }
             | Self::Collect { request, .. } => Some(request),
             _ => None,
+        }
+    }
+
+    /// That of the nodes which the step makes or changes.
+    pub fn pool(&self, mirror: &Mirror) -> Option<PoolKey> {
+        match self {
+            Self::Accept { pool, .. } => Some(pool.clone()),
+            _ => self.keys().iter().find_map(|key| match key {
+                Key::Node(id) => Some(mirror.node(id)?.pool_key()),
+                _ => None,
+            }),
         }
     }
 

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use serde_json::json;
-use slipway_driver::{Error, ErrorKind, Resources, Survey};
+use slipway_driver::{Error, ErrorKind, Pool, Resources, Survey};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Failures, Health};
+use crate::plan::{Failures, Health, forecast};
+use crate::store::records::PoolKey;
 use crate::store::{Found, Key};
 
 #[test]
@@ -81,7 +82,8 @@ fn the_spares_of_a_sibling_pool_make_room_in_the_backends_quota_only() {
 #[test]
 fn a_request_that_is_too_large_to_hand_over_is_declined_and_its_nodes_freed_one_by_one() {
     let mut scene = Scene::pool("");
-    scene.own.oversized.insert("200-1".into());
+    let pool = PoolKey { provider: "p".into(), pool: "x".into() };
+    scene.own.oversized.insert("200-1".into(), [pool].into());
     scene.pending("200-1", "a", Held::ByUs).node(
         "1",
         "a",
@@ -92,6 +94,10 @@ fn a_request_that_is_too_large_to_hand_over_is_declined_and_its_nodes_freed_one_
     let why = "the records of its nodes are too large for one write to ZooKeeper";
     assert_eq!(scene.steps(), [format!("fail 200-1 [p/x: {why}]")]);
     assert_eq!(scene.request("200-1", "a", json!({"state": "failed"})).steps(), ["release 1"]);
+
+    let mut two_pools = Scene::with("", &[("p", "priority: 1"), ("q", "")]);
+    two_pools.own.oversized = scene.own.oversized;
+    assert_eq!(two_pools.request("200-1", "a", json!({})).steps(), ["accept 200-1 in q/x: +a"]);
 }
 
 #[test]
@@ -203,6 +209,32 @@ fn room_is_left_for_the_rest_of_a_request_that_a_paused_nodepool_has_accepted() 
     scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1", "provider": "elsewhere"}));
     assert_eq!(accepted(&scene), 3);
     assert_eq!(accepted(scene.node("2", "b", "building", Held::ByThem, json!({"allocated_to": "200-2"}))), 3);
+}
+
+#[test]
+fn nodepools_accepted_request_gets_no_room_before_its_turn_or_while_a_hold_is_in_its_way() {
+    let paused = json!({"paused": true});
+    let mut scene = Scene::pool("max-servers: 1");
+    scene.peer("p", paused.clone()).pending("200-1", "a", Held::ByThem);
+    assert_eq!(scene.request("100-2", "a", json!({})).steps(), ["accept 100-2 in p/x: +a"]);
+
+    let mut scene = Scene::pool("max-cores: 8");
+    scene.peer("p", paused).pending("200-1", "bb", Held::ByThem).node("1", "a", "hold", Held::No, json!({}));
+    scene.node("2", "b", "ready", Held::ByThem, json!({"allocated_to": "200-1"}));
+    assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["accept 200-2 in p/x: +a"]);
+}
+
+#[test]
+fn the_spares_of_a_pool_that_ignores_the_backends_quota_are_not_evicted_for_it() {
+    let mut scene = Scene::pool("");
+    let pools = &mut scene.config.providers.get_mut("p").unwrap().offer.pools;
+    pools.insert("y".into(), Pool { ignores_backend_limits: true, labels: [].into(), ..pools["x"].clone() });
+    scene.own.configure(&scene.config, String::new);
+    let survey = Survey { limits: Resources::from_iter([("cores", 4)]), ..Survey::default() };
+    scene.own.providers.insert("p".into(), Health::Up(survey));
+    scene.node("1", "a", "ready", Held::No, json!({"pool": "y"})).request("200-1", "b", json!({}));
+    let plan = forecast(scene.world());
+    assert_eq!((plan.steps.len(), plan.waiting.unwrap()[0].main().unwrap().1.kind()), (0, "backend-quota"));
 }
 
 #[test]
