@@ -68,6 +68,8 @@ def main() -> None:
             traceback.print_exc()
             failed.append(name)
     print(tables(run.figures))
+    for what in run.left_out:
+        print(f"Left out: {what}")
     print(f"{args.samples} samples, {args.repeats} repeats, {os.cpu_count()} cores")
     print(f"Slipway: {Program.SLIPWAY.cli}")
     if args.chart:

@@ -54,7 +54,8 @@ def long_queue(run: Run) -> None:
 
 def real_kubelet(run: Run) -> None:
     if os.geteuid():
-        raise PermissionError("a real kubelet needs root")
+        run.left_out.append("the row with a real kubelet, which needs root")
+        return
     measure = Measure("Full pool, real kubelet: release to next fulfilled", "ms", target=12)
     with Lab.of_its_own(zookeeper=[], kubernetes=[]) as lab:
         # This cluster takes long to empty, and has no load to speak of meanwhile.

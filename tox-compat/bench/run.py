@@ -25,6 +25,7 @@ class Run:
     samples: int
     tail_samples: int
     repeats: int
+    left_out: list[str] = field(default_factory=list)
     figures: Figures = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
 
     def record(self, measure: Measure, column: str, samples: Iterable[float]) -> None:
