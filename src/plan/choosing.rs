@@ -84,7 +84,7 @@ impl<'a> Pass<'a> {
     /// that has been gathered for it must outlast that.
     pub fn keep_place(&mut self, id: &RequestId, slot: &Slot<Request>, request: &Request) {
         let since = self.arrival(slot);
-        if self.has_waited_enough(request, since) {
+        if self.has_waited_enough(request) {
             let (mut candidates, _) = self.candidates(id, request, since);
             self.narrow_to_preferred(&mut candidates, since, request, &mut Vec::new());
             let Candidates { fills, peers } = candidates;
@@ -170,11 +170,11 @@ impl<'a> Pass<'a> {
             outcome = Outcome::Waits;
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
             self.keep_awaited(request, fill);
-            if self.has_waited_enough(request, since) {
+            if self.has_waited_enough(request) {
                 self.keep_tenants_room(request, std::slice::from_ref(fill), &[]);
             }
             outcome = Outcome::Waits;
-        } else if !(fills.is_empty() && peers.is_empty()) && self.has_waited_enough(request, since) {
+        } else if !(fills.is_empty() && peers.is_empty()) && self.has_waited_enough(request) {
             self.keep_room(request, &fills, &peers);
         }
 

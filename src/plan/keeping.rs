@@ -1,6 +1,7 @@
 //! Keeping room for a request that has to wait, so that it does not starve behind smaller ones.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use slipway_driver::{HostId, Name, RequestId, Resources};
@@ -11,8 +12,7 @@ use super::pass::Pass;
 use super::registry::{Local, covers};
 use super::{Health, Pick, Wait};
 use crate::store::records::{NodeState, Registration, Request};
-use crate::store::{Place, Scope};
-use crate::time::Time;
+use crate::store::{Class, Place, Scope};
 
 /// How long smaller requests may pass one that does not fit. After that, room is kept for it.
 const OVERTAKING: Duration = Duration::from_secs(30);
@@ -27,10 +27,11 @@ pub struct Claim<'a> {
 }
 
 impl<'a> Pass<'a> {
-    /// It counts from the request's creation, or each restart would give the others another turn. A wrong clock
-    /// does little harm here.
-    pub fn has_waited_enough(&mut self, request: &Request, seen: Time) -> bool {
-        self.is_due(request.created.map_or(seen, |created| created.min(seen)) + OVERTAKING)
+    /// A request waits on behalf of all like it. Otherwise an old one would starve behind new ones of a better
+    /// priority, each of which lets smaller requests pass for its own half minute.
+    pub fn has_waited_enough(&mut self, request: &Request) -> bool {
+        let oldest = self.mirror.index().waiting_since.get(&Class::of(request)).and_then(BTreeSet::first);
+        oldest.is_some_and(|(since, _)| self.is_due(*since + OVERTAKING))
     }
 
     /// For a request that has waited enough.

@@ -11,7 +11,6 @@ use super::pass::Pass;
 use super::{Refusal, Wait, Waiting};
 use crate::store::records::{PoolKey, Request};
 use crate::store::{Class, Place, Scope};
-use crate::time::Time;
 
 /// What is left of a class in this pass.
 struct Line<'a> {
@@ -77,7 +76,7 @@ impl<'a> Pass<'a> {
                     // What the pools can offer has changed.
                     jams.fill(None);
                 } else if let Outcome::Blocks(reasons) = &outcome
-                    && let Some(mut jam) = self.jam(id, request, slot.seen, reasons)
+                    && let Some(mut jam) = self.jam(id, request, reasons)
                 {
                     if let Some(earlier) = &jams[line.kind] {
                         jam.keeps_room |= earlier.keeps_room;
@@ -111,13 +110,7 @@ impl<'a> Pass<'a> {
     }
 
     /// `None` if any of the reasons is the tenant's or the request's own.
-    fn jam(
-        &mut self,
-        id: &RequestId,
-        request: &Request,
-        seen: Time,
-        reasons: &[(PoolKey, Wait)],
-    ) -> Option<Jam> {
+    fn jam(&mut self, id: &RequestId, request: &Request, reasons: &[(PoolKey, Wait)]) -> Option<Jam> {
         let is_own = |(_, wait): &(PoolKey, Wait)| match wait {
             Wait::Limit(scope, _) | Wait::Behind(scope) => matches!(scope, Scope::Tenant(_)),
             Wait::Unable(why) => {
@@ -130,7 +123,7 @@ impl<'a> Pass<'a> {
             Wait::Preferred(_) => true,
             _ => false,
         };
-        let keeps_room = self.has_waited_enough(request, seen);
+        let keeps_room = self.has_waited_enough(request);
         let any_tenant = Scope::Tenant(Name::default());
         let cost = |(pool, _): &(PoolKey, Wait)| self.world.charge(&any_tenant, pool, &request.labels);
         (!reasons.iter().any(is_own)).then(|| {
@@ -151,8 +144,7 @@ impl<'a> Pass<'a> {
         let is_kept = jam.keeps_room
             && (scope.is_none() || tenant.is_some_and(|it| self.tenants_keeping_room.contains(it)));
         let mirror = self.mirror;
-        let request = || mirror.requests().get(id).and_then(|slot| Some((slot.record()?, slot.seen)));
         scope.is_none_or(|scope| jam.costs.iter().all(|cost| self.ledger.obstacle(&scope, cost).is_none()))
-            && (is_kept || request().is_some_and(|(request, seen)| !self.has_waited_enough(request, seen)))
+            && (is_kept || mirror.request(id).is_some_and(|request| !self.has_waited_enough(request)))
     }
 }

@@ -115,6 +115,9 @@ pub struct Tally {
 pub struct Index {
     /// Requests in state `requested`.
     pub queue: BTreeMap<Class, BTreeSet<Place>>,
+    /// The same by when their wait began. That is at their creation, or each restart would give the others another
+    /// turn. A wrong clock does little harm here.
+    pub waiting_since: BTreeMap<Class, BTreeSet<(Time, RequestId)>>,
     /// Those of them that someone has locked.
     pub locked_in_queue: BTreeSet<RequestId>,
     /// Requests that another launcher has accepted.
@@ -155,7 +158,10 @@ impl Index {
         }
         let Some(request) = request else { return };
         if request.state == RequestState::Requested {
-            grouped(&mut self.queue, Class::of(request), Place::of(id, request), sign);
+            let (class, since) =
+                (Class::of(request), request.created.map_or(slot.seen, |it| it.min(slot.seen)));
+            grouped(&mut self.queue, class.clone(), Place::of(id, request), sign);
+            grouped(&mut self.waiting_since, class, (since, id.clone()), sign);
             if !slot.lock.is_free() {
                 member(&mut self.locked_in_queue, id.clone(), sign);
             }

@@ -101,6 +101,15 @@ fn a_request_that_is_too_large_to_hand_over_is_declined_and_its_nodes_freed_one_
 }
 
 #[test]
+fn room_is_kept_for_a_new_request_that_stands_before_an_old_one_like_it() {
+    let mut scene = Scene::pool("max-cores: 4");
+    scene.in_use("1", "a", "t").request("300-1", "b", json!({})).after(29);
+    scene.request("200-2", "b", json!({})).request("300-3", "a", json!({}));
+    assert_eq!(scene.steps(), ["accept 300-3 in p/x: +a", "pause p/x"]);
+    assert_eq!(scene.after(1).steps(), ["pause p/x"]);
+}
+
+#[test]
 fn a_launcher_that_has_just_started_keeps_room_for_an_old_request() {
     let mut scene = Scene::pool("max-cores: 4");
     let made = scene.now;
