@@ -19,6 +19,8 @@ WIDTH = 100
 # With fewer, there is no steady load to measure.
 FEWEST_REQUESTS = 400
 REQUESTS_PER_KILL = 120
+# Under this load Nodepool takes 20 s to start, so with an equal share of the kills it never would.
+KILLS_PER_NODEPOOL_KILL = 20
 SAMPLE_SECONDS = 0.5
 # Directories, registrations and a few spare nodes, however many requests there were.
 MOST_AT_REST = 100
@@ -89,8 +91,10 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
     kills = sorted(random.sample(range(steady), requests // REQUESTS_PER_KILL))
-    victims = [turn % len(mortals) for turn in range(len(kills))]
-    random.shuffle(victims)
+    # Taken from the end.
+    victims = [
+        random.randrange(2) if turn % KILLS_PER_NODEPOOL_KILL else 2 for turn in range(len(kills))
+    ]
     most_pods = 0
 
     load = Load(site, jobs(random, requests), WIDTH)
@@ -98,7 +102,7 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     while not load.is_over and not load.breaches:
         site.check_launchers()
         while kills and load.ended >= kills[0]:
-            victim = victims[-len(kills)]
+            victim = victims.pop()
             site.kill(mortals[victim])
             mortals[victim] = site.start(mortals[victim].program)
             del kills[0]
