@@ -169,11 +169,13 @@ impl<'a> Pass<'a> {
             }
             outcome = Outcome::Waits;
         } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
-            self.keep_awaited(request, fill);
+            // Unless room is kept, each of its class would count on the same.
+            if self.keep_awaited(request, fill) {
+                outcome = Outcome::Waits;
+            }
             if self.has_waited_enough(request) {
                 self.keep_tenants_room(request, std::slice::from_ref(fill), &[]);
             }
-            outcome = Outcome::Waits;
         } else if !(fills.is_empty() && peers.is_empty()) && self.has_waited_enough(request) {
             self.keep_room(request, &fills, &peers);
         }

@@ -11,7 +11,7 @@ use crate::store::records;
 use crate::time::{Backoff, Time};
 
 const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
-/// A backend that has earned this allowance no longer counts as full.
+/// A launch that brings the allowance to this shows that the backend is no longer full.
 const ROOMY: u32 = 8;
 /// For this long, a refused request holds up those with other labels, so that it gets the next room. No longer,
 /// since the backend does not say whether it will ever fit.
@@ -62,9 +62,21 @@ impl Crowded {
         self.0.values().any(|full| now < full.right_of_way_until)
     }
 
+    /// Whether such a request has had its right of way in vain, and is not to be tried again yet.
+    pub fn keeps_refusing(&self, labels: &[Name], now: Time) -> bool {
+        self.0
+            .get(labels)
+            .is_some_and(|full| (full.right_of_way_until..full.failures.retry_at).contains(&now))
+    }
+
+    /// Old refusals stay while their labels are wanted, or a request that can never fit would get its right of way
+    /// again and again. Returns whether any has gone.
+    pub fn forget_old(&mut self, is_wanted: impl Fn(&[Name]) -> bool, now: Time) -> bool {
+        let is_old = |full: &Full| now.since(full.failures.retry_at) >= RIGHT_OF_WAY;
+        self.0.extract_if(.., |labels, full| is_old(full) && !is_wanted(labels)).count() > 0
+    }
+
     pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {
-        // A request that still waited would have tried again by now.
-        self.0.retain(|_, full| now.since(full.failures.retry_at) < RIGHT_OF_WAY);
         let before = self.0.remove(labels).map(|full| (full.failures, full.right_of_way_until));
         let (failures, right_of_way_until) = before.unwrap_or((Failures::default(), now + RIGHT_OF_WAY));
         let failures = failures.and_another(WHILE_FULL, now);
@@ -80,7 +92,7 @@ impl Crowded {
 
     /// Grants more than the one that was spent, so that the rate doubles while launches work.
     pub fn launched(&mut self, labels: &[Name], now: Time) {
-        self.0.retain(|refused, full| !full.applies(refused, labels, now) || full.grant(2));
+        self.0.retain(|refused, full| !full.applies(refused, labels, now) || full.grant(2) < ROOMY);
     }
 
     /// Such requests do fit, so the next one has the right of way again.
@@ -88,8 +100,9 @@ impl Crowded {
         self.0.get_mut(labels).into_iter().for_each(|full| full.right_of_way_until = now + RIGHT_OF_WAY);
     }
 
+    /// Only a launch shows that what was refused fits now, so every refusal stays.
     pub fn node_deleted(&mut self) {
-        self.0.retain(|_, full| full.grant(1));
+        self.0.values_mut().for_each(|full| _ = full.grant(1));
     }
 }
 
@@ -98,9 +111,9 @@ impl Full {
         refused == wanted || now < self.right_of_way_until
     }
 
-    /// Returns whether it still counts as full.
-    fn grant(&mut self, requests: u32) -> bool {
-        self.allowance += requests;
-        self.allowance < ROOMY
+    /// Returns the new allowance.
+    fn grant(&mut self, requests: u32) -> u32 {
+        self.allowance = self.allowance.saturating_add(requests);
+        self.allowance
     }
 }

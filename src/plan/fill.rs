@@ -47,6 +47,11 @@ impl Fill<'_> {
         self.picks.iter().filter(|pick| matches!(pick, Pick::Launch { .. })).count()
     }
 
+    /// The request's own, and one for each node.
+    pub fn locks(&self) -> usize {
+        1 + self.picks.len()
+    }
+
     /// The nodes, if the request could have them all at once.
     fn all_ready(&self) -> Option<Vec<&NodeId>> {
         self.picks.iter().map(|pick| pick.node().filter(|_| matches!(pick, Pick::Ready(_)))).collect()
@@ -193,7 +198,7 @@ impl<'a> Pass<'a> {
                 _ => None,
             });
         }
-        if fill.all_ready().is_none() && !self.has_locks_to_spare(1 + fill.picks.len()) {
+        if fill.all_ready().is_none() && !self.has_locks_to_spare(fill.locks()) {
             return Some(Wait::Locks);
         }
         if fill.launches() == 0 {

@@ -37,11 +37,10 @@ impl<'a> Pass<'a> {
     /// For a request that has waited enough.
     pub fn keep_room(&mut self, request: &Request, fills: &[Fill], peers: &[&Registration]) {
         // One pool is enough, and the first is the nearest to having room.
-        if !fills.iter().any(|fill| self.keep_awaited(request, fill))
-            && let Some(peer) = peers.iter().find(|peer| peer.paused)
-        {
-            // It may be waiting for room that we share with that launcher.
-            self.keep_shared_room(peer, request, &request.labels);
+        if !fills.iter().any(|fill| self.keep_awaited(request, fill)) {
+            // It may be waiting for room that we share with another launcher.
+            let mut paused = peers.iter().filter(|peer| peer.paused);
+            paused.any(|peer| self.keep_shared_room(peer, request, &request.labels));
         }
         self.keep_tenants_room(request, fills, peers);
     }
@@ -57,7 +56,7 @@ impl<'a> Pass<'a> {
         // One tenant at its limit must hold up no other.
         let tenant_only = match &fill.wait {
             Some(Wait::Limit(blocking, _) | Wait::Behind(blocking)) => matches!(blocking, Scope::Tenant(_)),
-            Some(Wait::NoFreeSlot(_)) => false,
+            Some(Wait::NoFreeSlot(_) | Wait::Locks) => false,
             _ => return false,
         };
         if !self.is_within_reach(request, fill) {
@@ -69,12 +68,16 @@ impl<'a> Pass<'a> {
             self.reserve(scope, cost);
         }
         fill.picks.iter().filter_map(Pick::node).filter(|_| !tenant_only).for_each(|node| self.earmark(node));
+        if fill.wait == Some(Wait::Locks) {
+            self.reserve_locks(fill.locks());
+        }
         true
     }
 
-    /// A hold or a host's trouble can last for days, so room that needs its end is not worth keeping.
+    /// A hold, a host's trouble or a backend's refusal can last for days, so room that needs its end is not worth
+    /// keeping.
     fn is_within_reach(&self, request: &Request, fill: &Fill) -> bool {
-        let Local { key, pool, health, .. } = fill.local;
+        let Local { key, pool, health, crowded, .. } = fill.local;
         let held_on = |host: &HostId| {
             let ids =
                 self.mirror.index().slots.get(&(key.provider.clone(), host.clone())).into_iter().flatten();
@@ -91,7 +94,9 @@ impl<'a> Pass<'a> {
             };
             assign(&Vec::from_iter(request.labels.iter().map(slots))).iter().all(Option::is_some)
         });
-        has_slots && fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost))
+        has_slots
+            && !(fill.launches() > 0 && crowded.keeps_refusing(&request.labels, self.world.now))
+            && fill.charges.iter().all(|(scope, cost)| self.world.fits_beside_holds(scope, cost))
     }
 
     /// One for each paused Nodepool pool of a provider that we share, the last in the order of service first.
@@ -130,13 +135,14 @@ impl<'a> Pass<'a> {
         (is_candidate && !labels.is_empty()).then_some(labels)
     }
 
-    fn keep_shared_room(&mut self, peer: &Registration, request: &Request, unfilled: &[Name]) {
-        let (world, whole, cost) =
-            (self.world, self.peers_price(peer, &request.labels), self.peers_price(peer, unfilled));
-        let shared = Scope::all(&peer.key(), None).filter(|scope| world.limits(scope).is_some());
-        shared
-            .filter(|scope| world.fits_beside_holds(scope, &whole))
-            .for_each(|scope| self.reserve(&scope, &cost));
+    /// Returns whether there is any to keep.
+    fn keep_shared_room(&mut self, peer: &Registration, request: &Request, unfilled: &[Name]) -> bool {
+        let shared = self.world.peers_charges(peer, unfilled);
+        let is_worth_it = !shared.is_empty() && self.world.is_within_peers_reach(peer, &request.labels);
+        if is_worth_it {
+            shared.iter().for_each(|(scope, cost)| self.reserve(scope, cost));
+        }
+        is_worth_it
     }
 
     /// Whatever a tenant's first request waits for, even another launcher, its later ones must leave it room, or
@@ -155,7 +161,10 @@ impl<'a> Pass<'a> {
             .filter(is_working)
             .find(|fill| self.is_within_reach(request, fill))
             .and_then(|fill| Some(fill.charges.first()?.1.clone()));
-        let cost = ours.or_else(|| Some(self.peers_price(peers.first()?, &request.labels)));
+        let cost = ours.or_else(|| {
+            let peer = peers.iter().find(|peer| self.world.is_within_peers_reach(peer, &request.labels))?;
+            Some(self.world.peers_price(peer, &request.labels))
+        });
         if let Some(cost) = cost.filter(|cost| self.world.fits_beside_holds(&scope, cost)) {
             self.reserve(&scope, &cost);
         }
@@ -166,19 +175,5 @@ impl<'a> Pass<'a> {
         if let Scope::Tenant(tenant) = scope {
             self.tenants_keeping_room.insert(tenant.clone());
         }
-    }
-
-    /// Nodepool publishes no costs, so for its pools this is a guess.
-    fn peers_price(&self, peer: &Registration, labels: &[Name]) -> Resources {
-        let bulletins = self.mirror.bulletins().values().filter_map(|slot| slot.record()?.bulletin());
-        let mut pools =
-            bulletins.filter_map(|it| it.providers.get(&peer.provider_name)?.pools.get(&peer.name));
-        let facts = pools.find(|pool| pool.id == peer.id);
-        let mut total = Resources::default();
-        for label in labels {
-            let published = facts.and_then(|pool| Some(pool.labels.get(label)?.cost.clone()));
-            total += &published.unwrap_or_else(|| self.world.price(&peer.key(), label));
-        }
-        total
     }
 }

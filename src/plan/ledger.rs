@@ -90,12 +90,16 @@ impl<'a> World<'a> {
     }
 
     pub fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
+        self.limits(scope).is_none_or(|limits| limits.shortfall(&self.held(scope), cost).is_none())
+    }
+
+    pub fn held(&self, scope: &Scope) -> Resources {
         let tally = self.mirror.index().usage.get(scope);
         let mut held = tally.map(|tally| tally.held.clone()).unwrap_or_default();
         for ((pool, label), count) in tally.iter().flat_map(|tally| &tally.held_unpriced) {
             held.add_times(&self.charge(scope, pool, [label]), *count);
         }
-        self.limits(scope).is_none_or(|limits| limits.shortfall(&held, cost).is_none())
+        held
     }
 
     /// By the node records alone.

@@ -19,6 +19,7 @@ mod min_ready;
 mod nodes;
 mod own;
 mod pass;
+mod peers;
 mod publishing;
 mod queue;
 mod reasons;

@@ -8,7 +8,7 @@ use slipway_driver::{Details, Error, HostId, Name, NodeId, RequestId, Result, Su
 use super::{Crowded, Step};
 use crate::config::Config;
 use crate::store::records::PoolKey;
-use crate::store::{Key, Ticket};
+use crate::store::{Key, Mirror, Ticket};
 use crate::time::{Backoff, Time};
 
 #[derive(Debug, Default)]
@@ -62,6 +62,12 @@ impl Own {
                 self.pools.insert(key, own);
             }
         }
+    }
+
+    /// Returns whether a backend's refusal is among what has gone.
+    pub fn forget_old_refusals(&mut self, mirror: &Mirror, now: Time) -> bool {
+        let is_wanted = |labels: &[Name]| mirror.index().queue.keys().any(|class| class.labels() == labels);
+        self.pools.values_mut().fold(false, |any, pool| pool.crowded.forget_old(is_wanted, now) || any)
     }
 
     pub fn is_oversized(&self, request: &RequestId, pool: &PoolKey) -> bool {

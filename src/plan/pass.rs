@@ -153,6 +153,10 @@ impl<'a> Pass<'a> {
         self.locks + count as i64 <= MOST_LOCKS
     }
 
+    pub fn reserve_locks(&mut self, count: usize) {
+        self.locks += count as i64;
+    }
+
     /// Whether the provider's nodes are ours to free, check and delete.
     pub fn tends(&self, provider: &Name) -> bool {
         self.world.config.providers.contains_key(provider)

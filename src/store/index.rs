@@ -38,6 +38,10 @@ impl Class {
         };
         Self { kind, tenant: request.tenant.clone() }
     }
+
+    pub fn labels(&self) -> &[Name] {
+        &self.kind.labels
+    }
 }
 
 /// A request's place in the order of service.
@@ -54,6 +58,11 @@ impl Place {
     pub fn of(id: &RequestId, request: &Request) -> Self {
         let priority = id.as_str().as_bytes().first_chunk().copied().unwrap_or_default();
         Self { priority, relative_priority: request.relative_priority, number: id.number(), id: id.clone() }
+    }
+
+    /// Zuul no longer revises such a request's relative priority, so it would never move up as the others do.
+    fn of_accepted(id: &RequestId, request: &Request) -> Self {
+        Self { relative_priority: request.relative_priority.min(0), ..Self::of(id, request) }
     }
 }
 
@@ -167,7 +176,7 @@ impl Index {
             }
         }
         if request.state == RequestState::Pending && slot.lock.is_theirs() {
-            member(&mut self.accepted_elsewhere, Place::of(id, request), sign);
+            member(&mut self.accepted_elsewhere, Place::of_accepted(id, request), sign);
         }
         if request.is_min_ready() && (request.state != RequestState::Failed || slot.ours) {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));

@@ -4,6 +4,7 @@ mod checking;
 mod choosing;
 mod cleaning;
 mod clouds;
+mod keeping;
 mod launching;
 mod properties;
 mod publishing;

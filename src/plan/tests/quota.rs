@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::scene::{Held, NOTHING, Scene};
 use crate::plan::{Failures, Step, Work};
+use crate::store::{Found, Key};
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-cores: 5}]";
 
@@ -132,7 +133,7 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
     assert_eq!(scene.waits(), ["200-2 p/x: the provider is at max-concurrency 2"]);
 }
 
-fn refuse(scene: &mut Scene, label: &str) {
+pub fn refuse(scene: &mut Scene, label: &str) {
     for pool in scene.own.pools.values_mut() {
         pool.crowded.refused(&[label.into()], "quota".into(), scene.now);
     }
@@ -161,6 +162,24 @@ fn what_a_backend_keeps_refusing_holds_up_other_labels_and_evicts_for_five_minut
 }
 
 #[test]
+fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
+    for (is_withdrawn, expected) in [(false, "accept 200-3 in p/x: +a"), (true, "pause p/x")] {
+        let mut scene = Scene::pool("");
+        refuse(scene.request("200-1", "b", json!({})), "b");
+        for pool in scene.own.pools.values_mut() {
+            (0..20).for_each(|_| pool.crowded.node_deleted());
+        }
+        if is_withdrawn {
+            scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No);
+        }
+        scene.after(600);
+        assert_eq!(scene.own.forget_old_refusals(&scene.mirror, scene.now), is_withdrawn);
+        refuse(scene.request("200-2", "b", json!({})).request("200-3", "a", json!({})), "b");
+        assert_eq!(scene.steps()[0], expected);
+    }
+}
+
+#[test]
 fn room_is_kept_in_one_pool_only_and_not_where_holds_are_in_the_way() {
     for (state, expected) in [("in-use", "q/x"), ("hold", "p/x")] {
         let mut scene = Scene::with("", &[("p", "max-cores: 4"), ("q", "max-cores: 4")]);
@@ -185,7 +204,7 @@ fn spares_of_a_pool_that_nobody_runs_do_not_count_and_ours_are_deleted() {
     scene.node("2", "a", "ready", Held::No, json!({"provider": "n"}));
     assert_eq!(scene.steps(), ["delete 1 [no launcher has its pool any more]", "top up a"]);
     let sighting = json!({"provider": "p", "pool": "old", "labels": ["a"], "seen": 0});
-    scene.put(crate::store::Key::Sighting("p:old".into()), sighting, Held::No, false);
+    scene.put(Key::Sighting("p:old".into()), sighting, Held::No, false);
     assert_eq!(scene.steps(), NOTHING);
 }
 
@@ -201,6 +220,10 @@ fn one_session_holds_at_most_five_thousand_locks() {
     }
     scene.request("200-1", "a", json!({})).request("200-2", "a", json!({}));
     assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a", "pause p/x"]);
+
+    scene.request("200-1", "aa", json!({}));
+    assert_eq!(scene.steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+    assert_eq!(scene.after(30).steps(), ["pause p/x"]);
 }
 
 fn with_min_ready(pool: &str, count: u32) -> Scene {
@@ -253,7 +276,7 @@ fn our_min_ready_requests_are_collected_even_if_their_node_has_gone() {
     let mut scene = Scene::pool("");
     for (id, node) in [("900-1", "1"), ("900-2", "2")] {
         let request = json!({"state": "fulfilled", "node_types": ["a"], "nodes": [node]});
-        scene.put(crate::store::Key::Request(id.into()), request, Held::No, true);
+        scene.put(Key::Request(id.into()), request, Held::No, true);
     }
     scene.node("1", "a", "ready", Held::No, json!({"allocated_to": "900-1"}));
     assert_eq!(scene.steps(), ["collect 900-1, release 1", "collect 900-2"]);

@@ -1,12 +1,10 @@
 //! Requests that cannot be served yet: what they hold, what they cost, and when their wait ends.
 
-use std::time::Duration;
-
 use serde_json::json;
 use slipway_driver::{Error, ErrorKind, Pool, Resources, Survey};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Failures, Health, forecast};
+use crate::plan::{Health, forecast};
 use crate::store::records::PoolKey;
 use crate::store::{Found, Key};
 
@@ -26,40 +24,6 @@ fn nothing_is_evicted_for_a_request_that_was_cancelled_while_it_waited() {
     scene.spare("1", "a").request("200-1", "b", json!({}));
     assert_eq!(scene.steps(), ["delete 1 [request 200-1 needs the room]", "pause p/x"]);
     assert_eq!(scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No).steps(), NOTHING);
-}
-
-#[test]
-fn a_tenants_room_is_kept_for_its_request_that_has_waited() {
-    let mut scene = Scene::with("tenant-resource-limits: [{tenant-name: t, max-cores: 4}]", &[("p", "")]);
-    scene.in_use("1", "a", "t").request("200-1", "b", json!({"tenant_name": "t"})).after(30);
-    assert_eq!(scene.request("200-2", "a", json!({"tenant_name": "t"})).steps(), NOTHING);
-    assert_eq!(scene.waits()[1], "200-2 p/x: the room in tenant t is kept for earlier requests");
-}
-
-#[test]
-fn the_room_of_an_old_request_outlasts_a_lock_on_it_or_a_refused_write() {
-    let interruptions: [fn(&mut Scene); 2] = [
-        |scene| _ = scene.request_held("200-1", "b", json!({}), Held::ByThem),
-        |scene| {
-            let failures = Failures { count: 1, retry_at: scene.now + Duration::from_secs(1) };
-            scene.own.refusals.insert(Key::Request("200-1".into()), failures);
-        },
-    ];
-    for interrupt in interruptions {
-        let mut scene = Scene::pool("max-cores: 4");
-        scene.in_use("1", "a", "t").request("200-1", "b", json!({})).request("200-2", "a", json!({}));
-        interrupt(scene.after(30));
-        assert_eq!(scene.steps(), ["pause p/x"]);
-        assert_eq!(scene.put_found(Key::Node("1".into()), &Found::Missing, Held::No).steps(), ["pause p/x"]);
-    }
-}
-
-#[test]
-fn no_room_is_kept_where_a_held_node_without_resources_is_in_the_way() {
-    let mut scene = Scene::pool("max-cores: 4");
-    scene.node("1", "a", "hold", Held::No, json!({"resources": null}));
-    scene.request("200-1", "b", json!({})).request("200-2", "a", json!({}));
-    assert_eq!(scene.after(30).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
 }
 
 #[test]
@@ -98,62 +62,6 @@ fn a_request_that_is_too_large_to_hand_over_is_declined_and_its_nodes_freed_one_
     let mut two_pools = Scene::with("", &[("p", "priority: 1"), ("q", "")]);
     two_pools.own.oversized = scene.own.oversized;
     assert_eq!(two_pools.request("200-1", "a", json!({})).steps(), ["accept 200-1 in q/x: +a"]);
-}
-
-#[test]
-fn room_is_kept_for_a_new_request_that_stands_before_an_old_one_like_it() {
-    let mut scene = Scene::pool("max-cores: 4");
-    scene.in_use("1", "a", "t").request("300-1", "b", json!({})).after(29);
-    scene.request("200-2", "b", json!({})).request("300-3", "a", json!({}));
-    assert_eq!(scene.steps(), ["accept 300-3 in p/x: +a", "pause p/x"]);
-    assert_eq!(scene.after(1).steps(), ["pause p/x"]);
-}
-
-#[test]
-fn a_launcher_that_has_just_started_keeps_room_for_an_old_request() {
-    let mut scene = Scene::pool("max-cores: 4");
-    let made = scene.now;
-    scene.in_use("1", "a", "t").after(29).request("200-1", "b", json!({"created_time": made}));
-    assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
-    assert_eq!(scene.after(1).steps(), ["pause p/x"]);
-}
-
-#[test]
-fn a_tenants_room_is_kept_for_its_first_request_while_that_waits_for_a_pool_or_a_peer() {
-    let (limit, of_t) =
-        ("tenant-resource-limits: [{tenant-name: t, max-cores: 5}]", json!({"tenant_name": "t"}));
-    let mut scene = Scene::with(limit, &[("p", "max-cores: 4"), ("q", "max-cores: 3")]);
-    scene.in_use("1", "a", "other").request("200-1", "b", of_t.clone()).after(30);
-    scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t.clone());
-    assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
-    scene.node("1", "a", "deleting", Held::ByThem, json!({}));
-    assert_eq!(scene.steps(), ["accept 200-3 in q/x: +a", "pause p/x"]);
-
-    let mut scene = Scene::with(limit, &[("p", "")]);
-    let pool = json!({"id": "far", "labels": {"c": {"cost": {"cores": 4}}}});
-    let bulletin = json!({"providers": {"far": {"pools": {"x": pool}}}});
-    scene.slipway_peer("far", json!({"supported_labels": ["c"]}));
-    scene.put(Key::Bulletin("them:far".into()), bulletin, Held::No, false);
-    scene.request("200-1", "c", of_t.clone()).after(30);
-    scene.request("200-3", "a", of_t.clone()).request("200-4", "a", of_t);
-    assert_eq!(scene.steps(), ["accept 200-3 in p/x: +a"]);
-}
-
-#[test]
-fn room_in_a_shared_pool_is_kept_for_a_request_that_only_the_other_launcher_can_serve() {
-    let mut scene = Scene::pool("max-cores: 4");
-    scene.in_use("1", "a", "t").request("200-1", "b", json!({"declined_by": ["us-PoolWorker.p-x-"]}));
-    scene.request("200-2", "a", json!({})).after(30);
-    assert_eq!(scene.slipway_peer("p", json!({"paused": false})).steps(), ["accept 200-2 in p/x: +a"]);
-    assert_eq!(scene.slipway_peer("p", json!({"paused": true})).steps(), ["pause p/x"]);
-}
-
-#[test]
-fn room_is_kept_for_an_old_request_behind_another_tenants_new_one() {
-    let mut scene = Scene::pool("max-cores: 4");
-    scene.in_use("1", "a", "t").request("200-1", "b", json!({"tenant_name": "old"})).after(30);
-    scene.request("100-2", "b", json!({"tenant_name": "new"})).request("200-3", "a", json!({}));
-    assert_eq!(scene.steps(), ["pause p/x"]);
 }
 
 #[test]
@@ -197,40 +105,6 @@ fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_lab
         assert_eq!(scene.after(599).steps(), [other, "pause p/x"], "{why}");
         assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
     }
-}
-
-#[test]
-fn room_is_left_for_the_rest_of_a_request_that_a_paused_nodepool_has_accepted() {
-    let accepted = |scene: &Scene| scene.steps().iter().filter(|step| step.starts_with("accept")).count();
-    let mut scene = Scene::pool("max-cores: 7");
-    scene.pending("200-1", "ab", Held::ByThem).pending("200-2", "b", Held::ByThem);
-    scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1"}));
-    (3..=9).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
-    // Its priority leaves it no share of the queue.
-    let paused = json!({"paused": true, "priority": 200});
-    assert_eq!(accepted(scene.peer("elsewhere", paused.clone())), 6);
-    assert_eq!(accepted(scene.peer("p", json!({"priority": 200}))), 6);
-    assert_eq!(accepted(scene.slipway_peer("p", paused.clone())), 6);
-    assert_eq!(accepted(scene.peer("p", paused)), 2);
-    assert!(scene.waits()[0].starts_with("200-5 p/x: the room in pool p/x is kept for earlier requests"));
-
-    // The first is another pool's, so the room is for the second. Then that has its node.
-    scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1", "provider": "elsewhere"}));
-    assert_eq!(accepted(&scene), 3);
-    assert_eq!(accepted(scene.node("2", "b", "building", Held::ByThem, json!({"allocated_to": "200-2"}))), 3);
-}
-
-#[test]
-fn nodepools_accepted_request_gets_no_room_before_its_turn_or_while_a_hold_is_in_its_way() {
-    let paused = json!({"paused": true});
-    let mut scene = Scene::pool("max-servers: 1");
-    scene.peer("p", paused.clone()).pending("200-1", "a", Held::ByThem);
-    assert_eq!(scene.request("100-2", "a", json!({})).steps(), ["accept 100-2 in p/x: +a"]);
-
-    let mut scene = Scene::pool("max-cores: 8");
-    scene.peer("p", paused).pending("200-1", "bb", Held::ByThem).node("1", "a", "hold", Held::No, json!({}));
-    scene.node("2", "b", "ready", Held::ByThem, json!({"allocated_to": "200-1"}));
-    assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["accept 200-2 in p/x: +a"]);
 }
 
 #[test]
