@@ -58,7 +58,7 @@ def launches(run: Run, measure: Measure, provider: Callable[[Site], Record], cou
     with run.site() as site:
         site.configure(provider(site))
         with Floor.on(site) as floor:
-            run.record(measure, FLOOR, paced(run.samples, floor.launch))
+            run.record(measure, FLOOR, paced(count, floor.launch))
     for program in run.programs:
         with run.site() as site:
             site.configure(provider(site))
@@ -77,7 +77,7 @@ def ready(run: Run) -> None:
     measure = Measure("A ready node exists: request to fulfilled", "ms", target=40)
     with run.site() as site, Requester.from_lab(site.dir) as answerer:
         answer_all(answerer)
-        run.record(measure, FLOOR, paced(run.samples, lambda: timed(site.zuul)[0]))
+        run.record(measure, FLOOR, paced(run.tail_samples, lambda: timed(site.zuul)[0]))
     for program in run.programs:
         with run.site() as site:
             site.configure(shared_namespace(site), min_ready=1)
