@@ -1,4 +1,4 @@
-"""One installation on the servers: a chroot, two pools of pods, an account and launchers."""
+"""One installation on the servers: a chroot, three pools of pods, an account and launchers."""
 
 import json
 import secrets
@@ -27,16 +27,19 @@ class Site:
     """Each pool is a namespace, with a provider of the same name.
 
     Every launcher runs `shared`, which offers the label `common`. Only Slipway runs `own`, which
-    also offers `special`. The tenant `small` has a limit.
+    also offers `special`. Every launcher runs `old` too, with the label `legacy`, and there
+    Nodepool has the better priority: under load it wins no race. The tenant `small` has a limit.
     """
 
-    def __init__(self, servers: Servers, *, shared: int, own: int, small: int) -> None:
+    def __init__(self, servers: Servers, *, shared: int, own: int, old: int, small: int) -> None:
         self.servers = servers
         self.name = f"site-{secrets.token_hex(4)}"
-        self.shared, self.own = f"{self.name}-shared", f"{self.name}-own"
+        pools = [f"{self.name}-{pool}" for pool in ("shared", "own", "old")]
+        self.shared, self.own, self.old = pools
         self.limits: dict[Scope, int] = {
             ("pool", self.shared): shared,
             ("pool", self.own): own,
+            ("pool", self.old): old,
             ("tenant", "small"): small,
         }
         self.dir = servers.dir / "sites" / self.name
@@ -46,7 +49,7 @@ class Site:
         self.running: list[Launcher] = []
         self.zookeeper = self._connect()
         self._session = self.zookeeper.client_id[0]
-        self._foreign = {pool: self._prepare(pool) for pool in (self.shared, self.own)}
+        self._foreign = {pool: self._prepare(pool) for pool in pools}
         self.token_file = self.dir / "token"
         self.issue_token("first")
         user = {"name": "admin", "user": {"tokenFile": str(self.token_file)}}
@@ -68,9 +71,11 @@ class Site:
     ) -> Launcher:
         """`ports` stand in for the ensemble's, and `provider` has further keys for each."""
         env = self.servers.env
-        offers = {self.shared: ["common"]}
+        providers = [self._provider(self.shared, ["common"]), self._provider(self.old, ["legacy"])]
         if program is Program.SLIPWAY:
-            offers[self.own] = ["common", "special"]
+            providers.append(self._provider(self.own, ["common", "special"]))
+        else:
+            providers[-1]["priority"] = 1
         ensemble = [{"host": HOST, "port": port} for port in ports or self.servers.ports]
         # Nodepool takes a chroot from the last entry only.
         ensemble[-1]["chroot"] = f"/{self.name}"
@@ -86,8 +91,8 @@ class Site:
             "tenant-resource-limits": [
                 {"tenant-name": "small", "max-servers": self.limits["tenant", "small"]}
             ],
-            "labels": [{"name": "common"}, {"name": "special"}],
-            "providers": [self._provider(*offer) | provider for offer in offers.items()],
+            "labels": [{"name": label} for label in ("common", "special", "legacy")],
+            "providers": [each | provider for each in providers],
         }
         file = self.dir / f"{len(self.launchers)}-{program}.yaml"
         file.write_text(yaml.safe_dump(config))

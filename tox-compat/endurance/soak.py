@@ -14,7 +14,7 @@ from harness.lab import until
 from harness.launchers import Program
 
 # There are more jobs than room, so that every limit is pressed against.
-LIMITS = {"shared": 75, "own": 20, "small": 8}
+LIMITS = {"shared": 75, "own": 20, "old": 10, "small": 8}
 WIDTH = 100
 # With fewer, there is no steady load to measure.
 FEWEST_REQUESTS = 400
@@ -59,7 +59,7 @@ class Verdict:
 
 def jobs(random: Random, count: int) -> Iterator[Job]:
     for _ in range(count):
-        (label,) = random.choices(["common", "special", UNKNOWN_LABEL], [90, 8, 2])
+        (label,) = random.choices(["common", "special", "legacy", UNKNOWN_LABEL], [85, 8, 5, 2])
         (size,) = random.choices([1, 2, 3], [92, 6, 2])
         yield Job(
             labels=(label,) * size,
@@ -84,7 +84,7 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     random = Random(seed)
     survivor = psutil.Process(site.start().process.pid)
     mortals = [site.start(each) for each in (Program.SLIPWAY, Program.SLIPWAY, Program.NODEPOOL)]
-    until("all pools", lambda: len(site.registrations()) == 3 * 2 + 1)
+    until("all pools", lambda: len(site.registrations()) == 3 * 3 + 2)
     until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
     warming_up = site.judge().launches
     memory, files = Gauge("Memory in MiB", 3, []), Gauge("Open files", 20, [])

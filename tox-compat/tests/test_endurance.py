@@ -60,10 +60,10 @@ class TestUnderSteadyLoad:
 
     @pytest.fixture(scope="class")
     def site(self, servers, cut):
-        with closing(Site(servers, shared=3, own=4, small=2)) as site:
+        with closing(Site(servers, shared=3, own=4, old=1, small=2)) as site:
             relays = [site.cleanup.enter_context(closing(Relay(it, cut))) for it in servers.ports]
             site.start(ports=[relay.port for relay in relays])
-            until("both pools", lambda: len(site.registrations()) == 2)
+            until("all pools", lambda: len(site.registrations()) == 3)
             yield site
 
     @pytest.fixture(scope="class")
@@ -116,7 +116,7 @@ class TestUnderSteadyLoad:
         until("the session to end", lambda: old.isdisjoint(site.registrations()))
         load.carries_on()
         frozen.send_signal(signal.SIGCONT)
-        until("both launchers' pools", lambda: len(site.registrations()) == 4)
+        until("both launchers' pools", lambda: len(site.registrations()) == 6)
         load.carries_on()
         site.running.remove(other)
         other.stop()
