@@ -70,10 +70,10 @@ impl Crowded {
     }
 
     /// Old refusals stay while their labels are wanted, or a request that can never fit would get its right of way
-    /// again and again. Returns whether any has gone.
-    pub fn forget_old(&mut self, is_wanted: impl Fn(&[Name]) -> bool, now: Time) -> bool {
+    /// again and again. Returns how many have gone.
+    pub fn forget_old(&mut self, is_wanted: impl Fn(&[Name]) -> bool, now: Time) -> usize {
         let is_old = |full: &Full| now.since(full.failures.retry_at) >= RIGHT_OF_WAY;
-        self.0.extract_if(.., |labels, full| is_old(full) && !is_wanted(labels)).count() > 0
+        self.0.extract_if(.., |labels, full| is_old(full) && !is_wanted(labels)).count()
     }
 
     pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {

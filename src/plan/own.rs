@@ -64,10 +64,10 @@ impl Own {
         }
     }
 
-    /// Returns whether a backend's refusal is among what has gone.
-    pub fn forget_old_refusals(&mut self, mirror: &Mirror, now: Time) -> bool {
+    /// Those of backends. Returns how many have gone.
+    pub fn forget_old_refusals(&mut self, mirror: &Mirror, now: Time) -> usize {
         let is_wanted = |labels: &[Name]| mirror.index().queue.keys().any(|class| class.labels() == labels);
-        self.pools.values_mut().fold(false, |any, pool| pool.crowded.forget_old(is_wanted, now) || any)
+        self.pools.values_mut().map(|pool| pool.crowded.forget_old(is_wanted, now)).sum()
     }
 
     pub fn is_oversized(&self, request: &RequestId, pool: &PoolKey) -> bool {

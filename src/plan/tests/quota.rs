@@ -173,7 +173,7 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
             scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No);
         }
         scene.after(600);
-        assert_eq!(scene.own.forget_old_refusals(&scene.mirror, scene.now), is_withdrawn);
+        assert_eq!(scene.own.forget_old_refusals(&scene.mirror, scene.now), usize::from(is_withdrawn));
         refuse(scene.request("200-2", "b", json!({})).request("200-3", "a", json!({})), "b");
         assert_eq!(scene.steps()[0], expected);
     }
