@@ -24,6 +24,8 @@ KILLS_PER_NODEPOOL_KILL = 20
 SAMPLE_SECONDS = 0.5
 # Directories, registrations and a few spare nodes, however many requests there were.
 MOST_AT_REST = 100
+# Each of three providers keeps as many as it has lately needed at once: 32 calls, and its watches.
+MOST_CLUSTER_CONNECTIONS = 3 * (32 + 3)
 
 
 @dataclass
@@ -35,6 +37,8 @@ class Gauge:
     noise: float
     # (time, value)
     samples: list[tuple[float, float]]
+    # For a pool, which may fill at any time: it is judged by this instead.
+    ceiling: float | None = None
 
     def levels(self, start: float, end: float) -> tuple[float, float]:
         """The medians of the second and the last quarter. The first is for warming up."""
@@ -47,7 +51,7 @@ class Gauge:
 
     def growth(self, start: float, end: float) -> list[str]:
         early, late = self.levels(start, end)
-        grew = late > early * 1.1 + self.noise
+        grew = late > (self.ceiling or early * 1.1 + self.noise)
         return [f"{self.name} grew from {early:.0f} to {late:.0f}"] if grew else []
 
 
@@ -87,7 +91,8 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     until("all pools", lambda: len(site.registrations()) == 3 * 3 + 2)
     until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
     warming_up = site.judge().launches
-    memory, files = Gauge("Memory in MiB", 3, []), Gauge("Open files", 20, [])
+    memory, files = Gauge("Memory in MiB", 3, []), Gauge("Other open files", 2, [])
+    connections = Gauge("Connections to the cluster", 0, [], MOST_CLUSTER_CONNECTIONS)
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
     kills = sorted(random.sample(range(steady), requests // REQUESTS_PER_KILL))
@@ -109,7 +114,10 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
         if load.ended < steady:
             end = time.time()
             memory.samples.append((end, survivor.memory_info().rss / 2**20))
-            files.samples.append((end, survivor.num_fds()))
+            ports = [it.raddr.port for it in survivor.net_connections() if it.raddr]
+            pooled = sum(port not in site.servers.ports for port in ports)
+            connections.samples.append((end, pooled))
+            files.samples.append((end, survivor.num_fds() - pooled))
         # One of them is foreign.
         pods = site.servers.pods(site.own).values()
         most_pods = max(most_pods, sum("deletionTimestamp" not in pod for pod in pods) - 1)
@@ -139,7 +147,7 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
         cuts = quantiles(load.waits, n=100)
         figures["Wait"] = f"median {cuts[49]:.1f} s, 99% {cuts[98]:.1f} s"
         znodes = Gauge("Znodes", WIDTH, list(judge.znode_counts))
-        for gauge in memory, files, znodes:
+        for gauge in memory, connections, files, znodes:
             figures[gauge.name] = "{:.0f} early, {:.0f} late".format(*gauge.levels(start, end))
             breaches += gauge.growth(start, end)
         figures["Znodes"] += f", {len(judge.znodes)} at rest"

@@ -208,8 +208,10 @@ def test_the_checks_catch_a_launcher_that_breaks_each_promise(servers, site):
 
 
 def test_a_gauge_tells_a_leak_from_warming_up():
-    def growth(value):
-        return Gauge("Memory", 3, [(at, value(at)) for at in range(101)]).growth(0, 100)
+    def growth(value, ceiling=None):
+        return Gauge("Memory", 3, [(at, value(at)) for at in range(101)], ceiling).growth(0, 100)
 
     assert growth(lambda at: min(at, 25) + at % 3) == []
     assert growth(lambda at: 30 + at / 5) == ["Memory grew from 38 to 48"]
+    assert growth(lambda at: min(at, 60), ceiling=60) == []
+    assert growth(lambda at: at, ceiling=60) == ["Memory grew from 38 to 88"]
