@@ -13,7 +13,7 @@ use kube::client::ConfigExt;
 use kube::client::middleware::AuthLayer;
 use kube::config::{Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use slipway_driver::Secret;
+use slipway_driver::{CallLimits, Secret};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::Fault;
@@ -124,6 +124,8 @@ fn client(mut config: Config, auth: Option<&AuthLayer>) -> kube::Result<Client> 
     tcp.set_keepalive_retries(Some(3));
     let pool = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        // A call that finds a free connection while it opens a new one leaves both in the pool.
+        .pool_max_idle_per_host(CallLimits::default().in_flight)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
