@@ -168,7 +168,9 @@ impl<'a> Pass<'a> {
                 return Outcome::Handled;
             }
             outcome = Outcome::Waits;
-        } else if let Some(fill) = fills.iter().find(|fill| in_turn(fill) && self.make_room(id, fill)) {
+        } else if let Some(fill) =
+            fills.iter().find(|fill| in_turn(fill) && self.make_room(id, &request.labels, fill))
+        {
             // Unless room is kept, each of its class would count on the same.
             if self.keep_awaited(request, fill) {
                 outcome = Outcome::Waits;

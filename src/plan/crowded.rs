@@ -11,7 +11,7 @@ use crate::store::records;
 use crate::time::{Backoff, Time};
 
 const WHILE_FULL: Backoff = Backoff::seconds(1, 30);
-/// A launch that brings the allowance to this shows that the backend is no longer full.
+/// An allowance of this shows that the backend is no longer full.
 const ROOMY: u32 = 8;
 /// For this long, a refused request holds up those with other labels, so that it gets the next room. No longer,
 /// since the backend does not say whether it will ever fit.
@@ -28,6 +28,8 @@ pub struct Full {
     pub allowance: u32,
     pub failures: Failures,
     pub right_of_way_until: Time,
+    /// Such a request has been fulfilled since the last refusal.
+    has_fitted: bool,
 }
 
 impl Crowded {
@@ -52,14 +54,14 @@ impl Crowded {
     pub fn from_backoffs(backoffs: Vec<records::Backoff>) -> Self {
         let full = |records::Backoff { labels, reason, allowance, until, refusals, right_of_way_until }| {
             let failures = Failures { count: refusals, retry_at: until };
-            (labels, Full { message: reason, allowance, failures, right_of_way_until })
+            (labels, Full { message: reason, allowance, failures, right_of_way_until, has_fitted: false })
         };
         Self(backoffs.into_iter().map(full).collect())
     }
 
-    /// If not, there is no sign that making room would help.
-    pub fn has_right_of_way(&self, now: Time) -> bool {
-        self.0.values().any(|full| now < full.right_of_way_until)
+    /// If so, there is no sign that making room would help such a request.
+    pub fn has_had_right_of_way(&self, labels: &[Name], now: Time) -> bool {
+        self.0.get(labels).is_some_and(|full| full.right_of_way_until <= now)
     }
 
     /// Whether such a request has had its right of way in vain, and is not to be tried again yet.
@@ -77,10 +79,12 @@ impl Crowded {
     }
 
     pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {
-        let before = self.0.remove(labels).map(|full| (full.failures, full.right_of_way_until));
-        let (failures, right_of_way_until) = before.unwrap_or((Failures::default(), now + RIGHT_OF_WAY));
-        let failures = failures.and_another(WHILE_FULL, now);
-        self.0.insert(labels.to_vec(), Full { message, allowance: 0, failures, right_of_way_until });
+        let before = self.0.remove(labels);
+        let failures = before.as_ref().map(|it| it.failures).unwrap_or_default().and_another(WHILE_FULL, now);
+        let right_of_way_until =
+            before.filter(|it| !it.has_fitted).map_or(now + RIGHT_OF_WAY, |it| it.right_of_way_until);
+        let full = Full { message, allowance: 0, failures, right_of_way_until, has_fitted: false };
+        self.0.insert(labels.to_vec(), full);
     }
 
     pub fn admitted(&mut self, labels: &[Name], now: Time) {
@@ -92,28 +96,35 @@ impl Crowded {
 
     /// Grants more than the one that was spent, so that the rate doubles while launches work.
     pub fn launched(&mut self, labels: &[Name], now: Time) {
-        self.0.retain(|refused, full| !full.applies(refused, labels, now) || full.grant(2) < ROOMY);
+        for (_, full) in self.0.iter_mut().filter(|(refused, full)| full.applies(refused, labels, now)) {
+            full.grant(2);
+        }
     }
 
-    /// Such requests do fit, so the next one has the right of way again.
+    /// Nothing else shows that such requests do fit, so only this ends a refusal or renews its right of way.
     pub fn fulfilled(&mut self, labels: &[Name], now: Time) {
-        self.0.get_mut(labels).into_iter().for_each(|full| full.right_of_way_until = now + RIGHT_OF_WAY);
+        let Some(full) = self.0.get_mut(labels) else { return };
+        (full.has_fitted, full.right_of_way_until) = (true, now + RIGHT_OF_WAY);
+        if full.is_roomy() {
+            self.0.remove(labels);
+        }
     }
 
-    /// Only a launch shows that what was refused fits now, so every refusal stays.
     pub fn node_deleted(&mut self) {
-        self.0.values_mut().for_each(|full| _ = full.grant(1));
+        self.0.values_mut().for_each(|full| full.grant(1));
     }
 }
 
 impl Full {
+    pub fn is_roomy(&self) -> bool {
+        self.allowance >= ROOMY
+    }
+
     fn applies(&self, refused: &[Name], wanted: &[Name], now: Time) -> bool {
         refused == wanted || now < self.right_of_way_until
     }
 
-    /// Returns the new allowance.
-    fn grant(&mut self, requests: u32) -> u32 {
+    fn grant(&mut self, requests: u32) {
         self.allowance = self.allowance.saturating_add(requests);
-        self.allowance
     }
 }

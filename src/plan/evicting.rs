@@ -11,7 +11,7 @@ use crate::store::records::{Node, PoolKey};
 impl<'a> Pass<'a> {
     /// Deletes as few spare nodes as will make room, on top of the deletions under way, and none if they would
     /// not be enough. Returns whether the room is coming.
-    pub fn make_room(&mut self, request: &RequestId, fill: &Fill) -> bool {
+    pub fn make_room(&mut self, id: &RequestId, labels: &[Name], fill: &Fill) -> bool {
         if fill.local.pool.hosts.is_some() {
             return false;
         }
@@ -22,7 +22,7 @@ impl<'a> Pass<'a> {
             // The backend does not say by how much it is short, so try one at a time.
             Some(Wait::BackendFull { .. })
                 if !self.has_leaving_nodes(fill.local.key)
-                    && fill.local.crowded.has_right_of_way(self.world.now) =>
+                    && !fill.local.crowded.has_had_right_of_way(labels, self.world.now) =>
             {
                 self.evictable(fill, &Scope::Pool(fill.local.key.clone())).first().map(|(id, _)| vec![*id])
             }
@@ -32,7 +32,7 @@ impl<'a> Pass<'a> {
             return false;
         };
         for victim in victims {
-            self.add(Step::Node(victim.clone(), NodeStep::Delete(Cause::RoomFor(request.clone()))));
+            self.add(Step::Node(victim.clone(), NodeStep::Delete(Cause::RoomFor(id.clone()))));
         }
         true
     }

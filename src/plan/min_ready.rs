@@ -90,7 +90,7 @@ impl Pass<'_> {
                 && local
                     .crowded
                     .in_the_way(want.labels, want.since)
-                    .all(|full| self.is_due(full.failures.retry_at))
+                    .all(|full| full.is_roomy() || self.is_due(full.failures.retry_at))
                 && !local.is_bespoke(want.labels)
                 && !self.paused.contains(local.key)
                 && let Ok(fill) = self.fill(local, want)

@@ -29,12 +29,16 @@ impl<'a> World<'a> {
         let applies = |scope: &Scope| {
             self.limits(scope).is_some() && !(ignores_backend && matches!(scope, Scope::Provider(_)))
         };
-        let charge = |scope: Scope| {
-            let counted = labels.iter().filter(|label| self.counts_in(&scope, &key, label));
-            let cost = self.peers_price(peer, &Vec::from_iter(counted.cloned()));
-            (scope, cost)
+        let counts = |scope: &Scope, label: &Name| match facts.and_then(|it| it.labels.get(label)) {
+            Some(published) => !(published.unmetered && matches!(scope, Scope::Provider(_))),
+            None => self.counts_in(scope, &key, label),
         };
-        Scope::all(&key, None).filter(applies).map(charge).collect()
+        let charge = |scope: Scope| {
+            let counted = labels.iter().filter(|label| counts(&scope, label));
+            let cost = self.peers_price(peer, &Vec::from_iter(counted.cloned()));
+            (!cost.is_empty()).then_some((scope, cost))
+        };
+        Scope::all(&key, None).filter(applies).filter_map(charge).collect()
     }
 
     /// Whether neither a hold nor the backend's refusals are known to keep the pool from launching the nodes.

@@ -205,6 +205,21 @@ fn a_backends_quota_that_does_not_apply_is_no_obstacle_to_keeping_shared_room() 
 }
 
 #[test]
+fn no_backends_quota_is_kept_for_a_label_that_a_peer_says_uses_none() {
+    for (is_unmetered, expected) in [(false, "pause p/x"), (true, "accept 200-2 in p/x: +a")] {
+        let mut scene = Scene::pool("");
+        let survey = Survey { limits: Resources::from_iter([("cores", 4)]), ..Survey::default() };
+        scene.own.providers.insert("p".into(), Health::Up(survey));
+        scene.slipway_peer("p", json!({"supported_labels": ["c"], "paused": true}));
+        let pool = json!({"id": "p", "labels": {"c": {"cost": {"cores": 4}, "unmetered": is_unmetered}}});
+        let bulletin = json!({"providers": {"p": {"pools": {"x": pool}}}});
+        scene.put(Key::Bulletin("them:p".into()), bulletin, Held::No, false);
+        scene.request("200-1", "c", json!({})).request("200-2", "a", json!({}));
+        assert_eq!(scene.after(30).steps(), [expected]);
+    }
+}
+
+#[test]
 fn shared_room_is_kept_whichever_paused_peer_comes_first() {
     let mut scene = Scene::pool("max-cores: 4");
     scene.slipway_peer("other", json!({"paused": true})).slipway_peer("p", json!({"paused": true}));

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Failures, Step, Work};
+use crate::plan::{Crowded, Failures, Step, Work};
 use crate::store::{Found, Key};
+use crate::time::Time;
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-cores: 5}]";
 
@@ -133,10 +134,16 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
     assert_eq!(scene.waits(), ["200-2 p/x: the provider is at max-concurrency 2"]);
 }
 
+fn tell(scene: &mut Scene, news: impl Fn(&mut Crowded, Time)) {
+    scene.own.pools.values_mut().for_each(|pool| news(&mut pool.crowded, scene.now));
+}
+
 pub fn refuse(scene: &mut Scene, label: &str) {
-    for pool in scene.own.pools.values_mut() {
-        pool.crowded.refused(&[label.into()], "quota".into(), scene.now);
-    }
+    tell(scene, |crowded, now| crowded.refused(&[label.into()], "quota".into(), now));
+}
+
+fn launch_four(scene: &mut Scene, label: &str) {
+    tell(scene, |crowded, now| (0..4).for_each(|_| crowded.launched(&[label.into()], now)));
 }
 
 #[test]
@@ -166,9 +173,8 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
     for (is_withdrawn, expected) in [(false, "accept 200-3 in p/x: +a"), (true, "pause p/x")] {
         let mut scene = Scene::pool("");
         refuse(scene.request("200-1", "b", json!({})), "b");
-        for pool in scene.own.pools.values_mut() {
-            (0..20).for_each(|_| pool.crowded.node_deleted());
-        }
+        tell(&mut scene, |crowded, _| (0..20).for_each(|_| crowded.node_deleted()));
+        launch_four(&mut scene, "a");
         if is_withdrawn {
             scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No);
         }
@@ -177,6 +183,38 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
         refuse(scene.request("200-2", "b", json!({})).request("200-3", "a", json!({})), "b");
         assert_eq!(scene.steps()[0], expected);
     }
+}
+
+#[test]
+fn after_a_like_request_was_fulfilled_the_next_refusal_gives_the_right_of_way_again() {
+    let mut scene = Scene::pool("");
+    refuse(&mut scene, "b");
+    tell(scene.after(10), |crowded, now| crowded.fulfilled(&["b".into()], now));
+    refuse(scene.request("200-1", "b", json!({})).after(400), "b");
+    assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["pause p/x"]);
+    refuse(scene.after(300), "b");
+    assert_eq!(scene.steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+}
+
+#[test]
+fn a_refusal_ends_when_a_like_request_is_fulfilled_with_room_to_spare() {
+    let mut scene = Scene::pool("");
+    refuse(&mut scene, "a");
+    launch_four(&mut scene, "a");
+    (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
+    let accepted = |scene: &Scene| scene.steps().iter().filter(|step| step.starts_with("accept")).count();
+    assert_eq!(accepted(&scene), 8);
+    tell(&mut scene, |crowded, now| crowded.fulfilled(&["a".into()], now));
+    assert_eq!(accepted(&scene), 20);
+}
+
+#[test]
+fn another_labels_refusal_does_not_let_a_request_evict_again() {
+    let mut scene = Scene::pool("");
+    refuse(scene.spare("1", "a").request("200-1", "b", json!({})), "b");
+    refuse(scene.after(300), "b");
+    refuse(&mut scene, "a");
+    assert_eq!(scene.steps(), ["pause p/x"]);
 }
 
 #[test]
@@ -260,6 +298,15 @@ fn min_ready_backs_off_after_a_failure() {
     scene.own.min_ready_failures.insert("a".into(), Failures { count: 1, retry_at });
     assert_eq!(scene.steps(), NOTHING);
     assert_eq!(scene.after(5).steps(), ["top up a"]);
+}
+
+#[test]
+fn min_ready_waits_for_a_full_backend_only_until_launches_work() {
+    let mut scene = with_min_ready("", 1);
+    refuse(&mut scene, "b");
+    assert_eq!(scene.steps(), NOTHING);
+    launch_four(&mut scene, "a");
+    assert_eq!(scene.steps(), ["top up a"]);
 }
 
 #[test]
