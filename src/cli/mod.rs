@@ -131,8 +131,8 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
 async fn open(loader: &Loader, access: Access) -> anyhow::Result<Store> {
     let (mut config, _) = loader.load(&loader.files.read()?)?;
     if access == Access::ReadOnly {
-        // It is also how long a silent server is waited for, and these commands are soon over.
-        config.zookeeper.timeout = config.zookeeper.timeout.min(std::time::Duration::from_secs(4));
+        // It is also how long silent servers are waited for, and commands are to fail within 10 s.
+        config.zookeeper.timeout = config.zookeeper.timeout.min(std::time::Duration::from_secs(9));
     }
     let session = ZooKeeper.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
     let mut store = Store::new(session, uuid::Uuid::new_v4(), access, Arc::new(Time::now));

@@ -29,6 +29,9 @@ pub struct Credentials {
     probe: Arc<ClientConfig>,
 }
 
+/// The outcome of a handshake, with the time at which the server's chain expires.
+pub type Greeting = anyhow::Result<Option<Timestamp>>;
+
 impl Credentials {
     pub fn load(tls: &config::Tls) -> anyhow::Result<Self> {
         let place = |key: &str, path: &Path| format!("zookeeper-tls.{key} ({})", path.display());
@@ -68,17 +71,6 @@ impl Credentials {
         Ok(if self.verify_hostname { options } else { unsafe { options.with_no_hostname_verification() } })
     }
 
-    /// Says why no session could be made with this server.
-    pub async fn diagnose(&self, server: &config::Server, patience: Duration) -> String {
-        match tokio::time::timeout(patience, self.greet(server)).await {
-            Ok(Ok(_)) => {
-                "TLS works, but the server gave no session; the ensemble may lack a quorum".to_owned()
-            }
-            Ok(Err(error)) => format!("{error:#}"),
-            Err(_) => format!("no answer within {patience:?}"),
-        }
-    }
-
     /// By key of `zookeeper-tls`. A chain ends with its first certificate to go, and a bundle of CAs with its last.
     pub fn expiries(&self) -> impl Iterator<Item = (&'static str, Option<Timestamp>)> {
         let ends =
@@ -86,18 +78,12 @@ impl Credentials {
         [("ca", ends(&self.ca).max()), ("cert", ends(&self.cert).min())].into_iter()
     }
 
-    /// Shakes hands with one server.
-    pub async fn server_expiry(
-        &self,
-        server: &config::Server,
-        patience: Duration,
-    ) -> anyhow::Result<Option<Timestamp>> {
+    pub async fn shake_hands(&self, server: &config::Server, patience: Duration) -> Greeting {
         let greeting = tokio::time::timeout(patience, self.greet(server)).await;
         greeting.ok().with_context(|| format!("no answer within {patience:?}"))?
     }
 
-    /// Gives the time at which the server's chain expires.
-    async fn greet(&self, server: &config::Server) -> anyhow::Result<Option<Timestamp>> {
+    async fn greet(&self, server: &config::Server) -> Greeting {
         let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
         let name = ServerName::try_from(server.host.clone())?;
         let handshake = tokio_rustls::TlsConnector::from(self.probe.clone()).connect(name, socket);

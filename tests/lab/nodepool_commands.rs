@@ -85,7 +85,16 @@ async fn a_zookeeper_that_never_answers_is_named_whatever_the_session_timeout() 
     site.configure("zookeeper-timeout: 600");
     let (code, output, errors) = site.run(&["hold", "1"]).await;
     assert_eq!((code, &*output), (1, ""));
-    assert!(errors.contains(&format!(":{}: no answer within 4s", site.zookeeper_port)), "{errors}");
+    assert!(errors.contains(&format!(":{}: no answer within 3.6s", site.zookeeper_port)), "{errors}");
+}
+
+#[tokio::test]
+async fn a_zookeeper_that_misses_one_connection_is_tried_again() {
+    let (site, relay) = site_behind_relay().await;
+    site.configure("");
+    relay.ignore_the_next();
+    let (code, _, errors) = site.run(&["list"]).await;
+    assert_eq!((code, &*errors), (0, ""));
 }
 
 #[tokio::test]

@@ -21,7 +21,7 @@ pub async fn check(settings: &ZooKeeper) -> Vec<Diagnosis> {
     );
     let servers = settings.servers.iter().map(async |server| {
         let subject = format!("server {} port {}", server.host, server.port);
-        match credentials.server_expiry(server, settings.timeout).await {
+        match credentials.shake_hands(server, settings.timeout).await {
             Ok(end) => expiry(subject, end, now),
             Err(error) => {
                 let fix = "check that the server runs, that this is its secureClientPort, and that both ends trust one CA";

@@ -1,3 +1,6 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use tokio::io::copy_bidirectional;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -7,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Relay {
     pub port: u16,
     open: watch::Sender<bool>,
+    ignores_next: Arc<AtomicBool>,
     _listener: AbortOnDropHandle<()>,
 }
 
@@ -15,18 +19,29 @@ impl Relay {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let port = listener.local_addr().unwrap().port();
         let (open, is_open) = watch::channel(true);
+        let ignores_next = Arc::new(AtomicBool::new(false));
+        let (ignores, mut ignored) = (ignores_next.clone(), Vec::new());
         let accept = async move {
             loop {
                 let (client, _) = listener.accept().await.unwrap();
-                tokio::spawn(relay(client, target_port, is_open.clone()));
+                if ignores.swap(false, Ordering::Relaxed) {
+                    ignored.push(client);
+                } else {
+                    tokio::spawn(relay(client, target_port, is_open.clone()));
+                }
             }
         };
-        Self { port, open, _listener: AbortOnDropHandle::new(tokio::spawn(accept)) }
+        Self { port, open, ignores_next, _listener: AbortOnDropHandle::new(tokio::spawn(accept)) }
     }
 
     /// Closes all connections, and each new one at once.
     pub fn cut(&self) {
         self.open.send_replace(false);
+    }
+
+    /// The next connection stays open, and gets no answer.
+    pub fn ignore_the_next(&self) {
+        self.ignores_next.store(true, Ordering::Relaxed);
     }
 
     pub fn mend(&self) {
