@@ -51,6 +51,9 @@ impl<T: Tenancy> Namespaces<T> {
         loop {
             let namespace = self.tenancy.create(&self.cluster, manifest, progress).await?;
             if !is_terminating(&labels::owned(namespace, &self.provider.name, node)?) {
+                if !backoff.paused().is_zero() {
+                    self.tenancy.furnish_again(&self.cluster, &manifest.name, progress).await;
+                }
                 return self.tenancy.admit(&self.cluster, &manifest.name, progress).await;
             }
             progress.waiting(format!("{manifest} of an earlier attempt is still terminating"));

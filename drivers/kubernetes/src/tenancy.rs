@@ -46,13 +46,23 @@ pub trait Tenancy: Send + Sync + 'static {
     }
 
     /// Returns once the pod may be created in a new namespace.
-    async fn prepare_for_pod(&self, cluster: &Cluster, pod: &Manifest, _progress: &Progress) -> Result<()> {
+    async fn prepare_for_pod(&self, cluster: &Cluster, pod: &Manifest, progress: &Progress) -> Result<()> {
         // The cluster would make this account too, but a pod that arrives first is held in admission for
-        // 100 ms or more. So a refusal only costs time.
-        if let Some(account) = self.pod_account(pod.namespace()) {
-            let _ = cluster.create(&account).await;
+        // 100 ms or more. So other refusals only cost time.
+        if let Some(account) = self.pod_account(pod.namespace())
+            && cluster.create(&account).await.is_err_and(|fault| fault.is_terminating_namespace())
+        {
+            self.furnish_again(cluster, pod.namespace(), progress).await;
         }
         Ok(())
+    }
+
+    /// For a namespace with the name of one that has just gone. Admission may still take it for terminating, and the
+    /// cluster's controller does not try again after that refusal.
+    async fn furnish_again(&self, cluster: &Cluster, namespace: &str, progress: &Progress) {
+        if let Some(account) = self.pod_account(namespace) {
+            let _ = cluster.ensure(&account, progress).await;
+        }
     }
 
     /// What [`Self::prepare_for_pod`] sends.

@@ -122,6 +122,31 @@ async fn the_refusals_of_a_new_namespace_cost_no_attempt() {
     assert_eq!((count("/namespaces"), count("/pods")), (1, 4));
 }
 
+fn tries_for_default(proxy: &Proxy) -> usize {
+    proxy.calls(|call| call.is("POST", "/serviceaccounts") && call.body.contains(r#""name":"default""#)).len()
+}
+
+#[tokio::test]
+async fn a_pods_account_is_asked_for_again_while_admission_takes_the_namespace_for_terminating() {
+    let (site, proxy) = site_with_proxy().await;
+    let message = || Mishap::Refuse { code: 403, message: "namespace a is being terminated" };
+    proxy.always("POST", "/serviceaccounts", message);
+    let _launcher = site.start(&config("")).await;
+    let request = site.zuul.submit(&["plain"]).await;
+    until("a second try", async || tries_for_default(&proxy) > 1).await;
+    proxy.mend();
+    site.zuul.take(&request).await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_made_again_gets_its_default_account_from_the_launcher() {
+    let (site, proxy) = site_with_proxy().await;
+    proxy.plan("POST", "/rolebindings", Mishap::Refuse { code: 500, message: "not now" });
+    let _launcher = site.start(&config("launch-retries: 2")).await;
+    site.zuul.get(&["bare"]).await;
+    assert_ne!(tries_for_default(&proxy), 0);
+}
+
 #[tokio::test]
 async fn a_full_resource_quota_costs_no_attempt() {
     let (site, proxy) = site_with_proxy().await;

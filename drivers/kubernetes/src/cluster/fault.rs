@@ -83,11 +83,15 @@ impl Fault {
             // Creates made together race to update the namespace's ResourceQuota.
             Self::Refused { reason, .. } if reason == "Conflict" => NAMESPACE_SETTLES_WITHIN,
             _ if self.is_denied() && self.says(" cannot create resource ") => ROLES_ARRIVE_WITHIN,
-            _ if self.is(StatusCode::FORBIDDEN) && self.says("is being terminated") => ADMISSION_LAGS_BY,
+            _ if self.is_terminating_namespace() => ADMISSION_LAGS_BY,
             // An operator may be about to add it.
             _ if self.missing_account().is_some() => ROLES_ARRIVE_WITHIN,
             _ => Duration::ZERO,
         }
+    }
+
+    pub fn is_terminating_namespace(&self) -> bool {
+        self.is(StatusCode::FORBIDDEN) && self.says("is being terminated")
     }
 
     fn is_unsettled_namespace(&self) -> bool {
@@ -115,7 +119,7 @@ impl Fault {
                 403 if self.is_full_quota() => ErrorKind::NoRoom,
                 // OpenShift's limit on each user's projects.
                 403 if self.says("cannot create more than") => ErrorKind::NoRoom,
-                403 if self.says("is being terminated") || self.is_unsettled_namespace() => {
+                403 if self.is_terminating_namespace() || self.is_unsettled_namespace() => {
                     ErrorKind::TryAgain
                 }
                 400 | 403 | 405 | 413 | 415 | 422 => ErrorKind::Never,
