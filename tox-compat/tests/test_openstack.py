@@ -60,12 +60,20 @@ def record_upload(site, project):
         site.zuul.client.client.create(path, json.dumps(record).encode(), makepath=True)
 
 
+def addresses_of(project, server_id):
+    """From Neutron, because Nova learns of a floating IP some time later."""
+    network = project.member.network
+    (port,) = network.ports(device_id=server_id)
+    floating = {it.floating_ip_address: "floating" for it in network.ips(port_id=port.id)}
+    return {it["ip_address"]: "fixed" for it in port.fixed_ips} | floating
+
+
 def describe(site, project, node_id):
     """The node's record and its server, with a name in place of each id and address."""
     record = site.zuul.node_record(node_id)
     server = project.server(record["external_id"])
     volumes = server["os-extended-volumes:volumes_attached"]
-    addresses = {it["addr"]: it["OS-EXT-IPS:type"] for it in server["addresses"]["lab-net"]}
+    addresses = addresses_of(project, server["id"])
     facts = {
         "record": {key: value for key, value in record.items() if key not in OWN_KEYS},
         "server": {key: server[key] for key in SERVER_KEYS},
