@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::harness::Site;
 use crate::harness::cloud::Project;
 use crate::harness::cloud_proxy::CloudProxy;
+use crate::harness::{Site, within};
 use crate::openstack::servers::config;
 
 #[tokio::test]
@@ -22,10 +22,10 @@ async fn fifty_launches_share_one_listing_a_second() {
     for _ in 0..50 {
         site.zuul.submit(&["small"]).await;
     }
-    // Patience is for each step forward, not for all fifty.
+    // The first is ready only once Nova has taken nearly all of them.
     let mut ready = 0;
     while ready < 50 {
-        ready = crate::harness::eventually("another ready node", async || {
+        ready = within(Duration::from_secs(300), "another ready node", async || {
             tokio::time::sleep(Duration::from_secs(1)).await;
             let count = site.zuul.nodes().await.iter().filter(|(_, node)| node["state"] == "ready").count();
             (count > ready).then_some(count)

@@ -1,5 +1,7 @@
 //! One contract for the real ZooKeeper and the simulation's, so that the two cannot drift.
 
+use std::time::Duration;
+
 use futures::{FutureExt, StreamExt};
 use slipway::config::{self, Text, Texts};
 use slipway::store::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, ZooKeeper};
@@ -83,7 +85,9 @@ async fn the_real_zookeeper_keeps_the_contract() {
 #[tokio::test]
 async fn the_packet_limit_refuses_a_write_and_spares_replies_and_the_session() {
     let site = Site::new().await;
-    let session = ZooKeeper.connect(&settings(&site)).await.unwrap();
+    // The server can take seconds over one of these, and the client hangs up after two fifths of this.
+    let settings = config::ZooKeeper { timeout: Duration::from_secs(40), ..settings(&site) };
+    let session = ZooKeeper.connect(&settings).await.unwrap();
     let long = |number: usize| Op::mkdir(format!("/a/{number:010000}"));
     session.write(&[Op::mkdir("/a")]).await.unwrap();
     let refusal = session.write(&Vec::from_iter((0..110).map(long))).await.unwrap_err().to_string();
