@@ -95,11 +95,11 @@ async fn a_slow_boot_survives_a_crash_a_rolling_upgrade_and_their_sweeps() {
     let server = first_server(&site).await;
 
     for signal in ["KILL", "TERM"] {
-        // Its deletion shows that the new launcher has swept.
-        let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
-        let (leak, _) = foreign_server(&project, "lab.small", tags).await;
         old.signal(signal);
         old.exit_code().await;
+        // Made while no launcher runs, so that its deletion shows that the new one has swept.
+        let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
+        let (leak, _) = foreign_server(&project, "lab.small", tags).await;
         let new = site.start(&config).await;
         new.wait_for_log(&format!("[node_request: {request}] Adopted the request")).await;
         eventually("the sweep", async || proxy.calls(|call| call.is("DELETE", &leak)).pop()).await;
