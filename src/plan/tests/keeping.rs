@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use slipway_driver::{Resources, Survey};
 
-use super::quota::refuse;
+use super::quota::{accepted, refuse};
 use super::scene::{Held, NOTHING, Scene};
 use crate::plan::{Failures, Health};
 use crate::store::{Found, Key};
@@ -104,7 +104,6 @@ fn room_is_kept_for_an_old_request_behind_another_tenants_new_one() {
 
 #[test]
 fn room_is_left_for_the_rest_of_a_request_that_a_paused_nodepool_has_accepted() {
-    let accepted = |scene: &Scene| scene.steps().iter().filter(|step| step.starts_with("accept")).count();
     let mut scene = Scene::pool("max-cores: 7");
     scene.pending("200-1", "ab", Held::ByThem).pending("200-2", "b", Held::ByThem);
     scene.node("1", "a", "ready", Held::ByThem, json!({"allocated_to": "200-1"}));

@@ -134,6 +134,10 @@ fn max_concurrency_counts_running_launches_and_lets_ready_nodes_through() {
     assert_eq!(scene.waits(), ["200-2 p/x: the provider is at max-concurrency 2"]);
 }
 
+pub fn accepted(scene: &Scene) -> usize {
+    scene.steps().iter().filter(|step| step.starts_with("accept")).count()
+}
+
 fn tell(scene: &mut Scene, news: impl Fn(&mut Crowded, Time)) {
     scene.own.pools.values_mut().for_each(|pool| news(&mut pool.crowded, scene.now));
 }
@@ -202,7 +206,6 @@ fn a_refusal_ends_when_a_like_request_is_fulfilled_with_room_to_spare() {
     refuse(&mut scene, "a");
     launch_four(&mut scene, "a");
     (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
-    let accepted = |scene: &Scene| scene.steps().iter().filter(|step| step.starts_with("accept")).count();
     assert_eq!(accepted(&scene), 8);
     tell(&mut scene, |crowded, now| crowded.fulfilled(&["a".into()], now));
     assert_eq!(accepted(&scene), 20);
