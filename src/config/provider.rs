@@ -121,11 +121,10 @@ fn call_limits(provider: &Section) -> CallLimits {
     let rate =
         at_least(provider, "rate-limit", LOWEST_RATE, "0.001 calls a second; leave it out for no limit");
     let in_flight = at_least(provider, "max-calls-in-flight", 1_u16, "1");
-    let deadline = at_least(provider, "call-timeout", Duration::from_secs(1), "1 second");
     CallLimits {
         gap: rate.map(|rate| Duration::from_secs_f64(rate.recip())),
         in_flight: in_flight.map_or(default.in_flight, usize::from),
-        deadline: deadline.unwrap_or(default.deadline),
+        deadline: at_least(provider, "call-timeout", Duration::from_secs(1), "1 second"),
     }
 }
 

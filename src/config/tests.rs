@@ -136,7 +136,7 @@ fn common_provider_keys() {
     assert_eq!(keys("plain"), (100, None, CallLimits::default()));
     assert_eq!(
         keys("tuned"),
-        (5, Some(0), CallLimits { gap: Some(seconds(2)), in_flight: 4, deadline: seconds(7) })
+        (5, Some(0), CallLimits { gap: Some(seconds(2)), in_flight: 4, deadline: Some(seconds(7)) })
     );
     assert!(config.providers["tuned"].offer.pools["main"].labels.contains_key("small"));
 }

@@ -16,18 +16,21 @@ use crate::{Error, ErrorKind, Result, lock};
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 /// How often one call is repeated for an overloaded backend, before the error goes to the caller.
 const REPEATS: u32 = 10;
+/// Where neither the provider nor its backend's own settings name one.
+const USUAL_DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CallLimits {
     /// The least time between calls (from `rate-limit`).
     pub gap: Option<Duration>,
     pub in_flight: usize,
-    pub deadline: Duration,
+    /// From `call-timeout`.
+    pub deadline: Option<Duration>,
 }
 
 impl Default for CallLimits {
     fn default() -> Self {
-        Self { gap: None, in_flight: 32, deadline: Duration::from_secs(30) }
+        Self { gap: None, in_flight: 32, deadline: None }
     }
 }
 
@@ -41,7 +44,7 @@ pub struct CallCounts {
 /// What a backend's own settings ask of one call.
 #[derive(Clone, Copy, Default)]
 pub struct Terms<'a> {
-    /// Replaces [`CallLimits::deadline`].
+    /// Yields to [`CallLimits::deadline`].
     pub deadline: Option<Duration>,
     /// Another gate whose rate limit applies too, such as that of one service among several.
     pub pace: Option<&'a Calls>,
@@ -61,7 +64,7 @@ struct Gate {
     /// Tokio's mutex is fair, so throttled calls go in the order that they came.
     line: tokio::sync::Mutex<()>,
     slots: Semaphore,
-    deadline: Duration,
+    deadline: Option<Duration>,
     paused_until: Mutex<Instant>,
     counts: Mutex<CallCounts>,
 }
@@ -98,6 +101,11 @@ impl Calls {
         *lock(&self.0.counts)
     }
 
+    /// How long one call on these terms may take.
+    pub fn deadline(&self, terms: Terms<'_>) -> Duration {
+        self.0.deadline.or(terms.deadline).unwrap_or(USUAL_DEADLINE)
+    }
+
     /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
     ///
     /// The outer error means that no answer came in time. The call may still have taken effect.
@@ -116,7 +124,7 @@ impl Calls {
         F: Future<Output = Result<T, E>>,
     {
         let gate = &self.0;
-        let deadline = terms.deadline.unwrap_or(gate.deadline);
+        let deadline = self.deadline(terms);
         let mut repeats = 0;
         loop {
             let throttled = Throttled::start();
@@ -265,6 +273,16 @@ mod tests {
     async fn a_silent_backend_is_unreachable() {
         let answer = Calls::new(CallLimits::default()).run(std::future::pending::<Result<(), Later>>).await;
         assert_eq!(answer, Err(Error::new(ErrorKind::Unreachable, "no answer within 30 s")));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_providers_deadline_comes_before_the_backends() {
+        let terms = Terms { deadline: Some(60 * SECOND), pace: None };
+        for seconds in [5, 300] {
+            let calls = Calls::new(CallLimits { deadline: Some(seconds * SECOND), ..CallLimits::default() });
+            let answer = calls.run_on(terms, std::future::pending::<Result<(), Later>>).await;
+            assert_eq!(answer.unwrap_err().message, format!("no answer within {seconds} s"));
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -8,6 +8,7 @@ use slipway_driver::ErrorKind;
 use slipway_openstack::session::{Call, Service};
 
 use super::login::{change, limits, session, skip};
+use super::servers::config;
 use super::{site_with_project, site_with_proxy};
 use crate::harness::proxy::Mishap;
 
@@ -106,6 +107,15 @@ async fn a_silent_call_ends_at_the_api_timeout_and_delays_no_other() {
     });
     let expected = format!("the compute service at {}: no answer within 600 s", proxy.url);
     assert_eq!(silent.unwrap_err().to_string(), expected);
+}
+
+#[tokio::test]
+async fn a_providers_call_timeout_comes_before_the_api_timeout() {
+    let (site, mut project, proxy) = site_with_proxy().await;
+    change(&site, &mut project, "api_timeout", json!(600));
+    let _held = proxy.hold("POST", "/auth/tokens");
+    let launcher = site.start(&config("cloud: lab, call-timeout: 2", "", &[("small", "")])).await;
+    launcher.wait_for_log("no answer within 2 s").await;
 }
 
 #[tokio::test]

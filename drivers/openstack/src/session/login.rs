@@ -24,7 +24,7 @@ use super::fault::root_cause;
 use super::{Call, Fault, Service};
 use crate::clouds::{Access, Cloud, SECRETS};
 
-/// Without `api_timeout`. Busy clouds take more than half of this for one page of servers.
+/// Without `call-timeout` or `api_timeout`. Busy clouds take more than half of this for one page of servers.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// Keystone's default, for a token that does not say when it was issued.
 const USUAL_LIFETIME: Duration = Duration::from_secs(3600);
@@ -52,14 +52,14 @@ pub(super) type Reply = (Value, Option<Timestamp>);
 impl Login {
     pub async fn new(cloud: Arc<Cloud>, calls: Calls) -> Result<Self, String> {
         let access = &cloud.access;
-        let (config, deadline) = (sdk_config(access)?, deadline(access));
+        let (config, deadline) = (sdk_config(access)?, calls.deadline(terms(access)));
         let connect = || async {
             // We renew by logging in anew, which picks up a changed password. Our deadline comes first.
             let builder = AsyncOpenStack::builder(&config).disable_auth_cache(true).max_auth_retries(0);
             let builder = builder.http_timeout(2 * deadline).http_connect_timeout(deadline);
             builder.connect().await.map_err(|error| failed_login(&error, access))
         };
-        let answer = calls.run_on(Terms { deadline: Some(deadline), pace: None }, connect).await;
+        let answer = calls.run_on(terms(access), connect).await;
         let client = answer.map_err(|error| error.message)?.map_err(|fault| fault.to_string())?;
 
         let token = client.get_auth_info().ok_or("Keystone sent no token")?.token;
@@ -120,7 +120,7 @@ impl Login {
     }
 
     async fn send_to(&self, endpoint: &Endpoint, url: &Url, call: &Call) -> Result<Reply, Fault> {
-        let terms = Terms { deadline: Some(deadline(&self.cloud.access)), pace: Some(&endpoint.pace) };
+        let terms = Terms { pace: Some(&endpoint.pace), ..terms(&self.cloud.access) };
         let answer = self.calls.run_on(terms, || self.exchange(url, call)).await;
         answer.map_err(|error| unreachable(call.service, url, &error.message))?
     }
@@ -152,8 +152,8 @@ impl Login {
     }
 }
 
-fn deadline(access: &Access) -> Duration {
-    access.timeout.unwrap_or(DEADLINE)
+fn terms(access: &Access) -> Terms<'static> {
+    Terms { deadline: Some(access.timeout.unwrap_or(DEADLINE)), pace: None }
 }
 
 fn unreachable(service: Service, url: &Url, why: &str) -> Fault {
