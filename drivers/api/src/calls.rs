@@ -10,6 +10,7 @@ use governor::{Quota, RateLimiter};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use crate::throttled::{Throttled, ThrottledTime};
 use crate::{Error, ErrorKind, Result, lock};
 
 /// A backend that asks for more than this is asked again sooner, so that a typo cannot park a provider.
@@ -64,7 +65,7 @@ struct Gate {
     /// Tokio's mutex is fair, so throttled calls go in the order that they came.
     line: tokio::sync::Mutex<()>,
     slots: Semaphore,
-    deadline: Option<Duration>,
+    limits: CallLimits,
     paused_until: Mutex<Instant>,
     counts: Mutex<CallCounts>,
 }
@@ -79,11 +80,6 @@ impl Clock for TokioClock {
     }
 }
 
-tokio::task_local! {
-    /// The throttled time of the work that the innermost [`Calls::within`] is timing.
-    static THROTTLED: Arc<Mutex<Stopwatch>>;
-}
-
 impl Calls {
     pub fn new(limits: CallLimits) -> Self {
         let quota = limits.gap.and_then(Quota::with_period);
@@ -91,10 +87,14 @@ impl Calls {
             rate: quota.map(|quota| RateLimiter::direct_with_clock(quota, TokioClock)),
             line: tokio::sync::Mutex::default(),
             slots: Semaphore::new(limits.in_flight),
-            deadline: limits.deadline,
+            limits,
             paused_until: Mutex::new(Instant::now()),
             counts: Mutex::default(),
         }))
+    }
+
+    pub fn limits(&self) -> CallLimits {
+        self.0.limits
     }
 
     pub fn counts(&self) -> CallCounts {
@@ -103,7 +103,7 @@ impl Calls {
 
     /// How long one call on these terms may take.
     pub fn deadline(&self, terms: Terms<'_>) -> Duration {
-        self.0.deadline.or(terms.deadline).unwrap_or(USUAL_DEADLINE)
+        self.0.limits.deadline.or(terms.deadline).unwrap_or(USUAL_DEADLINE)
     }
 
     /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
@@ -162,13 +162,13 @@ impl Calls {
 
     /// As [`Self::within`], and takes the time that counted from `budget`.
     pub async fn spend<T>(budget: &mut Duration, work: impl Future<Output = T>) -> Option<T> {
-        let stopwatch = Arc::<Mutex<Stopwatch>>::default();
+        let throttled = ThrottledTime::default();
         let (started, limit) = (Instant::now(), *budget);
-        let mut work = std::pin::pin!(THROTTLED.scope(stopwatch.clone(), work));
+        let mut work = std::pin::pin!(throttled.measure(work));
         let mut done = None;
         while done.is_none() && !budget.is_zero() {
             done = timeout(*budget, &mut work).await.ok();
-            *budget = limit.saturating_sub(started.elapsed().saturating_sub(lock(&stopwatch).elapsed()));
+            *budget = limit.saturating_sub(started.elapsed().saturating_sub(throttled.elapsed()));
         }
         done
     }
@@ -186,44 +186,6 @@ impl Gate {
             } else {
                 return;
             }
-        }
-    }
-}
-
-/// Runs while at least one call waits, so that calls made together are not counted twice.
-#[derive(Default)]
-struct Stopwatch {
-    waiting: u32,
-    since: Option<Instant>,
-    total: Duration,
-}
-
-impl Stopwatch {
-    fn elapsed(&self) -> Duration {
-        self.total + self.since.map_or(Duration::ZERO, |since| since.elapsed())
-    }
-}
-
-struct Throttled(Arc<Mutex<Stopwatch>>);
-
-impl Throttled {
-    fn start() -> Option<Self> {
-        let shared = THROTTLED.try_with(Arc::clone).ok()?;
-        let mut stopwatch = lock(&shared);
-        stopwatch.waiting += 1;
-        stopwatch.since.get_or_insert_with(Instant::now);
-        drop(stopwatch);
-        Some(Self(shared))
-    }
-}
-
-impl Drop for Throttled {
-    fn drop(&mut self) {
-        let mut stopwatch = lock(&self.0);
-        stopwatch.waiting -= 1;
-        if stopwatch.waiting == 0 {
-            stopwatch.total = stopwatch.elapsed();
-            stopwatch.since = None;
         }
     }
 }
@@ -320,5 +282,13 @@ mod tests {
         let calls = Calls::new(CallLimits { gap: Some(60 * SECOND), ..CallLimits::default() });
         assert_eq!(Calls::within(5 * SECOND, starts(&calls, 3, SECOND)).await, Some(vec![0, 60, 120]));
         assert_eq!(Calls::within(5 * SECOND, starts(&calls, 1, 6 * SECOND)).await, None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn nor_does_it_count_towards_an_outer_deadline() {
+        let calls = Calls::new(CallLimits { gap: Some(60 * SECOND), ..CallLimits::default() });
+        let nested = |takes| Calls::within(5 * SECOND, Calls::within(9 * SECOND, starts(&calls, 2, takes)));
+        assert_eq!(nested(SECOND).await, Some(Some(vec![0, 60])));
+        assert_eq!(nested(6 * SECOND).await, None);
     }
 }

@@ -18,6 +18,7 @@ pub mod refusal;
 mod resources;
 mod sample;
 mod template;
+mod throttled;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -32,6 +33,7 @@ pub use offer::{Driver, Label, LaunchTimeout, Offer, Pool, Settings};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
 pub use resources::{Amount, Resources, Shortfall, limit_key};
 pub use template::{RequestFacts, Templates};
+pub use throttled::ThrottledTime;
 
 /// A launch that has panicked must not take the others with it.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::Result;
+use slipway_driver::{Result, ThrottledTime};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
@@ -23,6 +23,7 @@ pub struct Listing<S: Source> {
     source: S,
     /// The mutex is fair, so nobody queues behind a waiter that needs a later listing.
     state: Mutex<State<S::Contents>>,
+    throttled: ThrottledTime,
 }
 
 struct State<T> {
@@ -33,7 +34,8 @@ struct State<T> {
 
 impl<S: Source> Listing<S> {
     pub fn new(source: S) -> Self {
-        Self { source, state: Mutex::new(State { last: None, next: Instant::now() }) }
+        let state = Mutex::new(State { last: None, next: Instant::now() });
+        Self { source, state, throttled: ThrottledTime::default() }
     }
 
     pub fn source(&self) -> &S {
@@ -42,7 +44,10 @@ impl<S: Source> Listing<S> {
 
     /// The result of a listing that began after this call, and so reflects what the caller did before.
     pub async fn next(&self) -> Result<Arc<S::Contents>> {
-        let asked = Instant::now();
+        self.throttled.measure(self.begun_after(Instant::now())).await
+    }
+
+    async fn begun_after(&self, asked: Instant) -> Result<Arc<S::Contents>> {
         let mut state = self.state.lock().await;
         if let Some((began, result)) = &state.last
             && *began > asked
@@ -65,9 +70,11 @@ mod tests {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     use futures::future::join_all;
+    use slipway_driver::{CallLimits, Calls};
     use tokio::time::{sleep, timeout};
 
     use super::*;
+    use crate::session::Fault;
 
     const TAKES: Duration = Duration::from_millis(200);
 
@@ -83,6 +90,23 @@ mod tests {
             sleep(TAKES).await;
             Ok(number)
         }
+    }
+
+    impl Source for Calls {
+        type Contents = ();
+
+        async fn list(&self, _: Option<&()>) -> Result<()> {
+            self.run(|| async { Ok::<_, Fault>(()) }).await.map(drop)
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_listing_counts_towards_no_waiters_deadline() {
+        let listing = Listing::new(Calls::new(CallLimits { gap: Some(100 * REST), ..CallLimits::default() }));
+        listing.next().await.unwrap();
+        let start = Instant::now();
+        let outcomes = join_all((0..3).map(|_| Calls::within(5 * REST, listing.next()))).await;
+        assert_eq!((outcomes, start.elapsed()), (vec![Some(Ok(().into())); 3], 100 * REST));
     }
 
     #[tokio::test(start_paused = true)]

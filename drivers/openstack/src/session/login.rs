@@ -15,7 +15,7 @@ use openstack_sdk_auth_password as _;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 use slipway_driver::refusal::one_line;
-use slipway_driver::{CallLimits, Calls, Terms};
+use slipway_driver::{CallLimits, Calls, Terms, ThrottledTime};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -44,6 +44,7 @@ struct Endpoint {
     /// The service's own `rate_limit`.
     pace: Calls,
     max_microversion: OnceCell<Option<(u8, u8)>>,
+    throttled_discovery: ThrottledTime,
 }
 
 /// A reply's body, and the service's time when it was made.
@@ -80,7 +81,8 @@ impl Login {
         for (service, route) in &access.routes {
             let Some(url) = catalog::endpoint(&catalog, *service, route, &project) else { continue };
             let pace = Calls::new(CallLimits { gap: route.gap, ..CallLimits::default() });
-            endpoints.insert(*service, Endpoint { url, pace, max_microversion: OnceCell::new() });
+            let (max_microversion, throttled_discovery) = Default::default();
+            endpoints.insert(*service, Endpoint { url, pace, max_microversion, throttled_discovery });
         }
         if endpoints.is_empty() {
             let why = access.routes.values().find_map(|route| catalog::mismatch(&catalog, route));
@@ -111,7 +113,7 @@ impl Login {
             };
             Ok(max_microversion(&document))
         };
-        endpoint.max_microversion.get_or_try_init(ask).await.copied()
+        endpoint.throttled_discovery.measure(endpoint.max_microversion.get_or_try_init(ask)).await.copied()
     }
 
     fn endpoint(&self, service: Service) -> Result<&Endpoint, Fault> {

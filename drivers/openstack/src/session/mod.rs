@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_driver::{Calls, lock};
+use slipway_driver::{Calls, ThrottledTime, lock};
 use tokio::time::Instant;
 
 pub use self::call::{Call, Service};
@@ -34,6 +34,7 @@ pub struct Session {
     state: Mutex<State>,
     /// Held by the one call that is logging in.
     logging_in: tokio::sync::Mutex<()>,
+    throttled_login: ThrottledTime,
 }
 
 #[derive(Default)]
@@ -61,8 +62,16 @@ impl Session {
         region: Option<String>,
         calls: Calls,
     ) -> Self {
-        let (state, logging_in) = Default::default();
-        Self { surroundings: Arc::new(surroundings), cloud, region, calls, state, logging_in }
+        let (state, logging_in, throttled_login) = Default::default();
+        Self {
+            surroundings: Arc::new(surroundings),
+            cloud,
+            region,
+            calls,
+            state,
+            logging_in,
+            throttled_login,
+        }
     }
 
     pub async fn cloud(&self) -> Result<Arc<Cloud>, Fault> {
@@ -146,9 +155,15 @@ impl Session {
             let state = self.state();
             (state.login.clone(), state.failures())
         };
-        if let Some((login, due)) = present {
-            return Ok(if Instant::now() < due { login } else { self.renew(login).await });
+        match present {
+            Some((login, due)) if Instant::now() < due => Ok(login),
+            Some((old, _)) => Ok(self.throttled_login.measure(self.renew(old)).await),
+            None => self.throttled_login.measure(self.log_in_for_all(failures)).await,
         }
+    }
+
+    /// `failures` is how many there had been when the caller found no login.
+    async fn log_in_for_all(&self, failures: u64) -> Result<Arc<Login>, Fault> {
         let _turn = self.logging_in.lock().await;
         match &*self.state() {
             State { login: Some((login, _)), .. } => return Ok(login.clone()),
