@@ -232,7 +232,7 @@ impl Launcher {
         self.own.guards_are_open = store.guards_are_open();
         self.own.refusals.retain(|_, failures| now.since(failures.retry_at) < AFTER_REFUSAL.longest);
         self.own.oversized.retain(|id, _| store.mirror().requests().contains_key(id));
-        if self.own.forget_old_refusals(store.mirror(), now) > 0 {
+        if self.own.review_refusals(store.mirror(), now) > 0 {
             self.notices.outdate();
         }
         self.own.review(&self.config, store.take_touched_hosts());

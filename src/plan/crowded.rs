@@ -28,8 +28,18 @@ pub struct Full {
     pub allowance: u32,
     pub failures: Failures,
     pub right_of_way_until: Time,
-    /// Such a request has been fulfilled since the last refusal.
-    has_fitted: bool,
+    claimant: Claimant,
+}
+
+/// Whose the right of way is. It is given once, or a request that can never fit would get it again and again.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Claimant {
+    /// A request that was refused, and still waits.
+    Refused,
+    /// No job wants these labels.
+    Nobody,
+    /// The next request that is refused, since the last one has fitted or gone.
+    Next,
 }
 
 impl Crowded {
@@ -54,7 +64,16 @@ impl Crowded {
     pub fn from_backoffs(backoffs: Vec<records::Backoff>) -> Self {
         let full = |records::Backoff { labels, reason, allowance, until, refusals, right_of_way_until }| {
             let failures = Failures { count: refusals, retry_at: until };
-            (labels, Full { message: reason, allowance, failures, right_of_way_until, has_fitted: false })
+            (
+                labels,
+                Full {
+                    message: reason,
+                    allowance,
+                    failures,
+                    right_of_way_until,
+                    claimant: Claimant::Refused,
+                },
+            )
         };
         Self(backoffs.into_iter().map(full).collect())
     }
@@ -71,19 +90,26 @@ impl Crowded {
             .is_some_and(|full| (full.right_of_way_until..full.failures.retry_at).contains(&now))
     }
 
-    /// Old refusals stay while their labels are wanted, or a request that can never fit would get its right of way
-    /// again and again. Returns how many have gone.
-    pub fn forget_old(&mut self, is_wanted: impl Fn(&[Name]) -> bool, now: Time) -> usize {
+    /// Follows which labels jobs want, and forgets old refusals of the others. Returns how many have gone.
+    pub fn review(&mut self, is_wanted: impl Fn(&[Name]) -> bool, now: Time) -> usize {
+        for (labels, full) in &mut self.0 {
+            full.claimant = match full.claimant {
+                _ if !is_wanted(labels) => Claimant::Nobody,
+                Claimant::Nobody => Claimant::Next,
+                same => same,
+            };
+        }
         let is_old = |full: &Full| now.since(full.failures.retry_at) >= RIGHT_OF_WAY;
-        self.0.extract_if(.., |labels, full| is_old(full) && !is_wanted(labels)).count()
+        self.0.extract_if(.., |_, full| full.claimant == Claimant::Nobody && is_old(full)).count()
     }
 
     pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {
         let before = self.0.remove(labels);
         let failures = before.as_ref().map(|it| it.failures).unwrap_or_default().and_another(WHILE_FULL, now);
-        let right_of_way_until =
-            before.filter(|it| !it.has_fitted).map_or(now + RIGHT_OF_WAY, |it| it.right_of_way_until);
-        let full = Full { message, allowance: 0, failures, right_of_way_until, has_fitted: false };
+        let right_of_way_until = before
+            .filter(|it| it.claimant != Claimant::Next)
+            .map_or(now + RIGHT_OF_WAY, |it| it.right_of_way_until);
+        let full = Full { message, allowance: 0, failures, right_of_way_until, claimant: Claimant::Refused };
         self.0.insert(labels.to_vec(), full);
     }
 
@@ -99,12 +125,13 @@ impl Crowded {
         for (_, full) in self.0.iter_mut().filter(|(refused, full)| full.applies(refused, labels, now)) {
             full.grant(2);
         }
+        self.0.retain(|_, full| full.claimant == Claimant::Refused || !full.is_roomy());
     }
 
-    /// Nothing else shows that such requests do fit, so only this ends a refusal or renews its right of way.
+    /// Nothing else shows that such requests do fit, so nothing else ends a refusal while they wait.
     pub fn fulfilled(&mut self, labels: &[Name], now: Time) {
         let Some(full) = self.0.get_mut(labels) else { return };
-        (full.has_fitted, full.right_of_way_until) = (true, now + RIGHT_OF_WAY);
+        (full.claimant, full.right_of_way_until) = (Claimant::Next, now + RIGHT_OF_WAY);
         if full.is_roomy() {
             self.0.remove(labels);
         }

@@ -65,9 +65,14 @@ impl Own {
     }
 
     /// Those of backends. Returns how many have gone.
-    pub fn forget_old_refusals(&mut self, mirror: &Mirror, now: Time) -> usize {
-        let is_wanted = |labels: &[Name]| mirror.index().queue.keys().any(|class| class.labels() == labels);
-        self.pools.values_mut().map(|pool| pool.crowded.forget_old(is_wanted, now)).sum()
+    pub fn review_refusals(&mut self, mirror: &Mirror, now: Time) -> usize {
+        let index = mirror.index();
+        let is_wanted = |labels: &[Name]| {
+            let mut in_hand = index.unsettled_requests.iter().filter_map(|id| mirror.request(id));
+            index.queue.keys().any(|class| class.labels() == labels && !class.is_min_ready())
+                || in_hand.any(|request| request.labels == labels && !request.is_min_ready())
+        };
+        self.pools.values_mut().map(|pool| pool.crowded.review(is_wanted, now)).sum()
     }
 
     pub fn is_oversized(&self, request: &RequestId, pool: &PoolKey) -> bool {

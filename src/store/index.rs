@@ -42,6 +42,10 @@ impl Class {
     pub fn labels(&self) -> &[Name] {
         &self.kind.labels
     }
+
+    pub fn is_min_ready(&self) -> bool {
+        self.kind.min_ready
+    }
 }
 
 /// A request's place in the order of service.

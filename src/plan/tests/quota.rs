@@ -146,6 +146,10 @@ pub fn refuse(scene: &mut Scene, label: &str) {
     tell(scene, |crowded, now| crowded.refused(&[label.into()], "quota".into(), now));
 }
 
+fn review(scene: &mut Scene) -> usize {
+    scene.own.review_refusals(&scene.mirror, scene.now)
+}
+
 fn launch_four(scene: &mut Scene, label: &str) {
     tell(scene, |crowded, now| (0..4).for_each(|_| crowded.launched(&[label.into()], now)));
 }
@@ -183,9 +187,49 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
             scene.put_found(Key::Request("200-1".into()), &Found::Missing, Held::No);
         }
         scene.after(600);
-        assert_eq!(scene.own.forget_old_refusals(&scene.mirror, scene.now), usize::from(is_withdrawn));
+        assert_eq!(review(&mut scene), usize::from(is_withdrawn));
         refuse(scene.request("200-2", "b", json!({})).request("200-3", "a", json!({})), "b");
         assert_eq!(scene.steps()[0], expected);
+    }
+}
+
+/// Whether the refusal of a request for `b` now holds up one for `a`.
+fn gets_right_of_way(scene: &mut Scene) -> bool {
+    review(scene);
+    refuse(scene, "b");
+    accepted(scene.request("300-9", "a", json!({}))) == 0
+}
+
+#[test]
+fn a_new_job_gets_a_right_of_way_of_its_own_and_min_ready_does_not() {
+    for (fields, expected) in [(json!({}), true), (json!({"requestor": "NodePool:min-ready"}), false)] {
+        let mut scene = Scene::pool("");
+        refuse(&mut scene, "b");
+        refuse(scene.after(290), "b");
+        assert_eq!(review(scene.after(20)), 0);
+        assert_eq!(gets_right_of_way(scene.request("200-1", "b", fields)), expected);
+    }
+}
+
+#[test]
+fn another_attempt_does_not_make_a_request_new() {
+    let mut scene = Scene::pool("");
+    refuse(scene.request("200-1", "b", json!({})), "b");
+    review(scene.after(600).pending("200-1", "b", Held::ByUs));
+    assert!(!gets_right_of_way(scene.request("200-1", "b", json!({}))));
+}
+
+#[test]
+fn once_the_refused_request_has_fitted_the_launches_of_other_labels_end_its_refusal() {
+    for (has_fitted, expected) in [(false, 8), (true, 20)] {
+        let mut scene = Scene::pool("");
+        refuse(&mut scene, "b");
+        if has_fitted {
+            tell(&mut scene, |crowded, now| crowded.fulfilled(&["b".into()], now));
+        }
+        launch_four(&mut scene, "a");
+        (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
+        assert_eq!(accepted(&scene), expected);
     }
 }
 
