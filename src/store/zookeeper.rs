@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, ensure};
 use futures::future::{BoxFuture, join_all, maybe_done, pending, ready};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, timeout_at};
 use zookeeper_client as zk;
 
 use super::session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
@@ -48,10 +48,11 @@ impl Connector for ZooKeeper {
 async fn connect(settings: &config::ZooKeeper) -> anyhow::Result<zk::Client> {
     let credentials = credentials(settings)?;
     let tls = credentials.options()?;
+    let deadline = Instant::now() + settings.timeout;
     let outcome = match try_each_server(settings, &credentials, tls.clone()).await {
         // One that answers now may only have been slow.
         Err(greetings) if greetings.iter().any(Result::is_ok) => {
-            try_each_server(settings, &credentials, tls).await
+            timeout_at(deadline, try_each_server(settings, &credentials, tls)).await.unwrap_or(Err(greetings))
         }
         outcome => outcome,
     };
