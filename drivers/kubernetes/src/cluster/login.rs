@@ -13,7 +13,7 @@ use kube::client::ConfigExt;
 use kube::client::middleware::AuthLayer;
 use kube::config::{Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use slipway_driver::{CallLimits, Secret};
+use slipway_driver::Secret;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 use super::Fault;
@@ -40,7 +40,7 @@ pub(super) struct Login {
 
 impl Login {
     /// Blocks: it reads files, and may run a credential plugin.
-    pub(super) fn load(context: Option<&str>) -> Result<Self, Fault> {
+    pub(super) fn load(context: Option<&str>, in_flight: usize) -> Result<Self, Fault> {
         let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
         let files: Vec<PathBuf> = match listed {
             Some(list) => std::env::split_paths(&list).collect(),
@@ -51,7 +51,7 @@ impl Login {
         let endpoint = Endpoint { url, skip_tls: config.accept_invalid_certs };
         let ca = config.root_cert.as_deref().map(|certificates| BASE64_STANDARD.encode(pem(certificates)));
         let auth = config.auth_layer().map_err(|error| Fault::unreachable(&error))?;
-        let client = client(config, auth.as_ref()).map_err(|error| Fault::unreachable(&error))?;
+        let client = client(config, auth.as_ref(), in_flight).map_err(|error| Fault::unreachable(&error))?;
         Ok(Self { client, endpoint, auth, ca })
     }
 
@@ -109,7 +109,7 @@ fn explain(error: &KubeconfigError) -> String {
 }
 
 /// kube's own stack has no way to set TCP options, so it is used only for its proxy support.
-fn client(mut config: Config, auth: Option<&AuthLayer>) -> kube::Result<Client> {
+fn client(mut config: Config, auth: Option<&AuthLayer>, in_flight: usize) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         // Repeating calls is up to the provider's gate.
         config.default_retry = false;
@@ -125,7 +125,7 @@ fn client(mut config: Config, auth: Option<&AuthLayer>) -> kube::Result<Client> 
     let pool = hyper_util::client::legacy::Builder::new(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         // A call that finds a free connection while it opens a new one leaves both in the pool.
-        .pool_max_idle_per_host(CallLimits::default().in_flight)
+        .pool_max_idle_per_host(in_flight)
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

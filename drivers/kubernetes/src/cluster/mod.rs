@@ -235,8 +235,8 @@ impl Cluster {
         if let Some(login) = &*current {
             return Ok(login.clone());
         }
-        let context = self.context.clone();
-        let loading = tokio::task::spawn_blocking(move || Login::load(context.as_deref()));
+        let (context, in_flight) = (self.context.clone(), self.calls.limits().in_flight);
+        let loading = tokio::task::spawn_blocking(move || Login::load(context.as_deref(), in_flight));
         let login = loading.await.map_err(|error| Fault::unreachable(&error))??;
         Ok(current.insert(Arc::new(login)).clone())
     }
