@@ -1,7 +1,6 @@
 //! Asks backends whether ready nodes are still alive.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use slipway_driver::{Details, Name, NodeId, ReadyNode, Result};
 use tokio::sync::mpsc::UnboundedSender;
@@ -16,8 +15,6 @@ use crate::plan::{Check, Own, World};
 use crate::store::Mirror;
 use crate::store::records::NodeState;
 use crate::time::Time;
-
-const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Checks {
     running: BTreeMap<NodeId, (u64, AbortOnDropHandle<()>)>,
@@ -44,7 +41,7 @@ impl Checks {
         self.serials += 1;
         let (provider, serial, events) = (record.provider.clone(), self.serials, self.events.clone());
         let check = async move {
-            let result = bounded(TIMEOUT, backend.check(&node)).await.map(Box::new);
+            let result = bounded(backend.check(&node)).await.map(Box::new);
             let _ = events.send(Event::Checked { provider, node: node.resource.node, serial, result });
         };
         self.running

@@ -17,7 +17,6 @@ use crate::store::Mirror;
 use crate::time::{Backoff, Time};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(120);
 const WHILE_DOWN: Backoff = Backoff::seconds(1, 15);
 /// When launches of a label keep getting no answer and surveys always do, the fault is the label's.
 const MOST_RELAPSES: u32 = 3;
@@ -110,7 +109,7 @@ impl Providers {
             (name.clone(), self.serials, running.backend.clone(), self.events.clone());
         let task = spawn(async move {
             sleep(delay).await;
-            let result = bounded(SURVEY_TIMEOUT, backend.survey()).await;
+            let result = bounded(backend.survey()).await;
             let _ = events.send(Event::Surveyed { provider, serial, result });
         });
         running.survey = Some((serial, task));

@@ -22,7 +22,6 @@ use crate::store::{Done, Fault, Mirror, Refusal, Store, Ticket, Txn};
 use crate::time::Time;
 
 const EVERY: Duration = Duration::from_secs(60);
-const LIST_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Sweep {
@@ -48,7 +47,7 @@ pub(super) async fn list_now_and_then(
             }
             listed
         };
-        match bounded(LIST_TIMEOUT, round).await {
+        match bounded(round).await {
             Ok(()) => reported = None,
             // The survey reports an outage.
             Err(error) if error.kind == ErrorKind::Unreachable || reported.as_ref() == Some(&error) => {}

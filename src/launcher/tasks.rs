@@ -21,7 +21,8 @@ use crate::plan::{Failures, Own, Task, Work, World};
 use crate::store::records::{Node, PoolKey};
 use crate::time::{Backoff, Time};
 
-const DELETE_TIMEOUT: Duration = Duration::from_secs(600);
+/// For all work of a driver but a launch. It is generous, because each call has a deadline of its own.
+const LONGEST_WORK: Duration = Duration::from_secs(600);
 const BETWEEN_ATTEMPTS: Backoff =
     Backoff { first: Duration::from_millis(500), longest: Duration::from_secs(30) };
 const BETWEEN_DELETIONS: Backoff = Backoff::seconds(1, 120);
@@ -269,16 +270,17 @@ async fn tell_waits(
 }
 
 pub async fn delete(backend: &dyn Backend, resource: &Resource) -> Result<()> {
-    match bounded(DELETE_TIMEOUT, backend.delete(resource)).await {
+    match bounded(backend.delete(resource)).await {
         Err(error) if error.kind == ErrorKind::Gone => Ok(()),
         result => result,
     }
 }
 
 /// Makes errors of a driver's running out of time, and of its panics.
-pub async fn bounded<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = || Err(Error::new(ErrorKind::TryAgain, format!("not done within {} s", limit.as_secs_f64())));
-    Calls::within(limit, without_panics(work)).await.unwrap_or_else(late)
+pub async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late =
+        || Err(Error::new(ErrorKind::TryAgain, format!("not done within {} s", LONGEST_WORK.as_secs())));
+    Calls::within(LONGEST_WORK, without_panics(work)).await.unwrap_or_else(late)
 }
 
 async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

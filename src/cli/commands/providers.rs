@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::io::Write;
-use std::time::Duration;
 
 use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,7 +16,6 @@ use crate::store::records::Node;
 use crate::store::{ImageTree, Key, Mirror, Session};
 
 const REMOVALS_AT_ONCE: usize = 32;
-const IMAGE_LISTING_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub async fn info(loader: &Loader, provider: &str, format: Format) -> anyhow::Result<()> {
     let (images, nodes) = snapshot(loader, |store| {
@@ -92,7 +90,7 @@ pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyh
     let providers = config.providers.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
     let listings = futures::future::join_all(providers.map(|(name, provider)| async move {
         let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
-        let images = bounded(IMAGE_LISTING_TIMEOUT, backend.built_images()).await;
+        let images = bounded(backend.built_images()).await;
         let images = images.inspect_err(|error| tracing::warn!("Cannot list the images of {name}: {error}"));
         (name, images.unwrap_or_default())
     }))

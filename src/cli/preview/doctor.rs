@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
@@ -15,8 +14,6 @@ use crate::config::{Config, Provider};
 use crate::launcher::{Loader, bounded};
 use crate::observe::line;
 use crate::store::{Connector, Found, Read, ZooKeeper};
-
-const PATIENCE: Duration = Duration::from_secs(300);
 
 /// A heading, and the checks below it.
 type Area = (String, Vec<Diagnosis>);
@@ -120,8 +117,8 @@ async fn session(config: &Config, loader: &Loader) -> anyhow::Result<Vec<Diagnos
 
 async fn provider(name: &Name, provider: &Provider) -> Area {
     let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
-    let (survey, orders) = (bounded(PATIENCE, backend.survey()).await, sample::orders(provider));
-    let checked = bounded(PATIENCE, async { Ok(backend.preflight(&survey, &orders).await) }).await;
+    let (survey, orders) = (bounded(backend.survey()).await, sample::orders(provider));
+    let checked = bounded(async { Ok(backend.preflight(&survey, &orders).await) }).await;
     let mut found = checked.unwrap_or_else(|error| {
         vec![Diagnosis::fault("checks", error, "check the backend, and run this again")]
     });

@@ -26,7 +26,6 @@ use crate::store::{Access, Done, Key, Mode, Scope, Store, Then, Txn, paths};
 use crate::time::Time;
 
 const MAKER: &str = "slipway-resource-create";
-const SURVEY_TIMEOUT: Duration = Duration::from_secs(120);
 const LONGEST_HOLD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(clap::Subcommand)]
@@ -95,7 +94,7 @@ async fn create(args: &Create, config: &Config, store: &mut Store) -> anyhow::Re
         "the hosts of {key} exist already; `slipway request {label}` borrows one"
     );
     let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
-    let survey = launcher::bounded(SURVEY_TIMEOUT, backend.survey());
+    let survey = launcher::bounded(backend.survey());
     let survey = while_reading(store, survey).await?.with_context(|| format!("provider {}", key.provider))?;
     if let Some(error) = survey.obstacle(&chosen.order) {
         bail!("label {label} of {key} cannot be launched: {error}");
