@@ -1,5 +1,7 @@
 //! The lab's OpenStack. A test that uses it has `openstack` in its name.
 
+use std::time::Duration;
+
 use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
@@ -7,7 +9,7 @@ use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{Site, lab};
+use super::{Site, lab, until};
 
 pub const SERVICES: [&str; 6] = ["keystone", "glance", "neutron", "nova", "cinder", "zun"];
 
@@ -207,7 +209,7 @@ impl Project {
         let deadline = std::time::Instant::now() + super::PATIENCE;
         while let left @ [_, ..] = &self.leftovers().await[..] {
             assert!(std::time::Instant::now() < deadline, "the project still has {left:?}");
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }
 }
@@ -225,15 +227,25 @@ async fn owned(user: &User, kinds: &[(&'static str, &str)]) -> Vec<(&'static str
 }
 
 impl Drop for Project {
-    /// Servers and capsules would fill the hosts of a lab that is kept up.
+    /// Servers and capsules would fill the hosts of a lab that is kept up. The turn lasts until they are gone,
+    /// so that the next test does not find Nova busy with them.
     fn drop(&mut self) {
         let member = self.member.clone();
-        let purge = async move {
-            for (service, path) in owned(&member, &RUNNING).await {
-                member.call(service, "DELETE", &path, None).await;
+        let purge = async move || {
+            for few in owned(&member, &RUNNING).await.chunks(5) {
+                for (service, path) in few {
+                    member.call(service, "DELETE", path, None).await;
+                }
+                for (service, path) in few {
+                    until(&format!("{path} to go"), async || {
+                        tokio::time::sleep(Duration::from_millis(200)).await;
+                        member.get(service, path).await.is_none()
+                    })
+                    .await;
+                }
             }
         };
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let _ = std::thread::spawn(move || runtime().block_on(purge)).join();
+        let _ = std::thread::spawn(move || runtime().block_on(purge())).join();
     }
 }

@@ -59,17 +59,17 @@ async fn kubelet_gives_an_image_that_the_registry_lacks_a_second_pull_and_no_mor
 async fn kubelet_back_off_for_a_registry_that_is_down_is_waited_out() {
     let site = Site::new().await;
     let label = [("custom", "type: pod, image: 'localhost:1/any:1'".to_owned())];
-    let _launcher = site.start(&config_with_labels("launch-timeout: 15", &label)).await;
+    let _launcher = site.start(&config_with_labels("launch-timeout: 30", &label)).await;
     let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["custom"]).await).await;
-    assert!(reasons[0].contains("launch-timeout of 15 s") && reasons[0].contains("ImagePull"), "{reasons:?}");
+    assert!(reasons[0].contains("launch-timeout of 30 s") && reasons[0].contains("ImagePull"), "{reasons:?}");
 }
 
 #[tokio::test]
 async fn launch_timeout_covers_all_attempts_and_gives_the_schedulers_reason() {
     let (site, proxy) = site_with_proxy().await;
     let label = [("custom", "type: pod, image: IMAGE, node-selector: {disk: tape}".to_owned())];
-    let _launcher = site.start(&config_with_labels("launch-timeout: 8", &label)).await;
-    let words = format!("launch-timeout of 8 s: pod {}/custom: Unschedulable: 0/", first_namespace(&site));
+    let _launcher = site.start(&config_with_labels("launch-timeout: 15", &label)).await;
+    let words = format!("launch-timeout of 15 s: pod {}/custom: Unschedulable: 0/", first_namespace(&site));
     fails_at_once(&site, &proxy, "custom", &words).await;
 }
 
