@@ -106,10 +106,10 @@ impl Crowded {
     pub fn refused(&mut self, labels: &[Name], message: String, now: Time) {
         let before = self.0.remove(labels);
         let failures = before.as_ref().map(|it| it.failures).unwrap_or_default().and_another(WHILE_FULL, now);
-        let right_of_way_until = before
+        let (right_of_way_until, claimant) = before
             .filter(|it| it.claimant != Claimant::Next)
-            .map_or(now + RIGHT_OF_WAY, |it| it.right_of_way_until);
-        let full = Full { message, allowance: 0, failures, right_of_way_until, claimant: Claimant::Refused };
+            .map_or((now + RIGHT_OF_WAY, Claimant::Refused), |it| (it.right_of_way_until, it.claimant));
+        let full = Full { message, allowance: 0, failures, right_of_way_until, claimant };
         self.0.insert(labels.to_vec(), full);
     }
 
@@ -124,8 +124,10 @@ impl Crowded {
     pub fn launched(&mut self, labels: &[Name], now: Time) {
         for (_, full) in self.0.iter_mut().filter(|(refused, full)| full.applies(refused, labels, now)) {
             full.grant(2);
+            if full.is_roomy() && full.claimant != Claimant::Refused {
+                full.right_of_way_until = full.right_of_way_until.min(now);
+            }
         }
-        self.0.retain(|_, full| full.claimant == Claimant::Refused || !full.is_roomy());
     }
 
     /// Nothing else shows that such requests do fit, so nothing else ends a refusal while they wait.

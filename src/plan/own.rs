@@ -68,7 +68,9 @@ impl Own {
     pub fn review_refusals(&mut self, mirror: &Mirror, now: Time) -> usize {
         let index = mirror.index();
         let is_wanted = |labels: &[Name]| {
-            let mut in_hand = index.unsettled_requests.iter().filter_map(|id| mirror.request(id));
+            let elsewhere = index.accepted_elsewhere.iter().map(|place| &place.id);
+            let mut in_hand =
+                index.unsettled_requests.iter().chain(elsewhere).filter_map(|id| mirror.request(id));
             index.queue.keys().any(|class| class.labels() == labels && !class.is_min_ready())
                 || in_hand.any(|request| request.labels == labels && !request.is_min_ready())
         };

@@ -212,24 +212,39 @@ fn a_new_job_gets_a_right_of_way_of_its_own_and_min_ready_does_not() {
 }
 
 #[test]
-fn another_attempt_does_not_make_a_request_new() {
-    let mut scene = Scene::pool("");
-    refuse(scene.request("200-1", "b", json!({})), "b");
-    review(scene.after(600).pending("200-1", "b", Held::ByUs));
-    assert!(!gets_right_of_way(scene.request("200-1", "b", json!({}))));
+fn an_attempt_by_any_launcher_does_not_make_a_request_new() {
+    for held in [Held::ByUs, Held::ByThem] {
+        let mut scene = Scene::pool("");
+        refuse(scene.request("200-1", "b", json!({})), "b");
+        review(scene.after(600).pending("200-1", "b", held));
+        assert!(!gets_right_of_way(scene.request("200-1", "b", json!({}))));
+    }
 }
 
 #[test]
-fn once_the_refused_request_has_fitted_the_launches_of_other_labels_end_its_refusal() {
-    for (has_fitted, expected) in [(false, 8), (true, 20)] {
+fn a_job_that_comes_just_after_a_refusal_of_min_ready_gets_its_right_of_way() {
+    let mut scene = Scene::pool("");
+    refuse(&mut scene, "b");
+    review(scene.after(300));
+    refuse(&mut scene, "b");
+    assert!(gets_right_of_way(scene.request("200-1", "b", json!({}))));
+}
+
+#[test]
+fn launches_of_other_labels_end_a_right_of_way_unless_the_refused_job_waits() {
+    for (waits, expected) in [(true, 8), (false, 20)] {
         let mut scene = Scene::pool("");
         refuse(&mut scene, "b");
-        if has_fitted {
-            tell(&mut scene, |crowded, now| crowded.fulfilled(&["b".into()], now));
+        if waits {
+            scene.pending("100-1", "b", Held::ByThem);
         }
+        review(&mut scene);
         launch_four(&mut scene, "a");
         (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
         assert_eq!(accepted(&scene), expected);
+        // Where no job waits, this is min-ready's refusal, which gets no second right of way.
+        refuse(&mut scene, "b");
+        assert_eq!(accepted(&scene), if waits { 0 } else { 20 });
     }
 }
 
