@@ -52,7 +52,10 @@ enum Command {
     /// Run the daemon
     Launcher(daemon::Args),
     /// Print a shell's completion script
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read the script
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page, as roff
     Manpage,
     /// Act as the scheduler: get nodes, run a command with them, and give them back

@@ -48,12 +48,14 @@ pub(super) enum Command {
     },
     /// Show a provider's uploads and nodes
     Info {
+        /// The provider's name
         provider: String,
         #[command(flatten)]
         format: Format,
     },
     /// Remove the records of a provider's uploads and nodes, and leave its backend alone
     Erase {
+        /// The provider's name
         provider: String,
         /// Don't ask first
         #[arg(long)]
@@ -67,16 +69,26 @@ pub(super) enum Command {
     ImageStatus(Format),
     /// List the builder's images that a cloud has and ZooKeeper does not
     AlienImageList {
+        /// Only this provider's
         provider: Option<String>,
         #[command(flatten)]
         format: Format,
     },
     /// Ask the builder for a new build
-    ImageBuild { image: String },
+    ImageBuild {
+        /// The image's name
+        image: String,
+    },
     /// Stop the builder from building an image
-    ImagePause { image: String },
+    ImagePause {
+        /// The image's name
+        image: String,
+    },
     /// Let the builder build an image again
-    ImageUnpause { image: String },
+    ImageUnpause {
+        /// The image's name
+        image: String,
+    },
     /// Have the builder delete an upload
     ImageDelete(images::UploadArgs),
     /// Have the builder delete a build and its uploads
@@ -85,9 +97,15 @@ pub(super) enum Command {
         id: String,
     },
     /// Save the builder's records to a file
-    ExportImageData { path: PathBuf },
+    ExportImageData {
+        /// The file to write
+        path: PathBuf,
+    },
     /// Restore the builder's records from a file
-    ImportImageData { path: PathBuf },
+    ImportImageData {
+        /// A file that export-image-data wrote
+        path: PathBuf,
+    },
 }
 
 impl Command {

@@ -34,6 +34,7 @@ pub enum Command {
     Create(Create),
     /// Delete a node and its resource now
     Delete {
+        /// The node
         node_id: String,
         #[command(flatten)]
         format: Format,

@@ -18,6 +18,7 @@ const BOOKKEEPING: &[&str] =
 
 #[derive(clap::Args)]
 pub struct Choice {
+    /// The label's name
     pub label: Name,
     /// Where several providers offer the label; otherwise the one with the best priority
     #[arg(long)]
