@@ -54,7 +54,7 @@ impl<'a> World<'a> {
     pub fn counts_in(&self, scope: &Scope, pool: &PoolKey, label: &Name) -> bool {
         let label =
             || self.config.providers.get(&pool.provider)?.offer.pools.get(&pool.pool)?.labels.get(label);
-        !matches!(scope, Scope::Provider(_)) || label().is_none_or(|label| !label.unmetered)
+        scope.binds(|| label().is_some_and(|label| label.unmetered))
     }
 
     /// What new nodes with these labels would add to the scope.

@@ -26,11 +26,9 @@ impl<'a> World<'a> {
             || ours().is_some_and(|it| it.ignores_backend_limits),
             |it| it.ignores_backend_limits,
         );
-        let applies = |scope: &Scope| {
-            self.limits(scope).is_some() && !(ignores_backend && matches!(scope, Scope::Provider(_)))
-        };
+        let applies = |scope: &Scope| self.limits(scope).is_some() && scope.binds(|| ignores_backend);
         let counts = |scope: &Scope, label: &Name| match facts.and_then(|it| it.labels.get(label)) {
-            Some(published) => !(published.unmetered && matches!(scope, Scope::Provider(_))),
+            Some(published) => scope.binds(|| published.unmetered),
             None => self.counts_in(scope, &key, label),
         };
         let charge = |scope: Scope| {

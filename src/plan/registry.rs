@@ -35,7 +35,7 @@ impl Local<'_> {
     /// Those whose limits a launch here has to keep.
     pub fn scopes(&self, tenant: Option<&Name>) -> impl Iterator<Item = Scope> + use<> {
         let ignored = self.pool.ignores_backend_limits;
-        Scope::all(self.key, tenant).filter(move |scope| !(ignored && matches!(scope, Scope::Provider(_))))
+        Scope::all(self.key, tenant).filter(move |scope| scope.binds(|| ignored))
     }
 
     pub fn is_bespoke(&self, labels: &[Name]) -> bool {

@@ -90,6 +90,11 @@ impl Scope {
         Self::all(&node.pool_key(), node.charged_tenant()).filter(move |_| counts)
     }
 
+    /// An unmetered label, or a pool that ignores the backend's quota, still keeps its pool's and tenant's limits.
+    pub fn binds(&self, is_outside_backend_quota: impl FnOnce() -> bool) -> bool {
+        !(matches!(self, Self::Provider(_)) && is_outside_backend_quota())
+    }
+
     pub fn guard(&self) -> Name {
         match self {
             Self::Tenant(tenant) => znode_name(&["tenant", tenant]),

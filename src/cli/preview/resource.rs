@@ -146,7 +146,7 @@ async fn record(
     let booking = |store: &Store| {
         let (world, mut txn) =
             (World { config, mirror: store.mirror(), own: &own, now: Time::now() }, Txn::default());
-        let applies = |scope: &Scope| !(pool.ignores_backend_limits && matches!(scope, Scope::Provider(_)));
+        let applies = |scope: &Scope| scope.binds(|| pool.ignores_backend_limits);
         for scope in
             Scope::all(key, None).filter(|scope| applies(scope) && world.counts_in(scope, key, label))
         {
