@@ -89,3 +89,28 @@ impl Network {
         self.name == name_or_id || self.id == name_or_id
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::addresses::Address;
+
+    #[test]
+    fn a_cloud_can_leave_out_either_kind_of_address() {
+        let addresses = [("public", "10.9.0.1"), ("private", "10.0.0.1")].map(|(network, ip)| Address {
+            ip: ip.parse().unwrap(),
+            network: network.into(),
+            floating: false,
+            mac: None,
+        });
+        for (keys, expected) in [
+            ("", (true, true)),
+            ("use_external_network: false", (false, true)),
+            ("use_internal_network: false", (true, false)),
+        ] {
+            let chosen =
+                Networks::classify(Vec::new(), &Cloud::with(keys), false).routing.choose(&addresses, &[]);
+            assert_eq!((chosen.public_ipv4.is_some(), chosen.private_ipv4.is_some()), expected, "{keys}");
+        }
+    }
+}

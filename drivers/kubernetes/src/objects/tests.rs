@@ -57,6 +57,18 @@ fn names_are_nodepools() {
 }
 
 #[test]
+fn each_size_has_a_limit_of_its_own() {
+    let pod = pod_body(
+        "",
+        "image: i, cpu: 1, cpu-limit: 2, memory: 3, memory-limit: 4, storage: 5, storage-limit: 6",
+    );
+    assert_eq!(
+        pod["spec"]["containers"][0]["resources"]["limits"],
+        json!({"cpu": "2", "memory": "4Mi", "ephemeral-storage": "6M"})
+    );
+}
+
+#[test]
 fn every_key_reaches_its_place_in_the_pod() {
     let mut spec = pod_body(
         "",

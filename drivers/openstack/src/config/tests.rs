@@ -90,6 +90,20 @@ fn a_label_overrides_its_pool() {
 }
 
 #[test]
+fn a_cloud_image_goes_by_its_id_or_else_by_a_name() {
+    for (keys, expected) in [
+        ("", ImageSource::Lookup("stock".into())),
+        ("image-name: other", ImageSource::Lookup("other".into())),
+        ("image-id: abc", ImageSource::Id("abc".into())),
+        ("image-id: abc, image-name: other", ImageSource::Id("abc".into())),
+    ] {
+        let pools = "pools: [{name: p, labels: [{name: l, cloud-image: stock, min-ram: 1}]}]";
+        let (provider, _) = read(&format!("{{cloud-images: [{{name: stock, {keys}}}], {pools}}}"));
+        assert_eq!(provider.unwrap().server_labels().next().unwrap().image.source, expected, "{keys}");
+    }
+}
+
+#[test]
 fn a_file_that_nodepool_loads_is_loaded() {
     for (keys, key, loads) in [
         ("min-ram: 1, key-name: k", "name", true),

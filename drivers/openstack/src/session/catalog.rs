@@ -105,6 +105,7 @@ mod tests {
             ("", Compute, Some("http://n/v2.1/p1/")),
             ("region_name: south", Compute, Some("http://s/v2.1/")),
             ("region_name: south, interface: internal", Compute, Some("http://si/compute/v2.1/")),
+            ("compute_region_name: south", Compute, Some("http://s/v2.1/")),
             ("compute_service_name: other", Compute, None),
             ("", Network, Some("http://n:9696/v2.0/")),
             ("region_name: south", Network, None),
