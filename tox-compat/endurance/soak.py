@@ -18,6 +18,7 @@ LIMITS = {"shared": 75, "own": 20, "old": 10, "small": 8}
 WIDTH = 100
 # With fewer, there is no steady load to measure.
 FEWEST_REQUESTS = 400
+LONGEST_JOB_SECONDS = 0.5
 REQUESTS_PER_KILL = 120
 # Under this load Nodepool takes from 20 s to minutes to start again.
 KILLS_PER_NODEPOOL_KILL = 20
@@ -61,7 +62,7 @@ class Verdict:
     breaches: list[str]
 
 
-def jobs(random: Random, count: int) -> Iterator[Job]:
+def jobs(random: Random, count: int, longest: float) -> Iterator[Job]:
     for _ in range(count):
         (label,) = random.choices(["common", "special", "legacy", UNKNOWN_LABEL], [85, 8, 5, 2])
         (size,) = random.choices([1, 2, 3], [92, 6, 2])
@@ -69,7 +70,7 @@ def jobs(random: Random, count: int) -> Iterator[Job]:
             labels=(label,) * size,
             tenant="small" if random.random() < 0.1 else "large",
             priority=random.choice([100, 200, 200, 300]),
-            seconds=random.uniform(0, 0.5),
+            seconds=random.uniform(0, longest),
             cancels=random.random() < 0.03,
         )
 
@@ -83,7 +84,7 @@ def gives_nodepool_a_turn(site: Site) -> bool:
     return site.judge().launches[Program.NODEPOOL] > 0
 
 
-def soak(site: Site, requests: int, seed: int) -> Verdict:
+def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECONDS) -> Verdict:
     """The seed decides the jobs and the kills, but not the timing."""
     random = Random(seed)
     survivor = psutil.Process(site.start().process.pid)
@@ -102,7 +103,7 @@ def soak(site: Site, requests: int, seed: int) -> Verdict:
     ]
     most_pods = 0
 
-    load = Load(site, jobs(random, requests), WIDTH)
+    load = Load(site, jobs(random, requests, longest), WIDTH)
     start = end = time.time()
     while not load.is_over and not load.breaches:
         site.check_launchers()
