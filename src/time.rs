@@ -24,6 +24,10 @@ impl Time {
         Self((seconds * 1e6).round() as i64)
     }
 
+    pub fn micros(self) -> i64 {
+        self.0
+    }
+
     /// Zero if `earlier` is in fact later, as when another host's clock is ahead.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

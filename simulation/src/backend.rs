@@ -8,17 +8,14 @@ use async_trait::async_trait;
 use slipway::time::Time;
 use slipway_driver::{
     Amount, Backend, Calls, Connection, Details, Driver, Error, ErrorKind, Host, HostId, Label,
-    LaunchTimeout, Name, Offer, Order, Pool, Progress, ReadyNode, Resource, Resources, Result, Settings,
-    Survey,
+    LaunchTimeout, Listed, Name, Offer, Order, Pool, Progress, ReadyNode, Resource, Resources, Result,
+    Settings, Stamp, Survey,
 };
 use slipway_yaml::Section;
 
 use crate::judge;
 use crate::site::{MAIN, SLOTS, cores};
 use crate::stage::{Stage, State};
-
-/// So many launches may get no answer before a launcher takes that for the label's fault, and counts attempts.
-const FORGIVEN: u32 = 3;
 
 #[derive(Default)]
 pub struct Cloud {
@@ -27,13 +24,13 @@ pub struct Cloud {
     pub is_down: bool,
     /// Of the launches in a storm.
     pub failing_percent: u32,
-    unanswered_launches: u32,
 }
 
 pub struct Instance {
     pub provider: Name,
     pub node: String,
     pub made: Time,
+    pub stamp: Option<Stamp>,
 }
 
 pub struct Imagined {
@@ -118,9 +115,14 @@ impl Provider {
 
     async fn create(&self, order: &Order) -> Result<String> {
         let (provider, node) = (self.name.clone(), order.node.to_string());
+        let stamp = Some(order.claim.stamp.clone());
         if order.adopted {
-            let found = self.list().await?.into_iter().find(|it| it.node == order.node);
-            if let Some(id) = found.and_then(|it| it.external_id) {
+            let found = self
+                .list()
+                .await?
+                .into_iter()
+                .find(|it| it.node == order.node && order.claim.covers(it.stamp.as_ref()));
+            if let Some(id) = found.map(|it| it.external_id) {
                 self.stage.lock().note("adopted launches", &id);
                 return Ok(id);
             }
@@ -130,7 +132,7 @@ impl Provider {
             state.note("instances", &node);
             let id = foreseen.unwrap_or_else(|| format!("uuid-{}", state.counts["instances"]));
             let made = state.now();
-            state.cloud.instances.insert(id.clone(), Instance { provider, node, made });
+            state.cloud.instances.insert(id.clone(), Instance { provider, node, made, stamp });
             id
         })
         .await
@@ -193,14 +195,7 @@ impl Backend for Provider {
     }
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
-        self.boot(order, progress).await.inspect_err(|error| {
-            let mut state = self.stage.lock();
-            state.note("failed launches", error);
-            state.cloud.unanswered_launches += u32::from(error.kind == ErrorKind::Unreachable);
-            if error.kind == ErrorKind::Unreachable && state.cloud.unanswered_launches > FORGIVEN {
-                state.doomed.insert(order.node.to_string());
-            }
-        })
+        self.boot(order, progress).await.inspect_err(|error| self.stage.lock().note("failed launches", error))
     }
 
     async fn delete(&self, resource: &Resource) -> Result<()> {
@@ -210,7 +205,8 @@ impl Backend for Provider {
                 .cloud
                 .instances
                 .iter()
-                .filter(|(_, it)| it.provider == provider && it.node == resource.node.as_str());
+                .filter(|(_, it)| it.provider == provider && it.node == resource.node.as_str())
+                .filter(|(_, it)| resource.claim.covers(it.stamp.as_ref()));
             for id in Vec::from_iter(doomed.map(|(id, _)| id.clone())) {
                 judge::deletion(state, &id);
                 state.note("deleted instances", &id);
@@ -220,14 +216,16 @@ impl Backend for Provider {
         .await
     }
 
-    async fn list(&self) -> Result<Vec<Resource>> {
+    async fn list(&self) -> Result<Vec<Listed>> {
         let provider = self.name.clone();
         self.call(move |state| {
             let ours = state.cloud.instances.iter().filter(|(_, it)| it.provider == provider);
-            ours.map(|(id, it)| Resource {
+            ours.map(|(id, it)| Listed {
                 node: it.node.as_str().into(),
                 pool: MAIN.into(),
-                external_id: Some(id.clone()),
+                external_id: id.clone(),
+                stamp: it.stamp.clone(),
+                ..Listed::default()
             })
             .collect()
         })

@@ -105,7 +105,7 @@ pub fn draw_config(stage: &Stage, host: usize, providers: &[&'static str]) -> an
     config.map(Arc::new).ok_or_else(|| anyhow::anyhow!("{findings:?}"))
 }
 
-/// Another site's node, a malformed record, an instance that only looks like ours, and a leak that is ours.
+/// Another site's node, a malformed record, and instances that only look like ours.
 pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
     let in_state = state.one_of(&["init", "building", "ready", "in-use", "used", "hold", "deleting"]);
     let node = json!({"state": in_state, "state_time": 1, "provider": "elsewhere", "pool": "main", "type": ["small"]});
@@ -115,13 +115,13 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
         state.write(0, &[Op::Create { path, bytes, mode: Mode::Persistent }])?;
     }
     for provider in state.limits.pools.keys() {
-        for (node, is_foreign) in [("by-hand", true), ("7000000002", true), ("7000000003", false)] {
+        for node in ["by-hand", "7000000002", "7000000003"] {
             let id = format!("{provider}-{node}");
-            state.foreign.extend(is_foreign.then(|| id.clone()));
-            state
-                .cloud
-                .instances
-                .insert(id, Instance { provider: (*provider).into(), node: node.into(), made: Time::EPOCH });
+            state.foreign.insert(id.clone());
+            state.cloud.instances.insert(
+                id,
+                Instance { provider: (*provider).into(), node: node.into(), made: Time::EPOCH, stamp: None },
+            );
         }
     }
     Ok(())

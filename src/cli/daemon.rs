@@ -89,7 +89,7 @@ async fn serve(
     });
     let meter = Meter { statsd: statsd.clone(), ..Meter::default() };
     let surroundings = Surroundings {
-        connector: Arc::new(ZooKeeper),
+        connector: Arc::new(ZooKeeper::FOR_DAEMON),
         clock: Arc::new(Time::now),
         unique: Arc::new(uuid::Uuid::new_v4),
         hostname: gethostname::gethostname().to_string_lossy().into(),

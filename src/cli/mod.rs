@@ -1,10 +1,12 @@
 //! The command line.
 
+mod accept_key;
 mod commands;
 mod daemon;
 mod detach;
 mod explain;
 mod kubeconfig;
+mod leaks;
 mod manual;
 mod pidfile;
 mod preview;
@@ -18,7 +20,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::{Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -66,6 +68,10 @@ enum Command {
     Explain(explain::Args),
     /// Show use against limits, by tenant and by pool
     Quota(Format),
+    /// List resources that have no record and records that no launcher removes, or delete some
+    Leaks(leaks::Args),
+    /// Trust the SSH keys that a static host has now
+    AcceptKey(accept_key::Args),
     /// Check the configuration, offline
     ConfigValidate(validate::Args),
     #[command(flatten)]
@@ -123,6 +129,8 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Manpage => manual::manpage(),
         Command::Explain(args) => explain::run(args, &loader).await,
         Command::Quota(format) => explain::quota(format, &loader).await,
+        Command::Leaks(args) => leaks::run(args, &loader).await,
+        Command::AcceptKey(args) => accept_key::run(args, &loader).await,
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
         Command::ConfigValidate(args) => validate::run(&args, &loader),
@@ -137,7 +145,8 @@ async fn open(loader: &Loader, access: Access) -> anyhow::Result<Store> {
         // It is also how long silent servers are waited for, and commands are to fail within 10 s.
         config.zookeeper.timeout = config.zookeeper.timeout.min(std::time::Duration::from_secs(9));
     }
-    let session = ZooKeeper.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
+    let session =
+        ZooKeeper::FOR_COMMANDS.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
     let mut store = Store::new(session, uuid::Uuid::new_v4(), access, Arc::new(Time::now));
     while store.mirror().whole_since().is_none() {
         next_news(&mut store).await?;
@@ -166,6 +175,18 @@ fn print(text: impl std::fmt::Display) -> std::io::Result<()> {
         Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
         result => result,
     }
+}
+
+/// Asks on `to`, and reads the answer from standard input.
+fn confirm(mut to: impl Write, question: &str) -> anyhow::Result<bool> {
+    write!(to, "{question} [N/y] ")?;
+    to.flush()?;
+    let mut answer = String::new();
+    ensure!(
+        std::io::stdin().read_line(&mut answer)? > 0,
+        "no answer came; --force goes ahead without asking"
+    );
+    Ok(answer.trim_end_matches(['\r', '\n']).eq_ignore_ascii_case("y"))
 }
 
 /// A terminal that has hung up must not stop the clean-up, as a panic in `eprintln!` would.

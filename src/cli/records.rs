@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use slipway_driver::{Backend, NodeId};
+use anyhow::Context;
+use slipway_driver::{Backend, NodeId, SiteId};
 use tokio::time::timeout;
 
 use super::next_news;
 use crate::launcher;
-use crate::store::records::{Node, NodeDraft, NodeState};
-use crate::store::{Done, Fault, Mirror, News, Store, Then, Txn};
+use crate::store::records::{Node, NodeDraft, NodeState, Site};
+use crate::store::{Done, Fault, Key, Mirror, News, Store, Then, Txn};
 use crate::time::Time;
 
 /// For ZooKeeper to answer.
@@ -43,6 +43,29 @@ pub async fn finish_deleting(store: &mut Store, backend: &dyn Backend, id: &Node
     commit(store, removal).await.map(drop)
 }
 
+/// Removes a node's record and leaves its resource alone, unless a job or a launcher is counting on it.
+pub async fn remove(store: &mut Store, id: &NodeId) -> anyhow::Result<()> {
+    let removal = |store: &Store| {
+        let (mirror, mut txn) = (store.mirror(), Txn::default());
+        ensure_unallocated(mirror, id, unlocked(mirror, id)?)?;
+        txn.remove(mirror, id);
+        Ok(txn)
+    };
+    commit(store, removal).await.map(drop)
+}
+
+fn unlocked<'a>(mirror: &'a Mirror, id: &NodeId) -> Result<&'a Node, Unavailable> {
+    let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
+    if mirror.lock(&id.into()).is_theirs() { Err(Unavailable::Locked(id.clone())) } else { Ok(node) }
+}
+
+fn ensure_unallocated(mirror: &Mirror, id: &NodeId, node: &Node) -> anyhow::Result<()> {
+    if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
+        anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
+    }
+    Ok(())
+}
+
 /// As [`rewrite`], unless a request is counting on the node.
 pub async fn edit(
     store: &mut Store,
@@ -51,9 +74,7 @@ pub async fn edit(
     change: impl Fn(NodeDraft) -> NodeDraft,
 ) -> anyhow::Result<()> {
     rewrite(store, id, then, |mirror, node| {
-        if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
-            anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
-        }
+        ensure_unallocated(mirror, id, node)?;
         Ok(change(node.edit()))
     })
     .await
@@ -68,12 +89,28 @@ pub async fn rewrite(
 ) -> anyhow::Result<()> {
     let update = |store: &Store| {
         let (mirror, mut txn) = (store.mirror(), Txn::default());
-        let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
-        ensure!(!mirror.lock(&id.into()).is_theirs(), Unavailable::Locked(id.clone()));
+        let node = unlocked(mirror, id)?;
         txn.update(mirror, id, Some(change(mirror, node)?.0.to_bytes()), then);
         Ok(txn)
     };
     commit(store, update).await.map(drop)
+}
+
+/// Makes the site's id if no launcher has yet.
+pub async fn site_id(store: &mut Store) -> anyhow::Result<SiteId> {
+    let creation = |store: &Store| {
+        let mut txn = Txn::default();
+        match store.mirror().site() {
+            Some(_) => txn.require(Key::site()),
+            None => {
+                let site = Site::new(uuid::Uuid::new_v4(), None);
+                txn.put(store.mirror(), &Key::site(), serde_json::to_vec(&site)?);
+            }
+        }
+        Ok(txn)
+    };
+    commit(store, creation).await?;
+    Ok(store.mirror().site().context("the site's id has gone")?.id.clone())
 }
 
 /// Writes the transaction again whenever another's change has come first. The mirror then shows that change.
@@ -98,4 +135,15 @@ pub async fn commit(
         }
     };
     timeout(PATIENCE, tries).await.context("ZooKeeper has not taken the node's record")?
+}
+
+/// Keeps the mirror current meanwhile.
+pub async fn while_reading<T>(store: &mut Store, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    let mut work = std::pin::pin!(work);
+    loop {
+        tokio::select! {
+            done = &mut work => return Ok(done),
+            news = next_news(store) => drop(news?),
+        }
+    }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, CallLimits, Calls, Driver, LaunchTimeout, Name, Offer, Pool, Settings};
+use slipway_driver::{
+    Backend, CallLimits, Calls, Driver, LaunchTimeout, Name, Offer, Pool, ResourceKind, Settings,
+};
 use slipway_yaml::{FromYaml, Section, suggestion};
 
 use super::{LabelPolicy, references, saturate};
@@ -42,6 +44,19 @@ impl Provider {
             call_limits: CallLimits::default(),
             offer: Offer { pools, attempts: 1, launch_timeout, settings: Arc::new(Elsewhere) },
             source: serde_json::Value::Null,
+        }
+    }
+
+    /// A backend for a command, with a gate of its own for calls.
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        self.offer.settings.clone().backend(Calls::new(self.call_limits))
+    }
+
+    /// What metrics call such resources, such as `instances`.
+    pub fn plural_of(&self, kind: &ResourceKind) -> Name {
+        match kind {
+            ResourceKind::Node => self.resource_kind.into(),
+            ResourceKind::Attachment(plural) => plural.clone(),
         }
     }
 

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use slipway_driver::{Details, Name, NodeId, RequestId};
+use uuid::Uuid;
 
 use super::order::{Launch, with_image};
 use super::providers::Providers;
@@ -9,7 +10,7 @@ use crate::panics::contained_now;
 use crate::plan::{Booking, NodeStep, Pick, Step, Work, World};
 use crate::store::records::{
     LaunchNote, MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey, Report,
-    RequestDraft, RequestState, TenantUse,
+    RequestDraft, RequestState, Site, TenantUse,
 };
 use crate::store::{Key, Mode, Scope, Then, Txn, paths};
 
@@ -17,8 +18,13 @@ use crate::store::{Key, Mode, Scope, Then, Txn, paths};
 const MIN_READY_PRIORITY: &str = "900";
 
 /// The step must come from a plan for this same world. `None` then cannot happen.
-pub fn transaction(step: &Step, world: World, providers: &Providers) -> Option<Txn> {
-    let mut writer = Writer { txn: Txn::default(), world, providers };
+pub fn transaction(
+    step: &Step,
+    world: World,
+    providers: &Providers,
+    unique: &dyn Fn() -> Uuid,
+) -> Option<Txn> {
+    let mut writer = Writer { txn: Txn::default(), world, providers, unique };
     // Nodes come first, so that whoever sees the request's change has heard of theirs.
     for (id, step) in step.node_steps() {
         writer.node(id, step)?;
@@ -31,6 +37,7 @@ struct Writer<'a> {
     txn: Txn,
     world: World<'a>,
     providers: &'a Providers,
+    unique: &'a dyn Fn() -> Uuid,
 }
 
 impl Writer<'_> {
@@ -38,6 +45,12 @@ impl Writer<'_> {
         let World { mirror, now, own, .. } = self.world;
         let edit = |id, state| Some(mirror.request(id)?.edit(state, now));
         match step {
+            Step::NewSite { restored } => {
+                self.txn.put(mirror, &Key::site(), json(&Site::new((self.unique)(), restored.then_some(now))))
+            }
+            Step::RememberKeys(record) => {
+                self.txn.put(mirror, &Key::host_keys(&record.address), json(record))
+            }
             Step::Register { znode: Some(znode), pool } => {
                 self.txn.put(mirror, &Key::Pool(znode.clone()), json(pool))
             }
@@ -123,8 +136,14 @@ impl Writer<'_> {
                     self.write_node(node, mirror.node(node)?.edit().allocate(id, request), Then::Hold);
                 }
                 Pick::Launch { label, cost } => {
-                    let new =
-                        NewNode { pool: key, pool_id: &own.pools.get(key)?.id, label, cost, attributes };
+                    let new = NewNode {
+                        pool: key,
+                        pool_id: &own.pools.get(key)?.id,
+                        label,
+                        cost,
+                        attributes,
+                        site: Some(&mirror.site()?.id),
+                    };
                     self.append_node(NodeDraft::new(&new, now).in_zone(zone).allocate(id, request));
                 }
             }

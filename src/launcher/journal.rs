@@ -105,6 +105,12 @@ impl Subject {
 pub fn committed(step: &Step, subject: Option<&Subject>) {
     let _request = subject.map(|subject| subject.span.enter());
     match step {
+        Step::NewSite { restored: false } => info!("Gave this ZooKeeper tree a site id"),
+        Step::NewSite { restored: true } => warn!(
+            "Gave the restored tree a new site id. Older spare nodes are replaced, and resources that the tree has \
+             forgotten are left unclaimed"
+        ),
+        Step::RememberKeys(record) => info!("Remembered the host keys of {}", record.address),
         Step::Register { znode: None, pool } => info!("Registered pool {} as {}", pool.key(), pool.id),
         Step::Register { pool, .. } => {
             tracing::debug!("Updated pool {}; paused: {}", pool.key(), pool.paused)

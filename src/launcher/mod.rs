@@ -2,6 +2,7 @@
 //!
 //! All state belongs to this one task. Calls to backends run in tasks of their own and report back as events.
 
+pub mod audit;
 mod checks;
 mod commit;
 mod inspect;
@@ -12,6 +13,7 @@ mod order;
 mod pace;
 mod providers;
 mod reload;
+mod rollback;
 mod sweep;
 mod tasks;
 
@@ -19,7 +21,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Alert, Details, Name, NodeId, Resource, Result, Survey};
+use slipway_driver::{Alert, Details, ErrorKind, Listed, Name, NodeId, Result, Survey};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -30,11 +32,13 @@ pub use self::order::{upload, with_image};
 pub use self::reload::{Loader, follow};
 pub use self::tasks::{bounded, delete as delete_resource, launch, resource};
 use self::{
+    audit::Audit,
     journal::{Journal, Subject},
     link::Link,
     notices::Notices,
     pace::Pace,
     providers::Providers,
+    rollback::LastSeen,
     sweep::Sweep,
     tasks::{Attempt, Tasks},
 };
@@ -68,7 +72,8 @@ pub struct Surroundings {
 /// What a background task has found out. A `serial` tells a task from the one that replaced it.
 enum Event {
     Surveyed { provider: Name, serial: u64, result: Result<Survey> },
-    Listed { provider: Name, resources: Vec<Resource> },
+    Listed { provider: Name, result: Result<Vec<Listed>> },
+    Audited { provider: Name, serial: u64, audit: Option<Audit> },
     Tidied { provider: Name, kind: &'static str, count: u64 },
     Waiting { node: NodeId, serial: u64, reason: String },
     Created { node: NodeId, serial: u64, external_id: Option<String> },
@@ -87,6 +92,8 @@ pub struct Launcher {
     tasks: Tasks,
     checks: Checks,
     sweep: Sweep,
+    /// Set from a loss of the connection until the mirror is whole again.
+    last_seen: Option<LastSeen>,
     journal: Journal,
     /// Of the steps in flight.
     subjects: BTreeMap<Ticket, Subject>,
@@ -109,9 +116,10 @@ impl Launcher {
             link: Link::connect(&config.zookeeper, &surroundings),
             providers: Providers::new(sender.clone()),
             checks: Checks::new(sender.clone()),
+            sweep: Sweep::new(sender.clone()),
             tasks: Tasks::new(sender),
             review_all_hosts: true,
-            sweep: Sweep::default(),
+            last_seen: None,
             journal: Journal::default(),
             subjects: BTreeMap::new(),
             notices: Notices::default(),
@@ -149,6 +157,7 @@ impl Launcher {
         }
         self.own.draining = true;
         let _ = timeout(FAREWELL, self.drain()).await;
+        self.sweep.forget_session();
         let _ = timeout(FAREWELL, self.link.close()).await;
     }
 
@@ -182,9 +191,11 @@ impl Launcher {
 
     /// Drops every claim. The next session adopts what no other launcher has taken meanwhile.
     fn start_over(&mut self) {
+        self.note_last_seen();
         self.link = Link::connect(&self.config.zookeeper, &self.surroundings);
         self.tasks.stop_all();
         self.sweep.forget_session();
+        self.providers.audit_again(&mut self.own);
         self.own.work.clear();
         self.notices = Notices::default();
         self.own.unlaunched.clear();
@@ -193,6 +204,12 @@ impl Launcher {
         self.own.refusals.clear();
         self.own.oversized.clear();
         self.review_all_hosts = true;
+    }
+
+    fn note_last_seen(&mut self) {
+        if let (None, Some(store)) = (&self.last_seen, self.link.store()) {
+            self.last_seen = LastSeen::of(store.mirror());
+        }
     }
 
     /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
@@ -240,7 +257,11 @@ impl Launcher {
             let recorded = store.mirror().index().slots.keys().cloned();
             self.own.review(&self.config, recorded.chain(self.config.hosts()));
         }
-        self.sweep.question_suspects(store, &mut self.own, now);
+        if let Some(site) = self.last_seen.take().and_then(|seen| seen.restored_site(store.mirror())) {
+            self.own.restored_site = Some(site);
+        }
+        self.sweep.start_audits(store, &mut self.own, now);
+        self.providers.set_known_keys(store.mirror());
         let post_at = self.notices.refresh(&self.config, store.mirror(), &mut self.own, now);
         let world = World { config: &self.config, mirror: store.mirror(), own: &self.own, now };
         let plan = plan::plan(world);
@@ -248,7 +269,7 @@ impl Launcher {
         let work =
             Vec::from_iter(plan.tasks.iter().map(|task| self.tasks.start(task, world, &self.providers)));
         let transactions = plan.steps.into_iter().filter_map(|step| {
-            let txn = commit::transaction(&step, world, &self.providers)?;
+            let txn = commit::transaction(&step, world, &self.providers, &*self.surroundings.unique)?;
             Some((step, txn))
         });
         for (step, txn) in Vec::from_iter(transactions) {
@@ -285,7 +306,10 @@ impl Launcher {
         match news {
             News::Changed => {}
             News::Committed(ticket, result) => self.on_committed(ticket, &result),
-            News::Disconnected => tracing::warn!("Lost the connection to ZooKeeper"),
+            News::Disconnected => {
+                tracing::warn!("Lost the connection to ZooKeeper");
+                self.note_last_seen();
+            }
             // Both a failed call and the watch may bring this news.
             News::Expired if self.link.store().is_none() => {}
             News::Expired => {
@@ -302,9 +326,7 @@ impl Launcher {
             return;
         }
         let subject = self.subjects.remove(&ticket);
-        let Some(step) = self.own.in_flight.remove(&ticket) else {
-            return self.sweep.on_answer(ticket, result, &self.providers, &self.surroundings.meter);
-        };
+        let Some(step) = self.own.in_flight.remove(&ticket) else { return };
         match result {
             Ok(_) => {
                 journal::committed(&step, subject.as_ref());
@@ -373,14 +395,26 @@ impl Launcher {
                 }
                 self.checks.on_checked(&node, serial, result, own, now);
             }
-            Event::Listed { provider, resources } => self.sweep.on_listing(provider, resources),
+            Event::Listed { provider, result: Ok(listing) } => self.sweep.on_listing(provider, listing),
+            Event::Listed { provider, result: Err(error) } => {
+                self.sweep.on_failed_listing(&provider, own);
+                // Ready nodes wait for the listing, so requests should go to other pools meanwhile.
+                if own.unaudited.contains(&provider) {
+                    providers.on_error(&provider, &error, own, now);
+                }
+            }
+            Event::Audited { provider, serial, audit } => {
+                self.sweep.on_audit((provider, serial), audit, own, providers, &self.surroundings.meter)
+            }
             Event::Tidied { provider, kind, count } => self.surroundings.meter.swept(&provider, kind, count),
             Event::Waiting { node, serial, reason } => self.tasks.on_waiting(node, serial, reason, own),
             Event::Created { node, serial, external_id } => {
                 self.tasks.on_created(&node, serial, external_id, own)
             }
             Event::Launched { node, serial, attempt } => {
-                if let Some(node) = self.link.store().and_then(|store| store.mirror().node(&node)) {
+                if let Some(node) = self.link.store().and_then(|store| store.mirror().node(&node))
+                    && !attempt.result.as_ref().is_err_and(|error| error.kind == ErrorKind::NameTaken)
+                {
                     self.surroundings.meter.launched(node, attempt.result.as_ref().err(), attempt.spent);
                 }
                 self.tasks.on_launched(node, serial, attempt, providers, own, now);

@@ -27,6 +27,7 @@ impl Launch {
             zone: node.zone.clone(),
             image: upload,
             adopted: !world.own.unlaunched.contains(id) && !world.own.work.contains_key(id),
+            claim: node.claim(world.mirror.site().map(|site| &site.id)),
         };
         Some(Self { order, image })
     }

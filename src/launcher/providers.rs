@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slipway_driver::{Backend, CallCounts, Calls, Error, ErrorKind, Name, Result, Survey};
+use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,14 +13,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::tasks::{Ordered, bounded, spawn};
 use super::{Event, sweep};
 use crate::config::{Config, Provider};
-use crate::plan::{Failures, Health, Own, Step};
+use crate::plan::{Failures, Health, Own, PATIENCE, Step};
 use crate::store::Mirror;
 use crate::time::{Backoff, Time};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(60);
 const WHILE_DOWN: Backoff = Backoff::seconds(1, 15);
-/// When launches of a label keep getting no answer and surveys always do, the fault is the label's.
-const MOST_RELAPSES: u32 = 3;
+/// Failed launches that lie further apart than this are not one fault.
+const MAX_RELAPSE_GAP: Duration = Duration::from_secs(5 * 60);
 
 pub struct Providers {
     running: BTreeMap<Name, Running>,
@@ -37,8 +38,11 @@ struct Running {
     /// Kept until a launch works or a second survey does, so that a backend which answers surveys and drops
     /// launches is one long outage and not many short ones.
     outage: Option<(Time, Failures)>,
-    /// By label: the outages in a row that its launches have reported and no survey has confirmed.
-    relapses: BTreeMap<Name, u32>,
+    /// By label: the first and the last outage in a row that its launches have reported and no survey has confirmed.
+    /// Once these are [`PATIENCE`] apart, the fault counts as the label's and spends attempts.
+    relapses: BTreeMap<Name, (Time, Time)>,
+    /// Has the lookout list resources at once.
+    list_now: Arc<Notify>,
 }
 
 impl Providers {
@@ -64,6 +68,7 @@ impl Providers {
         {
             (running.survey, running.lookout) = (None, None);
         }
+        own.unaudited.retain(|name| config.providers.contains_key(name));
         for (name, provider) in &config.providers {
             if self
                 .running
@@ -74,7 +79,9 @@ impl Providers {
             }
             let calls = Calls::new(provider.call_limits);
             let backend = provider.offer.settings.clone().backend(calls.clone());
-            let lookout = Some(spawn(look_out(name.clone(), backend.clone(), self.events.clone())));
+            let list_now = Arc::<Notify>::default();
+            let lookout =
+                Some(spawn(look_out(name.clone(), backend.clone(), list_now.clone(), self.events.clone())));
             let running = Running {
                 config: provider.clone(),
                 backend,
@@ -83,8 +90,12 @@ impl Providers {
                 lookout,
                 outage: None,
                 relapses: BTreeMap::new(),
+                list_now,
             };
-            self.running.insert(name.clone(), running);
+            if self.running.insert(name.clone(), running).is_none_or(|before| before.lookout.is_none()) {
+                own.unaudited.insert(name.clone());
+            }
+            own.fault_starts.remove(name);
             own.providers.insert(name.clone(), Health::Starting);
             self.survey_in(name, Duration::ZERO);
         }
@@ -100,6 +111,20 @@ impl Providers {
             config.providers.contains_key(name) || !own.in_flight.is_empty() || in_hand(name)
         });
         own.providers.retain(|name, _| self.running.contains_key(name));
+        own.fault_starts.retain(|name, _| self.running.contains_key(name));
+        own.unclaimed.retain(|name, _| config.providers.contains_key(name));
+    }
+
+    /// For a new session, whose tree may not be the one that the last audits saw.
+    pub fn audit_again(&self, own: &mut Own) {
+        for (name, running) in self.running.iter().filter(|(_, it)| it.lookout.is_some()) {
+            own.unaudited.insert(name.clone());
+            running.list_now.notify_one();
+        }
+    }
+
+    pub fn set_known_keys(&self, mirror: &Mirror) {
+        self.running.values().for_each(|running| running.backend.set_known_keys(mirror.known_keys()));
     }
 
     pub fn survey_in(&mut self, name: &Name, delay: Duration) {
@@ -130,8 +155,11 @@ impl Providers {
                 running.outage = None;
                 known
             }
-            _ => {
+            before => {
                 tracing::info!("Provider {name} is up");
+                if matches!(before, Some(Health::Down { .. })) && own.unaudited.contains(name) {
+                    running.list_now.notify_one();
+                }
                 Survey::default()
             }
         };
@@ -151,6 +179,7 @@ impl Providers {
             }
             own.hosts_to_review.entry(name.clone()).or_default().insert(host.clone());
         }
+        own.fault_starts.entry(name.clone()).or_default().note(&survey, now);
         own.providers.insert(name.clone(), Health::Up(survey));
         self.survey_in(name, SURVEY_EVERY);
     }
@@ -190,9 +219,11 @@ impl Providers {
                 crowded.into_iter().for_each(|crowded| crowded.refused(labels, error.to_string(), now));
             }
             Some(error) if error.kind == ErrorKind::Unreachable && is_up => {
-                let relapses = running.relapses.entry(order.label.clone()).or_default();
-                *relapses = relapses.saturating_add(1);
-                if *relapses <= MOST_RELAPSES {
+                let (first, last) = running.relapses.entry(order.label.clone()).or_insert((now, now));
+                if now.since(std::mem::replace(last, now)) > MAX_RELAPSE_GAP {
+                    *first = now;
+                }
+                if now < *first + PATIENCE {
                     return self.on_outage(name, error, own, now);
                 }
                 error.kind = ErrorKind::TryAgain;
@@ -203,13 +234,21 @@ impl Providers {
     }
 }
 
-async fn look_out(provider: Name, backend: Arc<dyn Backend>, events: UnboundedSender<Event>) {
+async fn look_out(
+    provider: Name,
+    backend: Arc<dyn Backend>,
+    list_now: Arc<Notify>,
+    events: UnboundedSender<Event>,
+) {
     let alerts = async {
         while events.send(Event::Alerted { provider: provider.clone(), alert: backend.alert().await }).is_ok()
         {
         }
     };
-    tokio::join!(alerts, sweep::list_now_and_then(provider.clone(), backend.clone(), events.clone()));
+    tokio::join!(
+        alerts,
+        sweep::list_now_and_then(provider.clone(), backend.clone(), list_now, events.clone())
+    );
 }
 
 /// Tells a crowded backend's pool of the requests that go in and come out.

@@ -5,7 +5,8 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use slipway_driver::{
-    Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, Name, NodeId, Order, Progress, Resource, Result,
+    Backend, Calls, Details, Error, ErrorKind, LaunchTimeout, Name, NodeId, Order, Progress, Resource,
+    ResourceKind, Result,
 };
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::sleep;
@@ -63,7 +64,7 @@ impl Tasks {
         self.running.remove(id);
         let before = world.own.work.get(id);
         let node = mirror.node(id)?;
-        let (backend, resource) = (providers.backend(&node.provider)?.clone(), resource(id, node));
+        let backend = providers.backend(&node.provider)?.clone();
         self.serials += 1;
         let (serial, events) = (self.serials, self.events.clone());
         let (work, handle) = match (task, before) {
@@ -78,12 +79,12 @@ impl Tasks {
                 let event = order.request.event_id.as_deref();
                 let span =
                     info_span!("launch", event, request = order.request.id.as_str(), node = id.as_str());
+                let leftovers = (earlier.count > 0).then(|| Box::new(resource(id, node)));
                 let attempt = async move {
-                    let leftovers = (earlier.count > 0).then_some(&resource);
                     let progress = Progress::default();
                     let mut attempt = tokio::select! {
                         biased;
-                        attempt = launch(&*backend, &order, &progress, leftovers, limit, spent) => attempt,
+                        attempt = launch(&*backend, &order, &progress, leftovers.as_deref(), limit, spent) => attempt,
                         never = tell_waits(&progress, &order.node, serial, &events) => match never {},
                         never = pass_on_ids(&progress, &order.node, serial, &events) => match never {},
                     };
@@ -98,6 +99,7 @@ impl Tasks {
                 } else {
                     Failures::default()
                 };
+                let resource = resource(id, node);
                 let deletion = async move {
                     let result = delete(&*backend, &resource).await;
                     let _ = events.send(Event::Deleted { node: resource.node, serial, result });
@@ -192,7 +194,14 @@ impl Tasks {
 }
 
 pub fn resource(id: &NodeId, node: &Node) -> Resource {
-    Resource { node: id.clone(), pool: node.pool.clone(), external_id: node.external_id.clone() }
+    Resource {
+        node: id.clone(),
+        pool: node.pool.clone(),
+        external_id: node.external_id.clone(),
+        kind: ResourceKind::Node,
+        claim: node.claim(None),
+        location: node.location(),
+    }
 }
 
 pub struct Attempt {
@@ -215,6 +224,7 @@ pub async fn launch(
     };
     let work = async {
         if let Some(resource) = leftovers {
+            tracing::info!("Deleting what the last attempt has left");
             progress.waiting("the last attempt is being removed");
             delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
             progress.waiting("");

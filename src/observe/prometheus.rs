@@ -86,6 +86,11 @@ impl Page {
         for (provider, health) in &view.own.providers {
             up(&[("provider", provider)], matches!(health, Health::Up(_)).into());
         }
+        let unclaimed =
+            self.gauges("unclaimed_resources", "Resources with the provider's name that are not this site's");
+        for (provider, resources) in &view.own.unclaimed {
+            unclaimed(&[("provider", provider)], resources.len() as f64);
+        }
         let calls = Family::<Labels, Counter>::default();
         for (provider, counts) in &view.calls {
             for (result, count) in

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use slipway_driver::{Error, ErrorKind, Host, HostId, Hosts, Label, Name, Pool, Survey};
 
-use super::{Crowded, Health, Own, OwnPool, World};
+use super::{Crowded, FaultStarts, Health, Own, OwnPool, World};
 use crate::config::{Config, Provider};
 use crate::store::Mirror;
 use crate::store::paths::znode_name;
@@ -31,14 +31,18 @@ impl World<'_> {
     fn provider_facts(&self, name: &Name, provider: &Provider) -> ProviderFacts {
         let health = self.own.providers.get(name);
         let survey = if let Some(Health::Up(survey)) = health { survey } else { &Survey::default() };
+        let fault_starts = self.own.fault_starts.get(name);
         let pools = provider.offer.pools.iter().filter_map(|(pool_name, pool)| {
             let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
             let own = self.own.pools.get(&key)?;
             let labels = pool.labels.iter().map(|(label, settings)| {
-                let error =
-                    survey.labels.get(&(pool_name.clone(), label.clone())).and_then(|it| it.as_ref().err());
-                let unusable = error
-                    .map(|it| Unusable { reason: it.to_string(), may_recover: it.kind != ErrorKind::Never });
+                let names = (pool_name.clone(), label.clone());
+                let unusable =
+                    survey.labels.get(&names).and_then(|it| it.as_ref().err()).map(|error| Unusable {
+                        reason: error.to_string(),
+                        may_recover: error.kind != ErrorKind::Never,
+                        since: fault_starts.and_then(|it| it.labels.get(&names).copied()).unwrap_or_default(),
+                    });
                 (
                     label.clone(),
                     LabelFacts {
@@ -71,6 +75,7 @@ impl World<'_> {
                 _ => None,
             },
             limits: survey.limits.clone(),
+            earlier_limits: fault_starts.map(|it| it.earlier_limits.clone()).unwrap_or_default(),
             pools: pools.collect(),
         }
     }
@@ -112,7 +117,8 @@ impl Described {
 
     fn add(&mut self, name: &Name, facts: ProviderFacts) {
         let mut survey = Survey { limits: facts.limits, ..Survey::default() };
-        let mut pools = BTreeMap::new();
+        let (mut pools, mut fault_starts) = (BTreeMap::new(), FaultStarts::default());
+        fault_starts.earlier_limits = facts.earlier_limits;
         for (pool_name, pool) in facts.pools {
             let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
             self.own
@@ -120,7 +126,8 @@ impl Described {
                 .insert(key, OwnPool { id: pool.id, crowded: Crowded::from_backoffs(pool.backoffs) });
             let labels = pool.labels.into_iter().map(
                 |(label, LabelFacts { cost, unmetered, diskimage, unusable })| {
-                    if let Some(Unusable { reason, may_recover }) = unusable {
+                    if let Some(Unusable { reason, may_recover, since }) = unusable {
+                        fault_starts.labels.insert((pool_name.clone(), label.clone()), since);
                         let kind = if may_recover { ErrorKind::TryAgain } else { ErrorKind::Never };
                         survey
                             .labels
@@ -145,6 +152,7 @@ impl Described {
             None => Health::Up(survey),
         };
         self.own.providers.insert(name.clone(), health);
+        self.own.fault_starts.insert(name.clone(), fault_starts);
         self.config
             .providers
             .insert(name.clone(), Provider::described(facts.driver, facts.max_concurrency, pools));

@@ -7,6 +7,7 @@ use std::time::Duration;
 use slipway_driver::{ErrorKind, Name, NodeId};
 
 use super::pass::Pass;
+use super::site::PREDATES_RESTORE;
 use super::{Cause, Check, NodeStep, Step, World};
 use crate::store::records::Node;
 use crate::time::Time;
@@ -24,8 +25,11 @@ impl<'a> World<'a> {
         node.labels.iter().find(|label| pool.labels.get(*label).is_some_and(|label| label.perishable))
     }
 
-    /// Why the node is of no use, if a check has found that.
+    /// Why the node is of no use, if a check or an audit has found that.
     pub fn loss(&self, id: &NodeId) -> Option<&'a str> {
+        if self.predates_restore(id) {
+            return Some(PREDATES_RESTORE);
+        }
         let error = self.own.checks.get(id)?.outcome.as_ref()?.1.as_ref().err()?;
         (error.kind != ErrorKind::Unreachable).then_some(&error.message)
     }
@@ -57,6 +61,9 @@ impl Pass<'_> {
 
     /// Whether all of the ready `nodes` have passed a check that began after `since`. If not, checks are started.
     pub fn vouch_for(&mut self, nodes: &[&NodeId], since: Time) -> bool {
+        if nodes.iter().any(|id| self.awaits_audit(id)) {
+            return false;
+        }
         let world = self.world;
         let perishable =
             |id: &&NodeId| world.mirror.node(id).and_then(|it| world.perishable_label(it)).is_some();

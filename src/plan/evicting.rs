@@ -55,7 +55,7 @@ impl<'a> Pass<'a> {
         ready.dedup();
         let ready = ready.into_iter().filter_map(|(_, id)| Some((id, mirror.node(id)?)));
         let building =
-            self.unclaimed.iter().copied().filter(|(_, node)| counts(&node.pool_key(), &node.label()));
+            self.unallocated.iter().copied().filter(|(_, node)| counts(&node.pool_key(), &node.label()));
         let picked = |id| fill.picks.iter().any(|pick| pick.node() == Some(id));
         building.chain(ready).filter(|(id, _)| !self.is_taken(*id) && !picked(*id)).collect()
     }

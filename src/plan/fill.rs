@@ -1,21 +1,17 @@
 //! Whether one pool can serve one request: never, now, or once there is room.
 
-use std::time::Duration;
-
 use slipway_driver::{Amount, ErrorKind, Name, NodeId, RequestId, Resources};
 
 use super::matching::assign;
 use super::pass::Pass;
 use super::registry::Local;
-use super::{Booking, Health, Pick, Refusal, Step, Wait};
+use super::{Booking, Health, PATIENCE, Pick, Refusal, Step, Wait};
 use crate::store::Scope;
 use crate::store::records::{Node, Request, TenantUse};
 use crate::time::Time;
 
 /// All of a request's nodes are written in one transaction, which has to fit in a ZooKeeper packet.
 const MOST_NODES: usize = 100;
-/// How long requests wait for a backend, or for something that it lacks, before the pool declines them.
-const PATIENCE: Duration = Duration::from_secs(10 * 60);
 
 /// What a request asks of a pool.
 #[derive(Clone, Copy)]
@@ -105,6 +101,7 @@ impl<'a> Pass<'a> {
                 return Err(Refusal::LaunchesNothing);
             }
         }
+        let fault_starts = self.world.own.fault_starts.get(&local.key.provider);
         for scope in local.scopes(want.tenant) {
             let whole = self.world.charge(&scope, local.key, want.labels);
             let limits = self.world.limits(&scope).filter(|_| !whole.is_empty());
@@ -112,7 +109,10 @@ impl<'a> Pass<'a> {
                 continue;
             };
             // What others use of a backend's quota may come free.
-            if !matches!(scope, Scope::Provider(_)) || self.is_due(want.since + PATIENCE) {
+            let fitted = fault_starts
+                .filter(|_| matches!(scope, Scope::Provider(_)))
+                .and_then(|it| it.last_fitted(&whole));
+            if fitted.is_none_or(|since| self.is_due(since + PATIENCE)) {
                 return Err(Refusal::NeverFits(scope, shortfall));
             }
         }
@@ -132,9 +132,12 @@ impl<'a> Pass<'a> {
                 let why = format!("the builder has no ready upload of {image} to this provider");
                 return Err(Refusal::Unusable { label: label.clone(), why });
             }
-            if let Some(Err(error)) = survey.labels.get(&(local.key.pool.clone(), label.clone())) {
+            let key = (local.key.pool.clone(), label.clone());
+            if let Some(Err(error)) = survey.labels.get(&key) {
+                let since = fault_starts.and_then(|it| it.labels.get(&key));
                 let (label, why) = (label.clone(), error.to_string());
-                if error.kind == ErrorKind::Never || self.is_due(want.since + PATIENCE) {
+                if error.kind == ErrorKind::Never || since.is_none_or(|since| self.is_due(*since + PATIENCE))
+                {
                     return Err(Refusal::Unusable { label, why });
                 }
                 return Ok(Some(Wait::Unusable { label, why }));
@@ -155,7 +158,7 @@ impl<'a> Pass<'a> {
             let is_bespoke = local.is_bespoke(std::slice::from_ref(label));
             let label = label.clone();
             let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *local.key;
-            let building = self.unclaimed.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
+            let building = self.unallocated.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
             ready(false)
                 .chain(ready(true))
                 .chain(building)

@@ -100,7 +100,7 @@ impl<'a> Pass<'a> {
             if let Some(Work::LaunchFailed { error, failures, .. }) = work(member) {
                 let (label, why) = (member.node.label(), error.to_string());
                 match error.kind {
-                    ErrorKind::NoRoom | ErrorKind::Unreachable => {
+                    ErrorKind::NoRoom | ErrorKind::Unreachable | ErrorKind::NameTaken => {
                         return self.hand_back(id, &why, self.disband(id));
                     }
                     ErrorKind::TryAgain | ErrorKind::Gone
@@ -164,6 +164,12 @@ impl<'a> Pass<'a> {
                 | (NodeState::Building, Some(Work::Launching { .. } | Work::Launched(_))) => {
                     NodeStep::Release
                 }
+                // Its record names a stranger's resource, which Nodepool would delete if it found the record.
+                (NodeState::Building, Some(Work::LaunchFailed { error, .. }))
+                    if error.kind == ErrorKind::NameTaken =>
+                {
+                    NodeStep::Remove
+                }
                 (NodeState::Building, Some(_)) => NodeStep::Delete(Cause::LaunchFailed),
                 (NodeState::Building, None) => NodeStep::Delete(Cause::Unwanted),
                 _ => return None,
@@ -194,6 +200,7 @@ impl<'a> Pass<'a> {
     pub fn adopt(&mut self, id: &RequestId, request: &Request) -> bool {
         let Some((local, members)) = self.line_up(request, self.members(id)) else { return false };
         let possible = members.iter().all(|member| member.slot.lock.is_free() && !member.node.retrying)
+            && !members.iter().any(|member| self.world.predates_restore(member.id))
             && !request.declined_by.contains(local.id)
             && !self.world.own.draining
             && self.has_locks_to_spare(1 + members.len());

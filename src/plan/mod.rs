@@ -19,11 +19,13 @@ mod min_ready;
 mod nodes;
 mod own;
 mod pass;
+mod patience;
 mod peers;
 mod publishing;
 mod queue;
 mod reasons;
 mod registry;
+mod site;
 mod slots;
 mod step;
 #[cfg(test)]
@@ -34,6 +36,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use bulletins::Described;
 pub use crowded::Crowded;
 pub use own::{Check, Failures, Health, Own, OwnPool, Work};
+pub use patience::{FaultStarts, PATIENCE};
 pub use publishing::declines_on_record;
 pub use reasons::{Cause, Refusal, Wait, Waiting};
 use slipway_driver::{HostId, Name, NodeId};
@@ -70,6 +73,9 @@ pub struct Plan {
 
 pub fn plan(world: World) -> Plan {
     let mut pass = pass::Pass::new(world);
+    if !world.own.draining && !pass.ensure_site() {
+        return pass.plan;
+    }
     let registered = pass.register_pools();
     pass.tend_requests();
     if world.own.draining {
@@ -78,6 +84,8 @@ pub fn plan(world: World) -> Plan {
     let registered = pass.claim_providers() && registered;
     pass.tend_nodes();
     pass.tend_spares();
+    pass.discard_restored_spares();
+    pass.remember_host_keys();
     pass.tend_hosts();
     pass.retire_old_spares();
     // Nothing is declined before all of our pools are in the registry, or a start would fail the queue.

@@ -11,7 +11,7 @@ use crate::store::{Body, Slot};
 
 /// How long a launch goes on after its request has gone. When Zuul resets a gate it cancels requests and makes
 /// the same ones again moments later.
-const KEEP_UNCLAIMED: Duration = Duration::from_secs(5);
+const KEEP_UNALLOCATED: Duration = Duration::from_secs(5);
 /// Another launcher locks its `init` node right after making it. One that stays unlocked this long is lost.
 const LOST_INIT: Duration = Duration::from_secs(60);
 
@@ -76,8 +76,11 @@ impl<'a> Pass<'a> {
                         Some(NodeStep::Release)
                     }
                     (_, Some(Work::Launched(_))) => Some(NodeStep::Finish),
-                    (_, Some(Work::Launching { .. })) if !self.is_due(slot.changed + KEEP_UNCLAIMED) => {
-                        self.unclaimed.push((id, node));
+                    (_, Some(Work::Launching { .. }))
+                        if !self.world.predates_restore(id)
+                            && !self.is_due(slot.changed + KEEP_UNALLOCATED) =>
+                    {
+                        self.unallocated.push((id, node));
                         None
                     }
                     _ => Some(NodeStep::Delete(Cause::Unwanted)),

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_driver::{Details, Error, HostId, Name, NodeId, RequestId, Result, Survey};
+use slipway_driver::{Details, Error, HostId, Listed, Name, NodeId, RequestId, Result, SiteId, Survey};
 
-use super::{Crowded, Step};
+use super::{Crowded, FaultStarts, Step};
 use crate::config::Config;
 use crate::store::records::PoolKey;
 use crate::store::{Key, Mirror, Ticket};
@@ -20,6 +20,14 @@ pub struct Own {
     /// The pools that take requests.
     pub pools: BTreeMap<PoolKey, OwnPool>,
     pub providers: BTreeMap<Name, Health>,
+    /// By provider.
+    pub fault_starts: BTreeMap<Name, FaultStarts>,
+    /// Providers whose resources have not been compared with this session's tree yet.
+    pub unaudited: BTreeSet<Name>,
+    /// By provider: resources that have its name, no record, and not this site's id.
+    pub unclaimed: BTreeMap<Name, Vec<Listed>>,
+    /// The id of a tree that was found to have gone back in time.
+    pub restored_site: Option<SiteId>,
     /// By label.
     pub min_ready_failures: BTreeMap<Name, Failures>,
     /// By provider: hosts whose records, settings or health have changed.

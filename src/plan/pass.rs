@@ -31,7 +31,7 @@ pub struct Pass<'a> {
     /// Nodes whose deletion is under way, and their pools.
     leaving: BTreeMap<NodeId, PoolKey>,
     /// Launches of ours that no request is waiting for.
-    pub unclaimed: Vec<(&'a NodeId, &'a Node)>,
+    pub unallocated: Vec<(&'a NodeId, &'a Node)>,
     /// How many requests this pass has let launch, by pool.
     pub admitted: BTreeMap<PoolKey, u32>,
     /// Those in whose limit room is being kept for a request.
@@ -56,7 +56,7 @@ impl<'a> Pass<'a> {
             locks: world.mirror.index().own_locks,
             launches: BTreeMap::new(),
             leaving: BTreeMap::new(),
-            unclaimed: Vec::new(),
+            unallocated: Vec::new(),
             admitted: BTreeMap::new(),
             tenants_keeping_room: BTreeSet::new(),
             paused: BTreeSet::new(),

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slipway_driver::{HostId, Name, NodeId};
+use slipway_driver::{HostAddress, HostId, Name, NodeId};
 
 use super::pass::Pass;
 use super::registry::Local;
 use super::{Cause, Health, NodeStep, Step};
 use crate::store::Key;
 use crate::store::paths::znode_name;
-use crate::store::records::{Node, SlotRecord};
+use crate::store::records::{Node, RememberedKeys, SlotRecord};
 
 const SLOTS_PER_STEP: usize = 100;
 
@@ -29,6 +29,33 @@ impl<'a> Pass<'a> {
             settled = false;
         }
         settled
+    }
+
+    /// Stores the keys of hosts that are seen for the first time.
+    pub fn remember_host_keys(&mut self) {
+        for (provider, health) in &self.world.own.providers {
+            let Health::Up(survey) = health else { continue };
+            for (address, shown) in &survey.first_seen_keys {
+                if !self.has_step_to_spare() || !self.tends(provider) {
+                    break;
+                }
+                if !self.mirror.has(&Key::host_keys(address)) {
+                    let keys = self.recorded_keys(provider, address).unwrap_or_else(|| shown.clone());
+                    self.add(Step::RememberKeys(RememberedKeys { address: address.clone(), keys }));
+                }
+            }
+        }
+    }
+
+    /// The keys in the host's newest slot. Nodepool, or a release that remembered none, saw those before we did.
+    fn recorded_keys(&self, provider: &Name, address: &HostAddress) -> Option<Vec<String>> {
+        let first = HostId { name: address.name.clone(), username: Name::default(), port: 0 };
+        let hosts = self.mirror.index().slots.range((provider.clone(), first)..);
+        let hosts = hosts.take_while(|((other, host), _)| other == provider && host.name == address.name);
+        let ids = hosts.filter(|((_, host), _)| host.port == address.port).flat_map(|(_, ids)| ids);
+        let nodes = ids.filter_map(|id| Some((id, self.mirror.node(id)?)));
+        let (_, newest) = nodes.max_by_key(|(id, node)| (node.is_spare(), *id))?;
+        newest.details().host_keys.filter(|keys| !keys.is_empty())
     }
 
     /// Only hosts whose records, settings or health have changed are looked at, however many there are.

@@ -5,13 +5,17 @@ use slipway_driver::{HostId, Name, NodeId, RequestId, Resources};
 use super::{Cause, Refusal};
 use crate::store::paths::znode_name;
 use crate::store::records::{
-    Failure, PoolKey, Registration, Report, RequestState, Sighting, SlotRecord, TenantUse,
+    Failure, PoolKey, Registration, RememberedKeys, Report, RequestState, Sighting, SlotRecord, TenantUse,
 };
 use crate::store::{Key, Mirror, Scope};
 
 /// One ZooKeeper transaction.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
+    /// Gives the tree a new random id.
+    NewSite {
+        restored: bool,
+    },
     /// With a `znode`, this updates the registration there.
     Register {
         znode: Option<Name>,
@@ -38,6 +42,7 @@ pub enum Step {
     Own {
         provider: Name,
     },
+    RememberKeys(RememberedKeys),
     /// Makes a ready node for each of a host's vacant slots.
     Enrol {
         provider: Name,
@@ -221,6 +226,8 @@ impl Step {
         match self {
             Self::Register { pool, .. } => keys.push(Key::Pool(pool.id.clone())),
             Self::Unregister { znode } => keys.push(Key::Pool(znode.clone())),
+            Self::NewSite { .. } => keys.push(Key::site()),
+            Self::RememberKeys(record) => keys.push(Key::host_keys(&record.address)),
             Self::Stand => keys.push(Key::stats_election()),
             Self::Remember(sighting) => keys.push(Key::Sighting(sighting.pool.znode_name())),
             Self::Post { znode } => keys.push(Key::Bulletin(znode.clone())),

@@ -1,14 +1,17 @@
 //! The in-memory copy of what ZooKeeper holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use slipway_driver::{HostId, Name, NodeId, RequestId};
+use slipway_driver::{HostId, KnownKeys, Name, NodeId, RequestId};
 
 use super::images::Uploads;
 use super::index::Index;
 use super::lock::{Contender, Lock};
-use super::paths::Key;
-use super::records::{Failure, LaunchNote, Node, Owner, Posted, Registration, Request, Sighting};
+use super::paths::{Key, SITE_RECORD};
+use super::records::{
+    Failure, LaunchNote, Node, Owner, Posted, Registration, RememberedKeys, Request, Sighting, Site,
+};
 use super::session::{Done, Found, Op};
 use super::slot::{Change, Edit, Slot, effect};
 use crate::time::Time;
@@ -20,6 +23,10 @@ pub struct Mirror {
     nodes: BTreeMap<NodeId, Slot<Node>>,
     pools: BTreeMap<Name, Slot<Registration>>,
     elections: BTreeMap<Name, Slot<()>>,
+    site: BTreeMap<Name, Slot<Site>>,
+    host_keys: BTreeMap<Name, Slot<RememberedKeys>>,
+    /// The contents of `host_keys`, in the form that backends take.
+    known_keys: Arc<KnownKeys>,
     sightings: BTreeMap<Name, Slot<Sighting>>,
     owners: BTreeMap<Name, Slot<Owner>>,
     bulletins: BTreeMap<Name, Slot<Posted>>,
@@ -42,6 +49,9 @@ impl Mirror {
             nodes: BTreeMap::new(),
             pools: BTreeMap::new(),
             elections: BTreeMap::new(),
+            site: BTreeMap::new(),
+            host_keys: BTreeMap::new(),
+            known_keys: Arc::default(),
             sightings: BTreeMap::new(),
             owners: BTreeMap::new(),
             bulletins: BTreeMap::new(),
@@ -61,6 +71,19 @@ impl Mirror {
 
     pub fn nodes(&self) -> &BTreeMap<NodeId, Slot<Node>> {
         &self.nodes
+    }
+
+    pub fn site(&self) -> Option<&Site> {
+        self.site.get(SITE_RECORD)?.record()
+    }
+
+    pub fn known_keys(&self) -> &Arc<KnownKeys> {
+        &self.known_keys
+    }
+
+    /// Whether there is such a znode, be it malformed.
+    pub fn has(&self, key: &Key) -> bool {
+        self.version_and_lock(key).0.is_some()
     }
 
     /// By znode name.
@@ -152,6 +175,8 @@ impl Mirror {
             Key::Node(id) => of(self.nodes.get(id)),
             Key::Pool(name) => of(self.pools.get(name)),
             Key::Election(name) => of(self.elections.get(name)),
+            Key::Site(name) => of(self.site.get(name)),
+            Key::HostKeys(name) => of(self.host_keys.get(name)),
             Key::Sighting(name) => of(self.sightings.get(name)),
             Key::Owner(name) => of(self.owners.get(name)),
             Key::Bulletin(name) => of(self.bulletins.get(name)),
@@ -166,6 +191,8 @@ impl Mirror {
             .chain(self.nodes.keys().map(Key::from))
             .chain(self.pools.keys().cloned().map(Key::Pool))
             .chain(self.elections.keys().cloned().map(Key::Election))
+            .chain(self.site.keys().cloned().map(Key::Site))
+            .chain(self.host_keys.keys().cloned().map(Key::HostKeys))
             .chain(self.sightings.keys().cloned().map(Key::Sighting))
             .chain(self.owners.keys().cloned().map(Key::Owner))
             .chain(self.bulletins.keys().cloned().map(Key::Bulletin))
@@ -207,7 +234,7 @@ impl Mirror {
                 Change::Data { bytes, version: *version, ours: Some(*ours) }
             }
             Found::Missing => Change::Gone,
-            Found::Denied | Found::Children(_) | Found::Created(_) => Change::Denied,
+            Found::Denied | Found::Children(_) | Found::Created(_) | Found::NextSequence(_) => Change::Denied,
         };
         let unknown = ["unknown".to_owned()];
         let contenders = Change::Contenders(match contenders {
@@ -236,6 +263,17 @@ impl Mirror {
             Key::Node(id) => edit.on(&mut self.nodes, id, |slot, sign| index.count_node(id, slot, sign)),
             Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
             Key::Election(name) => edit.on(&mut self.elections, name, |_, _| ()),
+            Key::Site(name) => edit.on(&mut self.site, name, |_, _| ()),
+            Key::HostKeys(name) => edit.on(&mut self.host_keys, name, |slot, sign| {
+                if let Some(RememberedKeys { address, keys }) = slot.record() {
+                    let known = Arc::make_mut(&mut self.known_keys);
+                    _ = if sign > 0 {
+                        known.insert(address.clone(), keys.clone())
+                    } else {
+                        known.remove(address)
+                    };
+                }
+            }),
             Key::Sighting(name) => edit.on(&mut self.sightings, name, |_, _| ()),
             Key::Owner(name) => edit.on(&mut self.owners, name, |_, _| ()),
             Key::Bulletin(name) => edit.on(&mut self.bulletins, name, |_, _| ()),

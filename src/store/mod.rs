@@ -27,4 +27,4 @@ pub use session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal,
 pub use slot::{Body, Slot};
 pub use tls::Credentials;
 pub use txn::{Then, Txn};
-pub use zookeeper::{ZooKeeper, check_settings};
+pub use zookeeper::{MissingChroot, ZooKeeper, check_settings};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use slipway_driver::{Name, NodeId, RequestId};
+use slipway_driver::{HostAddress, Name, NodeId, RequestId};
 
 pub const REQUESTS: &str = "/nodepool/requests";
 pub const REQUEST_LOCKS: &str = "/nodepool/requests-lock";
@@ -11,6 +11,8 @@ pub const IMAGES: &str = "/nodepool/images";
 pub const POOLS: &str = "/nodepool/components/pool";
 pub const LAUNCHERS: &str = "/nodepool/components/launcher";
 pub const ELECTIONS: &str = "/nodepool/elections";
+pub const SITE: &str = "/slipway/v1/site";
+pub const HOST_KEYS: &str = "/slipway/v1/host-keys";
 pub const SIGHTINGS: &str = "/slipway/v1/sightings";
 pub const OWNERS: &str = "/slipway/v1/owners";
 pub const BULLETINS: &str = "/slipway/v1/bulletins";
@@ -18,10 +20,26 @@ pub const NOTES: &str = "/slipway/v1/launches";
 pub const FAILURES: &str = "/slipway/v1/failures";
 pub const GUARDS: &str = "/slipway/v1/guards";
 
+/// The one child of [`SITE`].
+pub(super) const SITE_RECORD: &str = "id";
+
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 11] =
-    [REQUESTS, REQUEST_LOCKS, NODES, POOLS, ELECTIONS, SIGHTINGS, OWNERS, BULLETINS, NOTES, FAILURES, GUARDS];
+pub const MIRRORED: [&str; 13] = [
+    REQUESTS,
+    REQUEST_LOCKS,
+    NODES,
+    POOLS,
+    ELECTIONS,
+    SITE,
+    HOST_KEYS,
+    SIGHTINGS,
+    OWNERS,
+    BULLETINS,
+    NOTES,
+    FAILURES,
+    GUARDS,
+];
 
 /// One thing that the mirror holds: a record together with its lock, if it can have one.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +49,8 @@ pub enum Key {
     Pool(Name),
     /// Only a lock.
     Election(Name),
+    Site(Name),
+    HostKeys(Name),
     Sighting(Name),
     Owner(Name),
     Bulletin(Name),
@@ -53,12 +73,22 @@ impl Key {
         Self::Election("stats".into())
     }
 
+    pub fn site() -> Self {
+        Self::Site(SITE_RECORD.into())
+    }
+
+    pub fn host_keys(address: &HostAddress) -> Self {
+        Self::HostKeys(znode_name(&[&address.name, &address.port.to_string()]))
+    }
+
     pub fn path(&self) -> String {
         match self {
             Self::Request(id) => format!("{REQUESTS}/{id}"),
             Self::Node(id) => format!("{NODES}/{id}"),
             Self::Pool(name) => format!("{POOLS}/{name}"),
             Self::Election(name) => format!("{ELECTIONS}/{name}"),
+            Self::Site(name) => format!("{SITE}/{name}"),
+            Self::HostKeys(name) => format!("{HOST_KEYS}/{name}"),
             Self::Sighting(name) => format!("{SIGHTINGS}/{name}"),
             Self::Owner(name) => format!("{OWNERS}/{name}"),
             Self::Bulletin(name) => format!("{BULLETINS}/{name}"),
@@ -92,6 +122,8 @@ impl Key {
             (POOLS, None, ..) => (Self::Pool(name.into()), Part::Record),
             (ELECTIONS, None, ..) => (Self::Election(name.into()), Part::LockDir),
             (ELECTIONS, Some(child), None, _) => (Self::Election(name.into()), Part::Contender(child)),
+            (SITE, None, ..) => (Self::Site(name.into()), Part::Record),
+            (HOST_KEYS, None, ..) => (Self::HostKeys(name.into()), Part::Record),
             (SIGHTINGS, None, ..) => (Self::Sighting(name.into()), Part::Record),
             (OWNERS, None, ..) => (Self::Owner(name.into()), Part::Record),
             (BULLETINS, None, ..) => (Self::Bulletin(name.into()), Part::Record),

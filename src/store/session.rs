@@ -51,6 +51,8 @@ pub enum Read {
     Children(String),
     /// When the znode was made.
     Created(String),
+    /// The number that the znode's next sequential child will get.
+    NextSequence(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,7 @@ pub enum Found {
     Children(Vec<String>),
     /// By the server's clock.
     Created(Time),
+    NextSequence(u64),
     Missing,
     Denied,
 }

@@ -1,6 +1,7 @@
 //! One record of the mirror with its lock, and how reads and writes change it.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hasher};
 
 use super::document::Document;
 use super::lock::{Contender, Lock};
@@ -30,6 +31,8 @@ pub struct Slot<T> {
     /// When we first saw it, and when we last saw it change. Unlike times in records, these are by our clock.
     pub seen: Time,
     pub changed: Time,
+    /// A hash of the znode's data, or `None` if we have none of it.
+    digest: Option<u64>,
 }
 
 impl<T> Slot<T> {
@@ -98,8 +101,15 @@ impl Edit<'_> {
             return;
         }
         let (seen, changed) = (self.now, self.now);
-        let blank =
-            || Slot { body: Body::Absent, version: 0, lock: Lock::default(), ours: false, seen, changed };
+        let blank = || Slot {
+            body: Body::Absent,
+            version: 0,
+            lock: Lock::default(),
+            ours: false,
+            seen,
+            changed,
+            digest: None,
+        };
         let mut slot = table.remove(name).inspect(|slot| count(slot, -1)).unwrap_or_else(blank);
         for change in self.changes {
             if !slot.shows(change) {
@@ -128,9 +138,10 @@ impl Edit<'_> {
                     Err(why) => malformed(&why),
                 };
                 (slot.version, slot.ours, slot.changed) = (version, ours.unwrap_or(slot.ours), self.now);
+                slot.digest = Some(digest(bytes));
             }
-            Change::Denied => slot.body = malformed("we may not read it"),
-            Change::Gone => (slot.body, slot.ours) = (Body::Absent, false),
+            Change::Denied => (slot.body, slot.digest) = (malformed("we may not read it"), None),
+            Change::Gone => (slot.body, slot.ours, slot.digest) = (Body::Absent, false, None),
             Change::Contenders(names) => slot.lock = Lock::new(names.map(<[_]>::to_vec), self.us),
             Change::Contender { name, present } => {
                 let mut names = slot.lock.contenders().to_vec();
@@ -142,13 +153,20 @@ impl Edit<'_> {
     }
 }
 
-impl<T: Record> Slot<T> {
-    /// A scan finds most records as they were, and this spares parsing them again.
+fn digest(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+impl<T> Slot<T> {
+    /// A scan finds most records as they were. They are not parsed again, and keep the time of their last change.
     fn shows(&self, change: &Change) -> bool {
         match *change {
-            Change::Data { bytes, version, .. } => {
+            Change::Data { bytes, version, ours } => {
                 version == self.version
-                    && self.record().and_then(T::document).is_some_and(|own| own.is(bytes))
+                    && ours.is_none_or(|ours| ours == self.ours)
+                    && self.digest == Some(digest(bytes))
             }
             Change::Contenders(names) => {
                 names.is_some() == self.lock.has_directory()

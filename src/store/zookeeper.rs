@@ -23,7 +23,19 @@ const LARGEST_WRITE: usize = 1_000_000;
 const OP_OVERHEAD: usize = 128;
 const NO_SESSION: &str = "TLS works, but the server gave no session; the ensemble may lack a quorum";
 
-pub struct ZooKeeper;
+pub struct ZooKeeper {
+    creates_chroot: bool,
+}
+
+impl ZooKeeper {
+    pub const FOR_DAEMON: Self = Self { creates_chroot: true };
+    /// Fails with [`MissingChroot`] rather than show a mistyped chroot as an empty site.
+    pub const FOR_COMMANDS: Self = Self { creates_chroot: false };
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the chroot {0} does not exist: check its spelling, or start a launcher, which creates it")]
+pub struct MissingChroot(pub String);
 
 /// Finds what no retry could mend, without touching the network.
 pub fn check_settings(settings: &config::ZooKeeper) -> anyhow::Result<()> {
@@ -40,12 +52,13 @@ fn credentials(settings: &config::ZooKeeper) -> anyhow::Result<Credentials> {
 
 impl Connector for ZooKeeper {
     fn connect(&self, settings: &config::ZooKeeper) -> BoxFuture<'static, anyhow::Result<Arc<dyn Session>>> {
-        let settings = settings.clone();
-        async move { Ok(Arc::new(Client(connect(&settings).await?)) as Arc<dyn Session>) }.boxed()
+        let (settings, creates_chroot) = (settings.clone(), self.creates_chroot);
+        async move { Ok(Arc::new(Client(connect(&settings, creates_chroot).await?)) as Arc<dyn Session>) }
+            .boxed()
     }
 }
 
-async fn connect(settings: &config::ZooKeeper) -> anyhow::Result<zk::Client> {
+async fn connect(settings: &config::ZooKeeper, creates_chroot: bool) -> anyhow::Result<zk::Client> {
     let credentials = credentials(settings)?;
     let tls = credentials.options()?;
     let deadline = Instant::now() + settings.timeout;
@@ -65,8 +78,12 @@ async fn connect(settings: &config::ZooKeeper) -> anyhow::Result<zk::Client> {
     })?;
     let Some(chroot) = &settings.chroot else { return Ok(client) };
     if client.check_stat(chroot).await?.is_none() {
+        ensure!(creates_chroot, MissingChroot(chroot.clone()));
         let created = client.mkdir(chroot, &options(Mode::Persistent)).await;
         created.with_context(|| format!("creating the chroot {chroot}"))?;
+        tracing::warn!(
+            "Created the chroot {chroot}, which did not exist. This is a new site, unless Zuul uses it too"
+        );
     }
     client.chroot(chroot.clone()).map_err(|_| anyhow!("{chroot} is no valid chroot"))
 }
@@ -124,7 +141,9 @@ impl Session for Client {
             let mut reader = client.new_multi_reader();
             for read in &reads {
                 match read {
-                    Read::Data(path) | Read::Created(path) => reader.add_get_data(path),
+                    Read::Data(path) | Read::Created(path) | Read::NextSequence(path) => {
+                        reader.add_get_data(path)
+                    }
                     Read::Children(path) => reader.add_get_children(path),
                 }
                 .map_err(lost)?;
@@ -238,6 +257,12 @@ fn found(read: &Read, result: zk::MultiReadResult, session: zk::SessionId) -> Fo
     match result {
         zk::MultiReadResult::Data { stat, .. } if matches!(read, Read::Created(_)) => {
             Found::Created(Time::from_seconds(stat.ctime as f64 / 1e3))
+        }
+        // `cversion` counts the children that were made and those that were deleted.
+        zk::MultiReadResult::Data { stat, .. } if matches!(read, Read::NextSequence(_)) => {
+            Found::NextSequence(
+                (u64::from(stat.cversion.cast_unsigned()) + u64::from(stat.num_children.cast_unsigned())) / 2,
+            )
         }
         zk::MultiReadResult::Data { data, stat } => {
             Found::Data { bytes: data, version: stat.version, ours: stat.ephemeral_owner == session.0 }

@@ -79,7 +79,7 @@ fn settings(site: &Site) -> config::ZooKeeper {
 
 #[tokio::test]
 async fn the_real_zookeeper_keeps_the_contract() {
-    keeps_the_contract(&ZooKeeper, &settings(&Site::new().await)).await;
+    keeps_the_contract(&ZooKeeper::FOR_DAEMON, &settings(&Site::new().await)).await;
 }
 
 #[tokio::test]
@@ -87,7 +87,7 @@ async fn the_packet_limit_refuses_a_write_and_spares_replies_and_the_session() {
     let site = Site::new().await;
     // The server can take seconds over one of these, and the client hangs up after two fifths of this.
     let settings = config::ZooKeeper { timeout: Duration::from_secs(40), ..settings(&site) };
-    let session = ZooKeeper.connect(&settings).await.unwrap();
+    let session = ZooKeeper::FOR_DAEMON.connect(&settings).await.unwrap();
     let long = |number: usize| Op::mkdir(format!("/a/{number:010000}"));
     session.write(&[Op::mkdir("/a")]).await.unwrap();
     let refusal = session.write(&Vec::from_iter((0..110).map(long))).await.unwrap_err().to_string();

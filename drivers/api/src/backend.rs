@@ -8,7 +8,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::{Diagnosis, HostId, Name, NodeId, RequestFacts, Resources, Result};
+use crate::{
+    Claim, Diagnosis, HostId, KnownKeys, Listed, Name, NodeId, RequestFacts, Resource, Resources, Result,
+};
 
 /// One provider's backend.
 ///
@@ -26,18 +28,21 @@ pub trait Backend: Send + Sync {
 
     /// Makes the node's resource and waits until a job can use it.
     ///
-    /// Parts of it may exist already, after a lost reply or a launcher's crash: carry on from there. After an
-    /// error the core calls [`Self::delete`] before any further attempt.
+    /// Everything that it makes gets the stamp of the order's claim. Parts may exist already, after a lost reply or
+    /// a launcher's crash: carry on from those that the claim covers. If another has the name, fail with
+    /// [`crate::ErrorKind::NameTaken`]. After an error the core calls [`Self::delete`] before any further attempt.
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details>;
 
-    /// Deletes a resource, and returns once it uses no quota. It may be gone already, or never have existed.
+    /// Deletes what the resource's claim covers, at the resource's location, and returns once it uses no quota. It
+    /// may be gone already, or never have existed.
     async fn delete(&self, resource: &Resource) -> Result<()>;
 
-    /// Every resource that carries this provider's name and is not already on its way out.
-    async fn list(&self) -> Result<Vec<Resource>>;
+    /// Every resource that carries this provider's name and is not already on its way out, whatever its stamp.
+    /// The core decides which are leaks.
+    async fn list(&self) -> Result<Vec<Listed>>;
 
-    /// Removes debris that belongs to no node, such as ports. Called once a minute, after [`Self::list`].
-    /// Gives how many it removed, by what metrics call them.
+    /// Removes debris without a stamp, where the admin has asked for that. Called once a minute, after
+    /// [`Self::list`]. Gives how many it removed, by what metrics call them.
     async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {
         Ok(Vec::new())
     }
@@ -49,6 +54,10 @@ pub trait Backend: Send + Sync {
     async fn check(&self, _node: &ReadyNode) -> Result<Details> {
         Ok(Details::default())
     }
+
+    /// Gives a backend with fixed hosts all keys that the site remembers. Called often, and with the same `Arc`
+    /// until they change.
+    fn set_known_keys(&self, _known: &Arc<KnownKeys>) {}
 
     /// The images that carry nodepool-builder's mark, whether or not it still knows them.
     async fn built_images(&self) -> Result<Vec<BuiltImage>> {
@@ -92,6 +101,8 @@ pub struct Survey {
     /// For [`crate::Pool::hosts`]: what goes into the records of a host's slots, or why it should have none.
     /// The records of a host that is left out, as not yet looked at, stay as they are.
     pub hosts: BTreeMap<HostId, Result<Arc<Details>>>,
+    /// Keys for the core to remember. Their hosts are left out of `hosts` until it has.
+    pub first_seen_keys: KnownKeys,
 }
 
 /// One node to launch. `pool` and `label` are in the offer that this backend came from.
@@ -106,16 +117,7 @@ pub struct Order {
     pub image: Option<String>,
     /// Another launcher may have begun this launch, so look for its resource before making one.
     pub adopted: bool,
-}
-
-/// A node's resource in the backend.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Resource {
-    pub node: NodeId,
-    /// It may have left the configuration.
-    pub pool: Name,
-    /// `None` if the launch never got as far as storing one.
-    pub external_id: Option<String>,
+    pub claim: Claim,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -139,6 +141,9 @@ pub struct Details {
     pub external_id: Option<String>,
     pub cloud: Option<String>,
     pub region: Option<String>,
+    /// The API server of the cluster that has the node. Zuul wipes the one in `connection_port` after the job.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_url: Option<String>,
     pub az: Option<String>,
     pub image_id: Option<String>,
     pub host_id: Option<String>,

@@ -3,7 +3,7 @@
 pub enum ErrorKind {
     /// The backend has no room now. The request waits, and no attempt is spent.
     NoRoom,
-    /// The backend cannot be reached, or refuses our login. The provider pauses, and no attempt is spent.
+    /// The backend cannot be reached, fails with a 5xx, or refuses our login. The provider pauses, and no attempt is spent.
     Unreachable,
     /// This attempt failed, and another may work.
     TryAgain,
@@ -11,6 +11,8 @@ pub enum ErrorKind {
     Never,
     /// The resource no longer exists.
     Gone,
+    /// A resource that is not the node's has its name. The request gets another node id, and no attempt is spent.
+    NameTaken,
 }
 
 /// A failed call. The message reaches logs and reports: give the backend's own words, and never a secret.

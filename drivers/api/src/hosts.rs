@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Name;
 
 /// What tells hosts apart. In a slot's record these are `hostname`, `username` and `connection_port`.
@@ -12,6 +14,28 @@ pub struct HostId {
     pub username: Name,
     pub port: u16,
 }
+
+impl HostId {
+    pub fn address(&self) -> HostAddress {
+        HostAddress { name: self.name.clone(), port: self.port }
+    }
+}
+
+/// One SSH server. Hosts that differ only in `username` share it, and its keys.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct HostAddress {
+    pub name: Name,
+    pub port: u16,
+}
+
+impl fmt::Display for HostAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} port {}", self.name, self.port)
+    }
+}
+
+/// SSH host keys, each a type, a space and Base64.
+pub type KnownKeys = BTreeMap<HostAddress, Vec<String>>;
 
 impl fmt::Display for HostId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

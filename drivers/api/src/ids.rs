@@ -11,7 +11,7 @@ pub type Name = Arc<str>;
 macro_rules! id {
     ($(#[$doc:meta])* $id:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
         pub struct $id(Name);
 
@@ -43,6 +43,11 @@ id! {
 id! {
     /// A priority and a sequence number, such as `200-0000000042`.
     RequestId
+}
+
+id! {
+    /// 32 random hexadecimal digits that tell one ZooKeeper tree from all others.
+    SiteId
 }
 
 impl RequestId {

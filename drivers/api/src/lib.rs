@@ -12,6 +12,7 @@ mod error;
 mod hosts;
 mod ids;
 mod offer;
+mod ownership;
 mod preview;
 pub mod quantity;
 pub mod refusal;
@@ -23,13 +24,14 @@ mod throttled;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::{
-    Alert, Backend, BuiltImage, Connection, Details, Order, Progress, ReadyNode, Resource, Secret, Survey,
+    Alert, Backend, BuiltImage, Connection, Details, Order, Progress, ReadyNode, Secret, Survey,
 };
 pub use calls::{CallCounts, CallLimits, Calls, Overload, Terms};
 pub use error::{Error, ErrorKind, Result};
-pub use hosts::{Host, HostId, Hosts};
-pub use ids::{Name, NodeId, RequestId};
+pub use hosts::{Host, HostAddress, HostId, Hosts, KnownKeys};
+pub use ids::{Name, NodeId, RequestId, SiteId};
 pub use offer::{Driver, Label, LaunchTimeout, Offer, Pool, Settings};
+pub use ownership::{Claim, Listed, Location, Resource, ResourceKind, Stamp};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
 pub use resources::{Amount, Resources, Shortfall, limit_key};
 pub use template::{RequestFacts, Templates};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use crate::{Name, Order, RequestFacts};
+use crate::{Claim, Name, Order, RequestFacts, Stamp};
 
 impl Order {
     /// For the first node of a request such as Zuul makes.
@@ -34,6 +34,10 @@ impl Order {
             zone: None,
             image: None,
             adopted: false,
+            claim: Claim {
+                stamp: Stamp { site: "0".repeat(32).as_str().into(), record: "1700000000000000".into() },
+                is_legacy: false,
+            },
         }
     }
 }

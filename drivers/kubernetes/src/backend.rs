@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, NodeId, Order, Progress,
+    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Listed, NodeId, Order, Progress,
     ReadyNode, Resource, Result, Survey,
 };
 use tokio::task::spawn_blocking;
@@ -82,11 +82,11 @@ impl<T: Tenancy> Namespaces<T> {
     }
 
     /// A namespace that only copies our labels, under a name that we would not give it, is not ours.
-    fn resource(&self, namespace: &Object) -> Option<Resource> {
+    fn resource(&self, namespace: &Object) -> Option<Listed> {
         let node = NodeId::from(labels::value(namespace, labels::NODE_ID)?);
         let (pool, name) = (labels::value(namespace, labels::POOL)?, namespace.name_any());
         (labels::names_provider(namespace, &self.provider.name) && name == namespace_name(pool, &node))
-            .then(|| Resource { node, pool: pool.into(), external_id: Some(name) })
+            .then(|| Listed { node, pool: pool.into(), external_id: name, ..Listed::default() })
     }
 }
 
@@ -181,7 +181,7 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         deletion.await.map_err(|fault| fault.during(format!("deleting namespace {name}")))
     }
 
-    async fn list(&self) -> Result<Vec<Resource>> {
+    async fn list(&self) -> Result<Vec<Listed>> {
         let listing = self.tenancy.list(&self.cluster, &self.provider.name).await;
         let namespaces = listing.map_err(|fault| fault.during("listing namespaces"))?;
         Ok(namespaces

@@ -8,8 +8,8 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Name, NodeId, Order, Progress,
-    ReadyNode, Resource, Result, Survey, lock,
+    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Listed, Name, NodeId, Order,
+    Progress, ReadyNode, Resource, Result, Survey, lock,
 };
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
 use slipway_kubernetes::config::Provider;
@@ -125,14 +125,15 @@ impl SharedNamespaces {
     }
 
     /// A pod that only copies our labels, under a name that we would not give it, is not ours.
-    fn resource(&self, pod: &Object) -> Option<Resource> {
+    fn resource(&self, pod: &Object) -> Option<Listed> {
         let node = NodeId::from(labels::value(pod, labels::NODE_ID)?);
         let (pool, name) = (pod.namespace()?, pod_name(labels::value(pod, labels::NODE_LABEL)?, &node));
         let is_ours = labels::names_provider(pod, &self.provider.name) && name == pod.name_any();
-        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| Resource {
+        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| Listed {
             node,
-            external_id: Some(external_id(&pool, &name)),
+            external_id: external_id(&pool, &name),
             pool: pool.into(),
+            ..Listed::default()
         })
     }
 }
@@ -213,7 +214,7 @@ impl Backend for SharedNamespaces {
         deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
     }
 
-    async fn list(&self) -> Result<Vec<Resource>> {
+    async fn list(&self) -> Result<Vec<Listed>> {
         let selector = labels::selector(&self.provider.name);
         let listings = self.provider.pools.keys().map(async |pool| {
             let listing = self.cluster.list(&Collection::within::<Pod>(pool), &selector).await;

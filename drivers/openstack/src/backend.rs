@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Order, Progress, Resource,
-    Result, Survey,
+    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Listed, Order, Progress,
+    Resource, Result, Survey,
 };
 use slipway_keyscan::Scanner;
 use tokio::sync::{Mutex, Notify};
@@ -173,7 +173,7 @@ impl Backend for Project {
         }
     }
 
-    async fn list(&self) -> Result<Vec<Resource>> {
+    async fn list(&self) -> Result<Vec<Listed>> {
         let servers = async {
             if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
-use slipway_driver::{NodeId, Order, Resource, Templates};
+use slipway_driver::{Listed, NodeId, Order, Templates};
 use slipway_yaml::Section;
 
 // Nodepool's names. Each launcher cleans up after the other by them.
@@ -51,10 +51,11 @@ pub fn node<'a>(tags: &'a Tags, provider: &str) -> Option<&'a str> {
 }
 
 /// `None` unless the tags are this provider's.
-pub fn resource(tags: &Tags, provider: &str, external_id: &str) -> Option<Resource> {
-    Some(Resource {
+pub fn resource(tags: &Tags, provider: &str, external_id: &str) -> Option<Listed> {
+    Some(Listed {
         node: NodeId::from(node(tags, provider)?),
         pool: tags.get(POOL).map_or("", String::as_str).into(),
-        external_id: Some(external_id.to_owned()),
+        external_id: external_id.to_owned(),
+        ..Listed::default()
     })
 }

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use slipway_driver::{
-    Alert, Backend, Connection, Details, Diagnosis, Error, ErrorKind, HostId, Order, Progress, ReadyNode,
-    Resource, Result, Survey,
+    Alert, Backend, Connection, Details, Diagnosis, Error, ErrorKind, HostId, KnownKeys, Listed, Order,
+    Progress, ReadyNode, Resource, Result, Survey,
 };
 use slipway_keyscan::Target;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use crate::board::Board;
 use crate::config::Provider;
-use crate::host::{Host, Verdict, bad};
-use crate::lookout::{Board, Errand, Lookout};
+use crate::host::{Host, bad};
+use crate::lookout::{Errand, Lanes, Lookout};
 
 /// Each alert makes the core go through all hosts, so changes that come in a burst share one.
 const BETWEEN_ALERTS: Duration = Duration::from_millis(100);
@@ -37,7 +38,7 @@ struct Lookouts {
 impl Fleet {
     pub fn new(provider: Arc<Provider>) -> Self {
         Self {
-            board: Arc::new(Board::new(provider.name.clone())),
+            board: Arc::default(),
             provider,
             lookouts: OnceLock::new(),
             next_alert: Mutex::new(Instant::now()),
@@ -52,10 +53,11 @@ impl Fleet {
                 by_target.entry(host.target()).or_default().push(host.clone());
             }
             let (mut errands, mut tasks) = (BTreeMap::new(), JoinSet::new());
+            let lanes = Arc::<Lanes>::default();
             for (target, hosts) in by_target {
                 let (sender, receiver) = mpsc::unbounded_channel();
                 errands.insert(target.clone(), sender);
-                tasks.spawn(Lookout::new(target, hosts, self.board.clone()).run(receiver));
+                tasks.spawn(Lookout::new(target, hosts, self.board.clone()).run(lanes.clone(), receiver));
             }
             Lookouts { errands, _tasks: tasks }
         })
@@ -66,17 +68,14 @@ impl Fleet {
         let (name, username) = (node.hostname.as_deref()?.into(), node.username.as_deref()?.into());
         self.provider.hosts.get(&HostId { name, username, port })
     }
-
-    fn verdict(&self, host: &Host) -> Option<Verdict> {
-        self.board.verdicts().get(&host.id).cloned()
-    }
 }
 
 #[async_trait]
 impl Backend for Fleet {
     async fn survey(&self) -> Result<Survey> {
         self.lookouts();
-        let hosts = self.board.verdicts().clone();
+        let judged = self.board.verdicts().into_iter().filter_map(|(id, verdict)| Some((id, verdict?)));
+        let hosts = BTreeMap::from_iter(judged);
         let (mut causes, mut hopeful) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
         for host in self.provider.hosts.values().filter(|host| host.offer.slots > 0) {
             for label in &host.offer.labels {
@@ -89,7 +88,7 @@ impl Backend for Fleet {
         }
         let hopeless = causes.into_iter().filter(|(label, _)| !hopeful.contains(label));
         let labels = hopeless.map(|(label, causes)| (label, Err(no_host(&causes)))).collect();
-        Ok(Survey { labels, hosts, ..Survey::default() })
+        Ok(Survey { labels, hosts, first_seen_keys: self.board.first_seen_keys(), ..Survey::default() })
     }
 
     fn foresee(&self, _: &Order) -> Details {
@@ -104,21 +103,26 @@ impl Backend for Fleet {
         Ok(())
     }
 
-    async fn list(&self) -> Result<Vec<Resource>> {
+    async fn list(&self) -> Result<Vec<Listed>> {
         Ok(Vec::new())
     }
 
     async fn check(&self, node: &ReadyNode) -> Result<Details> {
         let host = self.host_of(&node.details).ok_or_else(|| bad("its host is no longer configured"))?;
+        let verdict = || self.board.verdict(&host.id, node.details.host_keys.as_deref().unwrap_or_default());
         // A bad host is being retried anyway, and no job should wait for that.
-        let needs_probe = self.verdict(host).is_none_or(|verdict| verdict.is_ok() && host.is_probed());
+        let needs_probe = verdict().is_none_or(|verdict| verdict.is_ok() && host.is_probed());
         if needs_probe && let Some(lookout) = self.lookouts().errands.get(&host.target()) {
             let (errand, done) = oneshot::channel();
             let _ = lookout.send(errand);
             let _ = done.await;
         }
-        let verdict = self.verdict(host).unwrap_or_else(|| Err(bad("it has not been probed")));
+        let verdict = verdict().unwrap_or_else(|| Err(bad("it has not been probed")));
         verdict.map(Arc::unwrap_or_clone).map_err(|error| error.during(&host.id))
+    }
+
+    fn set_known_keys(&self, known: &Arc<KnownKeys>) {
+        self.board.set_known_keys(known);
     }
 
     async fn preflight(&self, _: &Result<Survey>, _: &[Order]) -> Vec<Diagnosis> {

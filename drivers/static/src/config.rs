@@ -9,6 +9,7 @@ use slipway_keyscan::{Depth, HostKey};
 use slipway_yaml::{Field, FromYaml, Names, Section};
 
 use crate::host::Host;
+use crate::trust::Trust;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each slot is a record in ZooKeeper, so a slip of the finger must not make millions.
@@ -16,13 +17,12 @@ const MOST_SLOTS: u32 = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Provider {
-    pub name: Name,
     pub pools: BTreeMap<Name, Pool>,
     pub hosts: BTreeMap<HostId, Arc<Host>>,
 }
 
 impl Provider {
-    pub fn read(name: &Name, provider: &Section) -> Self {
+    pub fn read(provider: &Section) -> Self {
         for key in ["rate-limit", "max-calls-in-flight", "call-timeout"] {
             if provider.has(key) {
                 provider.note(key, "has no effect on static hosts, which each have their own timeout");
@@ -49,7 +49,7 @@ impl Provider {
             }
             pool.hosts = Some(Hosts::from_iter(members().map(|it| (it.id.clone(), it.offer.clone()))).into());
         }
-        Self { name: name.clone(), pools, hosts }
+        Self { pools, hosts }
     }
 }
 
@@ -69,15 +69,14 @@ fn read_host(pool: &Name, node: &Section) -> Host {
         Depth::Keys if !checking => Depth::Address,
         depth => depth,
     };
-    let (keys, unreadable_keys) = read_keys(node);
+    let trust = read_trust(node);
     Host {
         id,
         pool: pool.clone(),
         offer: slipway_driver::Host { labels: read_labels(node), slots: read_slots(node) },
         connection_type,
         depth,
-        keys,
-        unreadable_keys,
+        trust,
         timeout: read_timeout(node),
         python_path: node.get("python-path").unwrap_or_else(|| "auto".to_owned()),
         shell_type: node.get("shell-type"),
@@ -97,6 +96,19 @@ fn read_labels(node: &Section) -> Vec<Name> {
         }
     }
     labels
+}
+
+fn read_trust(node: &Section) -> Trust {
+    const ACCEPT: &str = "accept-changed-host-key";
+    let (keys, unreadable) = read_keys(node);
+    let accepts_changes = node.get(ACCEPT).unwrap_or(false);
+    if keys.is_empty() && unreadable.is_empty() {
+        return if accepts_changes { Trust::Any } else { Trust::FirstSeen };
+    }
+    if accepts_changes {
+        node.warn(ACCEPT, "has no effect beside host-key");
+    }
+    Trust::Pinned { keys, unreadable }
 }
 
 /// The keys, and the lines that hold none.

@@ -1,9 +1,11 @@
 //! The `static` driver: hosts that exist already, each with a number of slots.
 //!
 //! The core keeps the slots' records. This driver tells it which hosts are well: `config` reads them, a
-//! `lookout` probes each port in the background, and `backend` answers from what the lookouts have seen.
+//! `lookout` probes each port in the background, `trust` verifies the keys, and `backend` answers from the `board` on
+//! which the lookouts post.
 
 mod backend;
+mod board;
 mod config;
 mod host;
 mod lookout;
@@ -11,6 +13,7 @@ mod pace;
 mod preflight;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,8 +31,8 @@ impl Driver for Static {
         "static"
     }
 
-    fn read(&self, name: &Name, provider: &Section) -> Offer {
-        let provider = Provider::read(name, provider);
+    fn read(&self, _: &Name, provider: &Section) -> Offer {
+        let provider = Provider::read(provider);
         Offer {
             pools: provider.pools.clone(),
             // Nothing is launched.

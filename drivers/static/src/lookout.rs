@@ -1,45 +1,31 @@
 //! A task for each port. Entries that differ only in `username` share it, and so share its probes.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
-use slipway_driver::{HostId, Name, lock};
 use slipway_keyscan::{Depth, HostKey, Target};
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
 
-use crate::host::{Host, Verdict, fingerprints};
+use crate::board::Board;
+use crate::host::Host;
 use crate::pace::Pace;
+use crate::trust::Trust;
 
 /// For each of the three reasons to probe. A silent host takes one socket, so together they stay well within the
 /// usual limit of 1,024 open files.
 const PROBES_AT_ONCE: usize = 128;
 
-/// What a provider's lookouts share.
-pub(crate) struct Board {
-    provider: Name,
-    verdicts: Mutex<BTreeMap<HostId, Verdict>>,
-    pub changed: Notify,
-    // Apart, so that a job never waits for background work, nor a new host for those known to be bad.
+/// Separate limits on probes, so that a job never waits for background work, nor a new host for those known to be bad.
+pub(crate) struct Lanes {
     checks: Semaphore,
     rounds: Semaphore,
     retries: Semaphore,
 }
 
-impl Board {
-    pub fn new(provider: Name) -> Self {
+impl Default for Lanes {
+    fn default() -> Self {
         let [checks, rounds, retries] = [PROBES_AT_ONCE; 3].map(Semaphore::new);
-        Self { provider, verdicts: Mutex::default(), changed: Notify::new(), checks, rounds, retries }
-    }
-
-    pub fn verdicts(&self) -> MutexGuard<'_, BTreeMap<HostId, Verdict>> {
-        lock(&self.verdicts)
-    }
-
-    fn post(&self, host: &HostId, verdict: Verdict) {
-        if self.verdicts().insert(host.clone(), verdict.clone()) != Some(verdict) {
-            self.changed.notify_one();
-        }
+        Self { checks, rounds, retries }
     }
 }
 
@@ -60,11 +46,10 @@ impl Lookout {
         Self { target, hosts, board, keys: Vec::new(), pace: Pace::new(Instant::now()) }
     }
 
-    pub async fn run(mut self, mut errands: mpsc::UnboundedReceiver<Errand>) {
-        let board = self.board.clone();
+    pub async fn run(mut self, lanes: Arc<Lanes>, mut errands: mpsc::UnboundedReceiver<Errand>) {
         loop {
             let (due, lane) =
-                (self.pace.due, if self.pace.is_retrying() { &board.retries } else { &board.rounds });
+                (self.pace.due, if self.pace.is_retrying() { &lanes.retries } else { &lanes.rounds });
             let own_turn = async {
                 sleep_until(due).await;
                 lane.acquire().await
@@ -74,7 +59,7 @@ impl Lookout {
                 Some(_errand) = errands.recv() => {
                     // If not, the last probe is only moments old and has to do.
                     if self.pace.may_probe(Instant::now()) {
-                        let _turn = board.checks.acquire().await;
+                        let _turn = lanes.checks.acquire().await;
                         self.probe(&self.keys.clone()).await;
                     }
                 }
@@ -96,25 +81,21 @@ impl Lookout {
         }
         let mut all_well = true;
         for host in &self.hosts {
-            let verdict = host.judge(&probed);
-            all_well &= verdict.is_ok();
-            self.board.post(&host.id, verdict);
+            all_well &= self.board.post(host, &probed);
         }
         self.pace.record(handshakes, all_well, Instant::now());
     }
 
     fn remember(&mut self, shown: &[HostKey]) {
         let changed = self.keys.iter().any(|key| !shown.contains(key));
-        if changed && let Some(host) = self.hosts.iter().find(|host| host.keys.is_empty()) {
+        if changed && let Some(host) = self.hosts.iter().find(|host| matches!(host.trust, Trust::Any)) {
             tracing::warn!(
-                "The host key of {} in provider {} has changed, and is accepted because host-key is not set. \
-                 The host now has {}",
+                "The host key of {} has changed, and is accepted because of accept-changed-host-key. The host now has {}",
                 host.id,
-                self.board.provider,
-                fingerprints(shown)
+                HostKey::fingerprints(shown)
             );
         }
         self.keys = shown.to_vec();
-        self.keys.sort_by_key(|key| !self.hosts.iter().any(|host| host.keys.contains(key)));
+        self.keys.sort_by_key(|key| !self.hosts.iter().any(|host| host.trust.pinned().contains(key)));
     }
 }

@@ -11,7 +11,7 @@ const OTHER_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB8z8kbt7PTipmYtP1i
 
 /// The provider, and the paths of the warnings.
 fn read(text: &str) -> (Provider, Vec<String>) {
-    let (provider, findings) = slipway_yaml::read("f", text, |root| Provider::read(&"rack".into(), root));
+    let (provider, findings) = slipway_yaml::read("f", text, Provider::read);
     let provider = provider.unwrap_or_else(|| panic!("{findings:#?}"));
     let warnings = findings.into_iter().filter(|finding| finding.severity == Severity::Warning);
     (provider, warnings.map(|finding| finding.path).collect())
@@ -66,9 +66,36 @@ fn the_configuration_decides_which_keys_zuul_gets() {
     ] {
         let (host, warnings) =
             host(&format!("labels: a, {}", keys.replace("OWN", KEY).replace("OTHER", OTHER_KEY)));
-        let given = host.judge(&answer).ok().map(|details| details.host_keys.as_ref().unwrap().join("\n"));
+        let given = host
+            .judge(&answer, Some(&[KEY.to_owned()]))
+            .unwrap()
+            .ok()
+            .map(|details| details.host_keys.as_ref().unwrap().join("\n"));
         assert_eq!((given, !warnings.is_empty()), (expected.map(|it| it.join("\n")), warns), "{keys}");
     }
+}
+
+#[test]
+fn a_job_gets_only_the_keys_that_are_pinned_or_remembered() {
+    const ECDSA: &str = "ecdsa-sha2-nistp256 AAAAE2VjZHNhLXNoYTItbmlzdHAyNTYAAAAIbmlzdHAyNTYAAABBBIemv+nRVERqAHoFvE3qvjBuaPIWOgP/BlPV6ApiivMsi+bncfrXQsonlyCkgVcF52950sxTaiC32Tz3/ATYuY0=";
+    let given = |keys: &str, shown: &[&str], known: Option<&[&str]>| {
+        let answer = Ok(Answer { address: [127, 0, 0, 1].into(), keys: HostKey::find_in(&shown.join(" ")) });
+        let known = known.map(|known| Vec::from_iter(known.iter().map(|key| key.to_string())));
+        match host(&format!("labels: a, {keys}")).0.judge(&answer, known.as_deref()) {
+            None => "unknown".to_owned(),
+            Some(Ok(details)) => details.host_keys.as_ref().unwrap().join(" "),
+            Some(Err(error)) => {
+                error.message.contains("`slipway accept-key h`").then_some("stopped").unwrap().to_owned()
+            }
+        }
+    };
+    assert_eq!(given(&format!("host-key: {KEY}"), &[KEY, ECDSA], None), KEY);
+    assert_eq!(given("", &[KEY], None), "unknown");
+    assert_eq!(given("", &[KEY, ECDSA], Some(&[KEY])), KEY);
+    assert_eq!(given("", &[KEY], Some(&[KEY, ECDSA])), KEY);
+    assert_eq!(given("", &[OTHER_KEY, ECDSA], Some(&[KEY, ECDSA])), "stopped");
+    assert_eq!(given("", &[ECDSA], Some(&[KEY])), "stopped");
+    assert_eq!(given("accept-changed-host-key: true", &[OTHER_KEY], Some(&[KEY])), OTHER_KEY);
 }
 
 #[test]
@@ -136,7 +163,7 @@ async fn users_of_one_port_share_its_probes_and_its_fate() {
     let listener = socket.listen(16).unwrap().into_std().unwrap();
     let survey = survey_when(&*backend, |survey| survey.labels.is_empty()).await;
     let nodes = Vec::from_iter(survey.hosts.into_values().map(|details| ReadyNode {
-        resource: Resource { node: "0000000001".into(), pool: "p".into(), external_id: None },
+        resource: Resource { node: "0000000001".into(), pool: "p".into(), ..Resource::default() },
         label: "a".into(),
         details: Details::clone(&details.unwrap()),
     }));

@@ -67,6 +67,15 @@ impl HostKey {
         &self.fingerprint
     }
 
+    /// For a message.
+    pub fn fingerprints(keys: &[Self]) -> String {
+        Vec::from_iter(keys.iter().map(Self::fingerprint)).join(", ")
+    }
+
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        self.key_type == other.key_type
+    }
+
     pub(crate) fn key_type(&self) -> Option<KeyType> {
         self.key_type
     }

@@ -52,11 +52,12 @@ impl Tree {
     }
 
     pub fn read(&self, session: u64, read: &Read) -> Found {
-        let (Read::Data(path) | Read::Children(path) | Read::Created(path)) = read;
+        let (Read::Data(path) | Read::Children(path) | Read::Created(path) | Read::NextSequence(path)) = read;
         match (self.get(path), read) {
             (None, _) => Found::Missing,
             // Only the builder's records are asked for their age, and there is no builder here.
             (Some(_), Read::Created(_)) => Found::Denied,
+            (Some(it), Read::NextSequence(_)) => Found::NextSequence(it.sequence.into()),
             (Some(it), Read::Data(_)) => {
                 Found::Data { bytes: it.bytes.to_vec(), version: it.version, ours: it.owner == Some(session) }
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use slipway_driver::{Calls, Name, NodeId};
+use slipway_driver::{Name, NodeId};
 use tokio::time::{Instant, timeout_at};
 
 use super::{config, with_store};
@@ -79,7 +79,7 @@ pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
         if !set_state(store, &id, NodeState::Deleting, Then::Hold).await? {
             return print_not_found(&id);
         }
-        let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+        let backend = provider.backend();
         records::finish_deleting(store, &*backend, &id).await?;
         print_row(store, &id)
     })

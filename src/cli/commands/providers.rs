@@ -1,12 +1,10 @@
 //! The commands about one provider's whole share: `info`, `erase` and `alien-image-list`.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
-use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use slipway_driver::{Calls, NodeId};
+use slipway_driver::NodeId;
 
 use super::{config, with_store, znodes};
 use crate::cli::{Format, print, snapshot};
@@ -73,11 +71,7 @@ pub async fn erase(loader: &Loader, provider: &str, force: bool) -> anyhow::Resu
 
 fn confirm(provider: &str) -> anyhow::Result<bool> {
     print("\nWARNING! This action is not reversible!")?;
-    write!(std::io::stdout(), "Erase ZooKeeper data for provider {provider}? [N/y] ")?;
-    std::io::stdout().flush()?;
-    let mut answer = String::new();
-    ensure!(std::io::stdin().read_line(&mut answer)? > 0, "no answer came; --force erases without asking");
-    Ok(answer.trim_end_matches(['\r', '\n']).eq_ignore_ascii_case("y"))
+    crate::cli::confirm(std::io::stdout(), &format!("Erase ZooKeeper data for provider {provider}?"))
 }
 
 async fn remove_all(session: &dyn Session, paths: impl Iterator<Item = String>) -> anyhow::Result<()> {
@@ -89,7 +83,7 @@ pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyh
     let config = config(loader)?;
     let providers = config.providers.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
     let listings = futures::future::join_all(providers.map(|(name, provider)| async move {
-        let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+        let backend = provider.backend();
         let images = bounded(backend.built_images()).await;
         let images = images.inspect_err(|error| tracing::warn!("Cannot list the images of {name}: {error}"));
         (name, images.unwrap_or_default())

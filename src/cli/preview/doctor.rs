@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use futures::future::join_all;
 use serde_json::json;
-use slipway_driver::{Amount, Calls, Diagnosis, Level, Name, Pool, Resources, Survey, limit_key};
+use slipway_driver::{Amount, Backend, Diagnosis, Level, Name, Pool, Resources, Survey, limit_key};
 use slipway_yaml::{Finding, Severity};
 
 use super::{certificates, sample};
-use crate::cli::{Format, print, snapshot};
+use crate::cli::{Format, leaks, open, print};
 use crate::config::{Config, Provider};
 use crate::launcher::{Loader, bounded};
 use crate::observe::line;
-use crate::store::{Connector, Found, Read, ZooKeeper};
+use crate::store::{Access, MissingChroot, Store};
 
 /// A heading, and the checks below it.
 type Area = (String, Vec<Diagnosis>);
@@ -23,10 +23,14 @@ pub(super) async fn run(format: Format, loader: &Loader) -> anyhow::Result<ExitC
     let (config, findings) = texts.parse(loader.drivers, &loader.environment);
     let mut areas = vec![("configuration".to_owned(), configuration(&texts.main.name, &findings))];
     if let Some(config) = &config {
-        let providers = join_all(config.providers.iter().map(|(name, it)| provider(name, it)));
-        let (zookeeper, providers) = tokio::join!(zookeeper(config, loader), providers);
-        areas.push(zookeeper);
-        areas.extend(providers);
+        let (mut found, tree) =
+            tokio::join!(certificates::check(&config.zookeeper), open(loader, Access::ReadOnly));
+        found.extend(session(config, &tree));
+        areas.push(("ZooKeeper".to_owned(), found));
+        areas.extend(join_all(config.providers.iter().map(|(name, it)| provider(name, it, &tree))).await);
+        if let Ok(store) = tree {
+            store.close().await;
+        }
     }
     let count = |level| areas.iter().flat_map(|(_, found)| found).filter(|it| it.level == level).count();
     let (faults, warnings) = (count(Level::Fault), count(Level::Warning));
@@ -75,53 +79,77 @@ fn configuration(file: &str, findings: &[Finding]) -> Vec<Diagnosis> {
     found
 }
 
-async fn zookeeper(config: &Config, loader: &Loader) -> Area {
-    let (mut found, session) = tokio::join!(certificates::check(&config.zookeeper), session(config, loader));
-    found.extend(session.unwrap_or_else(|error| {
-        let fix = "check zookeeper-servers and zookeeper-tls, which the secure file overrides";
-        vec![Diagnosis::fault("session", format!("{error:#}"), fix)]
-    }));
-    ("ZooKeeper".to_owned(), found)
-}
-
-async fn session(config: &Config, loader: &Loader) -> anyhow::Result<Vec<Diagnosis>> {
-    // Connecting to a chroot would create it.
-    let mut settings = config.zookeeper.clone();
-    if let Some(chroot) = settings.chroot.take() {
-        let session = ZooKeeper.connect(&settings).await?;
-        let found = session.read(vec![Read::Data(chroot.clone())]).await;
-        session.close().await;
-        if matches!(found?[..], [Found::Missing]) {
+fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
+    let store = match tree.as_ref().map_err(|error| (error, error.downcast_ref())) {
+        Ok(store) => store,
+        Err((_, Some(MissingChroot(chroot)))) => {
             let message = format!("the ensemble gives one, but has no chroot {chroot} yet");
-            return Ok(vec![Diagnosis::warning("session", message, "check that Zuul uses the same chroot")]);
+            return vec![Diagnosis::warning("session", message, "check that Zuul uses the same chroot")];
+        }
+        Err((error, None)) => {
+            let fix = "check zookeeper-servers and zookeeper-tls, which the secure file overrides";
+            return vec![Diagnosis::fault("session", format!("{error:#}"), fix)];
+        }
+    };
+    let mut found = vec![Diagnosis::ok("session", "the ensemble gives one, and its records can be read")];
+    for (name, provider) in &config.providers {
+        let labels = provider.offer.pools.values().flat_map(|pool| pool.labels.values());
+        let images = BTreeSet::from_iter(labels.filter_map(|label| label.image.as_ref()));
+        for image in images.into_iter().filter(|it| store.mirror().uploads.newest(it, name).is_none()) {
+            let message = format!("the builder has no ready upload of it to provider {name}");
+            found.push(Diagnosis::fault(format!("diskimage {image}"), message, "see nodepool-builder's log"));
         }
     }
-    let mut found = vec![Diagnosis::ok("session", "the ensemble gives one, and its records can be read")];
-    snapshot(loader, |store| {
-        for (name, provider) in &config.providers {
-            let labels = provider.offer.pools.values().flat_map(|pool| pool.labels.values());
-            let images = BTreeSet::from_iter(labels.filter_map(|label| label.image.as_ref()));
-            for image in images.into_iter().filter(|it| store.mirror().uploads.newest(it, name).is_none()) {
-                let message = format!("the builder has no ready upload of it to provider {name}");
-                found.push(Diagnosis::fault(
-                    format!("diskimage {image}"),
-                    message,
-                    "see nodepool-builder's log",
-                ));
-            }
-        }
-    })
-    .await?;
-    Ok(found)
+    found
 }
 
-async fn provider(name: &Name, provider: &Provider) -> Area {
-    let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+/// Whether the resources that carry the provider's name are those that the tree knows.
+async fn ownership(
+    name: &Name,
+    backend: &dyn Backend,
+    tree: &anyhow::Result<Store>,
+) -> anyhow::Result<Option<Diagnosis>> {
+    const SUBJECT: &str = "resources";
+    let store = match tree.as_ref().map_err(anyhow::Error::downcast_ref) {
+        Ok(store) => store,
+        Err(None) => return Ok(None),
+        Err(Some(MissingChroot(chroot))) => {
+            let count = bounded(backend.list()).await?.len();
+            let message = format!("the provider's name is on {count}, but ZooKeeper has no chroot {chroot}");
+            let fix = "check the chroot's spelling. If this is a new site, start its launcher, which leaves them alone";
+            return Ok((count > 0).then(|| Diagnosis::fault(SUBJECT, message, fix)));
+        }
+    };
+    let unclaimed = leaks::audit(store.session(), name, backend).await?.unclaimed;
+    Ok(unclaimed.first().map(|first| {
+        let (count, first) = (unclaimed.len(), &first.external_id);
+        let message =
+            format!("{count} unclaimed, such as {first}: they have the provider's name, and no record here");
+        let fix =
+            "check the chroot. Unless another site uses them, delete them with `slipway leaks --delete`";
+        Diagnosis::warning(SUBJECT, message, fix)
+    }))
+}
+
+async fn provider(name: &Name, provider: &Provider, tree: &anyhow::Result<Store>) -> Area {
+    let backend = provider.backend();
+    if let Ok(store) = tree {
+        backend.set_known_keys(store.mirror().known_keys());
+    }
     let (survey, orders) = (bounded(backend.survey()).await, sample::orders(provider));
     let checked = bounded(async { Ok(backend.preflight(&survey, &orders).await) }).await;
     let mut found = checked.unwrap_or_else(|error| {
         vec![Diagnosis::fault("checks", error, "check the backend, and run this again")]
     });
+    if survey.is_ok() {
+        found.extend(ownership(name, &*backend, tree).await.unwrap_or_else(|error| {
+            Some(Diagnosis::warning(
+                "resources",
+                format!("{error:#}"),
+                "let the launcher list them, or leaks stay",
+            ))
+        }));
+    }
     let survey = survey.unwrap_or_default();
     found.extend(provider.offer.pools.iter().flat_map(|(name, pool)| limits(name, pool, &survey)));
     (format!("provider {name} ({})", provider.driver), found)

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
-use slipway_driver::{Backend, Calls, Connection, Details, Name, NodeId, Order, Progress, Survey};
+use slipway_driver::{Backend, Connection, Details, Error, ErrorKind, Name, NodeId, Order, Progress, Survey};
 use tokio::signal::unix::SignalKind;
 use tokio::time::timeout;
 
 use super::date;
 use super::sample::{Choice, Chosen};
-use crate::cli::records::{PATIENCE, commit, delete_node, edit};
+use crate::cli::records::{PATIENCE, commit, delete_node, edit, remove, site_id, while_reading};
 use crate::cli::{Format, first_of, next_news, open, print};
 use crate::config::Config;
 use crate::launcher::{self, Loader};
@@ -76,7 +76,7 @@ async fn delete(id: &NodeId, format: Format, config: &Config, store: &mut Store)
         .providers
         .get(name)
         .with_context(|| format!("provider {name} of node {id} is not in this file"))?;
-    let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+    let backend = provider.backend();
     delete_node(store, &*backend, id).await?;
     Ok(print(if format.json {
         json!({"id": id, "deleted": true}).to_string()
@@ -94,7 +94,7 @@ async fn create(args: &Create, config: &Config, store: &mut Store) -> anyhow::Re
         chosen.pool.hosts.is_none(),
         "the hosts of {key} exist already; `slipway request {label}` borrows one"
     );
-    let backend = provider.offer.settings.clone().backend(Calls::new(provider.call_limits));
+    let backend = provider.backend();
     let survey = launcher::bounded(backend.survey());
     let survey = while_reading(store, survey).await?.with_context(|| format!("provider {}", key.provider))?;
     if let Some(error) = survey.obstacle(&chosen.order) {
@@ -102,13 +102,20 @@ async fn create(args: &Create, config: &Config, store: &mut Store) -> anyhow::Re
     }
 
     let signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let interrupt = first_of(&signals)?;
-    let id = record(store, config, &chosen, survey).await?;
-    say(&format!("node {id} in {key} is building"));
+    let mut interrupt = first_of(&signals)?;
     let hold = config.max_hold_age.map_or(args.hold, |most| most.min(args.hold));
-    let launched = tokio::select! {
-        launched = launch(store, config, &chosen, &*backend, &id, &say) => launched,
-        _ = interrupt => Err(anyhow!("interrupted")),
+    let (id, launched) = loop {
+        let id = record(store, config, &chosen, survey.clone()).await?;
+        say(&format!("node {id} in {key} is building"));
+        let launched = tokio::select! {
+            launched = launch(store, config, &chosen, &*backend, &id, &say) => launched,
+            _ = &mut interrupt => Err(anyhow!("interrupted")),
+        };
+        match launched.as_ref().err().and_then(anyhow::Error::downcast_ref::<Error>) {
+            Some(error) if error.kind == ErrorKind::NameTaken => say(&format!("{error}; trying the next id")),
+            _ => break (id, launched),
+        }
+        remove(store, &id).await?;
     };
     let held = match launched {
         Ok(details) => edit(store, &id, Then::Unlock, |node| held(node.details(&details), hold)).await,
@@ -143,6 +150,7 @@ async fn record(
     let Chosen { key, pool, order: Order { label, .. }, .. } = chosen;
     let zone: Option<Name> = survey.zones.get(&key.pool).and_then(|zones| zones.first()).cloned();
     let own = Own { providers: [(key.provider.clone(), Health::Up(survey))].into(), ..Own::default() };
+    let site = site_id(store).await?;
     let booking = |store: &Store| {
         let (world, mut txn) =
             (World { config, mirror: store.mirror(), own: &own, now: Time::now() }, Txn::default());
@@ -157,8 +165,14 @@ async fn record(
             txn.guard(scope.guard());
         }
         let cost = world.price(key, label);
-        let new =
-            NewNode { pool: key, pool_id: MAKER, label, cost: &cost, attributes: pool.attributes.as_ref() };
+        let new = NewNode {
+            pool: key,
+            pool_id: MAKER,
+            label,
+            cost: &cost,
+            attributes: pool.attributes.as_ref(),
+            site: Some(&site),
+        };
         let NodeDraft(draft) = NodeDraft::new(&new, world.now).in_zone(zone.as_ref());
         txn.append(format!("{}/", paths::NODES), draft.to_bytes(), Mode::PersistentSequential);
         Ok(txn)
@@ -181,7 +195,13 @@ async fn launch(
     let node = store.mirror().node(id).context("someone has deleted the node")?;
     let world = World { config, mirror: store.mirror(), own: &Own::default(), now: Time::now() };
     let (upload, image) = launcher::upload(node, world).unzip();
-    let order = Order { node: id.clone(), zone: node.zone.clone(), image: upload, ..chosen.order.clone() };
+    let order = Order {
+        node: id.clone(),
+        zone: node.zone.clone(),
+        image: upload,
+        claim: node.claim(None),
+        ..chosen.order.clone()
+    };
     let foreseen = launcher::with_image(backend.foresee(&order), image.clone());
     edit(store, id, Then::Hold, |node| node.details(&foreseen).state(NodeState::Building, Time::now()))
         .await?;
@@ -232,15 +252,4 @@ fn summary(id: &NodeId, chosen: &Chosen, details: &Details, expires: Timestamp, 
     }
     lines.push(format!("A launcher deletes it then. To delete it sooner: slipway resource delete {id}"));
     Vec::from_iter(lines.iter().map(|text| line(text))).join("\n")
-}
-
-/// Keeps the mirror current meanwhile.
-async fn while_reading<T>(store: &mut Store, work: impl Future<Output = T>) -> anyhow::Result<T> {
-    let mut work = std::pin::pin!(work);
-    loop {
-        tokio::select! {
-            done = &mut work => return Ok(done),
-            news = next_news(store) => drop(news?),
-        }
-    }
 }

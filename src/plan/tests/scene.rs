@@ -115,6 +115,7 @@ impl Scene {
             config.providers.keys().map(|name| (name.clone(), Health::Up(Survey::default()))).collect();
         let mirror = Mirror::new(Contender::new(uuid::Uuid::nil()));
         let mut scene = Self { config, mirror, own, now: Time::from_seconds(START) };
+        scene.put(Key::site(), json!({"id": "site"}), Held::No, false);
         for step in scene.plan().steps {
             if let Step::Own { provider } = step {
                 scene.put(Key::Owner(provider), json!({"hostname": "us"}), Held::No, true);
@@ -240,6 +241,8 @@ fn describe(step: &Step) -> Option<String> {
             format!("{} {}", if pool.paused { "pause" } else { "open" }, pool.key())
         }
         Step::Unregister { .. } => "unregister".to_owned(),
+        Step::NewSite { restored } => format!("new site, restored: {restored}"),
+        Step::RememberKeys(record) => format!("remember {}: {}", record.address, record.keys.join(" ")),
         Step::Stand => "stand".to_owned(),
         Step::Own { provider } => format!("own {provider}"),
         Step::Erase(Key::Owner(znode)) => format!("disown {znode}"),

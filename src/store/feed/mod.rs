@@ -26,7 +26,7 @@ use super::images::{Uploads, concerns_images};
 use super::lock::Contender;
 use super::mirror::Mirror;
 use super::paths::{self, Key};
-use super::session::{Done, Event, Fault, Found, Read, Session};
+use super::session::{Done, Event, Fault, Found, Read, Refusal, Session};
 use super::txn::Txn;
 use crate::time::Clock;
 
@@ -140,6 +140,11 @@ impl Store {
         &*self.session
     }
 
+    /// For a task that reads by itself. [`Self::close`] waits until it has let go.
+    pub fn shared_session(&self) -> Arc<dyn Session> {
+        self.session.clone()
+    }
+
     /// The hosts, with their providers, whose slots have changed since the last call.
     pub fn take_touched_hosts(&mut self) -> BTreeSet<(Name, HostId)> {
         self.mirror.take_touched_hosts()
@@ -222,6 +227,10 @@ impl Store {
                 self.list();
             }
             Reply::Listed(Ok(listings)) if current => self.plan_scan(&listings),
+            // The chroot has been deleted, and only a new connection can create it.
+            Reply::Watching(Err(Fault::Refused { refusal: Refusal::Missing, .. })) if current => {
+                self.on_event(Event::Expired)
+            }
             Reply::Watching(Err(fault)) | Reply::Listed(Err(fault)) if current => self.on_lost(&fault),
             Reply::Watching(_) | Reply::Listed(_) => {}
             Reply::Uploads(uploads) => {

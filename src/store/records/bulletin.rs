@@ -30,6 +30,8 @@ pub struct ProviderFacts {
     pub outage: Option<Outage>,
     /// The backend's own, less what others use.
     pub limits: Resources,
+    /// Recent values of `limits`, each with the time at which it ended.
+    pub earlier_limits: Vec<(Time, Resources)>,
     pub pools: BTreeMap<Name, PoolFacts>,
 }
 
@@ -68,6 +70,8 @@ pub struct LabelFacts {
 pub struct Unusable {
     pub reason: String,
     pub may_recover: bool,
+    #[serde(default)]
+    pub since: Time,
 }
 
 /// The backend has had no room for a request with these labels.
@@ -95,10 +99,6 @@ impl Posted {
 impl Record for Posted {
     fn parse(_name: &str, document: Document) -> Result<Self, String> {
         Ok(Self(document, OnceLock::new()))
-    }
-
-    fn document(&self) -> Option<&Document> {
-        Some(&self.0)
     }
 }
 

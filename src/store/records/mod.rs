@@ -8,6 +8,7 @@ mod pool;
 mod properties;
 mod report;
 mod request;
+mod site;
 mod slot;
 
 pub use bulletin::{
@@ -21,18 +22,14 @@ pub use request::{MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-pub use slot::{Owner, SlotRecord};
+pub use site::Site;
+pub use slot::{Owner, RememberedKeys, SlotRecord};
 
 use super::Document;
 
 pub trait Record: Sized {
     /// `name` is the znode's. The error says what is wrong with the record.
     fn parse(name: &str, document: Document) -> Result<Self, String>;
-
-    /// The whole JSON, of those records that are edited and not written afresh.
-    fn document(&self) -> Option<&Document> {
-        None
-    }
 }
 
 /// Stands in where there is only a lock.

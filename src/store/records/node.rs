@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_driver::{Amount, Connection, Details, HostId, Name, RequestId, Resources};
+use slipway_driver::{
+    Amount, Claim, Connection, Details, HostId, Location, Name, RequestId, Resources, SiteId, Stamp,
+};
 
 use super::{PoolKey, Record, Request, if_fitting, null_as_default, slot};
 use crate::store::{Document, Draft};
@@ -43,6 +45,11 @@ impl fmt::Display for NodeState {
 pub struct Node {
     pub state: NodeState,
     pub state_time: Time,
+    #[serde(rename = "created_time", default, deserialize_with = "if_fitting")]
+    pub created: Option<Time>,
+    /// The site whose stamp its resources carry. Nodepool drops the key when it rewrites a record.
+    #[serde(rename = "slipway_site", default, deserialize_with = "if_fitting")]
+    pub site: Option<SiteId>,
     #[serde(default, deserialize_with = "null_as_default")]
     pub provider: Name,
     #[serde(default, deserialize_with = "null_as_default")]
@@ -85,10 +92,6 @@ impl Record for Node {
         }
         Ok(node)
     }
-
-    fn document(&self) -> Option<&Document> {
-        Some(&self.document)
-    }
 }
 
 impl Node {
@@ -98,6 +101,26 @@ impl Node {
 
     pub fn label(&self) -> Name {
         self.labels.first().cloned().unwrap_or_default()
+    }
+
+    /// `site` is for the stamp of what is still to be made for a record that names none.
+    pub fn claim(&self, site: Option<&SiteId>) -> Claim {
+        let stamp = Stamp {
+            site: self.site.as_ref().or(site).cloned().unwrap_or_default(),
+            record: self.created.unwrap_or_default().micros().to_string().into(),
+        };
+        Claim { stamp, is_legacy: self.site.is_none() }
+    }
+
+    pub fn location(&self) -> Location {
+        let stored = self.document.edit();
+        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        Location {
+            cloud: text(&stored.get("cloud")),
+            region: text(&stored.get("region")),
+            cluster_url: text(&stored.get("cluster_url"))
+                .or_else(|| text(&stored.get("connection_port")["host"])),
+        }
     }
 
     /// Ready, and promised to nobody.
@@ -156,6 +179,8 @@ pub struct NewNode<'a> {
     pub label: &'a str,
     pub cost: &'a Resources,
     pub attributes: Option<&'a Value>,
+    /// `None` for a slot, which has no resource to stamp.
+    pub site: Option<&'a SiteId>,
 }
 
 /// A node on its way into ZooKeeper.
@@ -175,6 +200,9 @@ impl NodeDraft {
         draft.set("type", [node.label]).set("resources", node.cost).set("attributes", node.attributes);
         draft.set("connection_port", 22).set("ssh_port", 22).set("host_keys", [(); 0]);
         draft.set("node_properties", json!({})).set("created_time", now);
+        if let Some(site) = node.site {
+            draft.set("slipway_site", site);
+        }
         Self(draft).state(NodeState::Init, now)
     }
 

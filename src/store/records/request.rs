@@ -60,10 +60,6 @@ impl Record for Request {
         }
         Ok(Self { document: document.clone(), ..document.view()? })
     }
-
-    fn document(&self) -> Option<&Document> {
-        Some(&self.document)
-    }
 }
 
 impl Request {

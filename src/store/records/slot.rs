@@ -1,8 +1,8 @@
-//! The records of slots on fixed hosts, and of who owns their provider.
+//! The records of slots on fixed hosts, of those hosts' keys, and of who owns their provider.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use slipway_driver::{Details, HostId, Name, Resources};
+use slipway_driver::{Details, HostAddress, HostId, Name, Resources};
 
 use super::{NewNode, Node, NodeDraft, NodeState, PoolKey, Record};
 use crate::store::Document;
@@ -51,8 +51,14 @@ impl SlotRecord {
 
     pub fn new_node(&self, now: Time) -> NodeDraft {
         let pool = &PoolKey { provider: Name::default(), pool: Name::default() };
-        let blank =
-            NewNode { pool, pool_id: LAUNCHER, label: "", cost: &Resources::default(), attributes: None };
+        let blank = NewNode {
+            pool,
+            pool_id: LAUNCHER,
+            label: "",
+            cost: &Resources::default(),
+            attributes: None,
+            site: None,
+        };
         self.write_to(NodeDraft::new(&blank, now).state(NodeState::Ready, now))
     }
 
@@ -69,6 +75,21 @@ pub struct Owner {
 }
 
 impl Record for Owner {
+    fn parse(_name: &str, document: Document) -> Result<Self, String> {
+        document.view()
+    }
+}
+
+/// The SSH keys that a host had when it was first seen, or when an admin last accepted them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RememberedKeys {
+    #[serde(flatten)]
+    pub address: HostAddress,
+    /// Each a type, a space and Base64.
+    pub keys: Vec<String>,
+}
+
+impl Record for RememberedKeys {
     fn parse(_name: &str, document: Document) -> Result<Self, String> {
         document.view()
     }

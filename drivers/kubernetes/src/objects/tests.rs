@@ -24,6 +24,7 @@ fn objects(pool_keys: &str, label_keys: &str) -> NodeObjects {
         zone: None,
         image: None,
         adopted: false,
+        claim: Default::default(),
         node: "0000000042".into(),
         pool: "ci".into(),
         label: "lint".into(),

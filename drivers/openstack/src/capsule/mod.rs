@@ -8,7 +8,7 @@ mod zun;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Calls, Error, ErrorKind, Resource, Result, Survey};
+use slipway_driver::{Calls, Error, ErrorKind, Listed, Result, Survey};
 
 pub use self::label::Label;
 pub use self::launch::body;
@@ -70,12 +70,12 @@ impl Capsules {
         Ok(())
     }
 
-    pub async fn list(&self) -> Result<Vec<Resource>> {
+    pub async fn list(&self) -> Result<Vec<Listed>> {
         Ok(self.own_if_any().await?.into_iter().map(|(resource, _)| resource).collect())
     }
 
     /// This provider's capsules, from a listing that begins now.
-    async fn own(&self) -> Result<Vec<(Resource, Capsule)>> {
+    async fn own(&self) -> Result<Vec<(Listed, Capsule)>> {
         let with_node = |capsule: &Capsule| {
             Some((tags::resource(&capsule.tags(), &self.provider.name, &capsule.uuid)?, capsule.clone()))
         };
@@ -83,7 +83,7 @@ impl Capsules {
     }
 
     /// Capsules can outlive their label. But a provider that has only servers must not suffer from a broken Zun.
-    async fn own_if_any(&self) -> Result<Vec<(Resource, Capsule)>> {
+    async fn own_if_any(&self) -> Result<Vec<(Listed, Capsule)>> {
         if !self.has_zun().await? {
             Ok(Vec::new())
         } else if self.are_configured() {

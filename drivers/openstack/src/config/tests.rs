@@ -49,6 +49,7 @@ pub fn order() -> Order {
         zone: None,
         image: None,
         adopted: false,
+        claim: Default::default(),
     }
 }
 

@@ -16,7 +16,7 @@ mod tests;
 
 use std::sync::Arc;
 
-use slipway_driver::{Resource, Result, Survey};
+use slipway_driver::{Listed, Result, Survey};
 use tokio::sync::Notify;
 
 use self::catalog::Lookups;
@@ -64,7 +64,7 @@ impl Servers {
         })
     }
 
-    pub async fn list(&self) -> Result<Vec<Resource>> {
+    pub async fn list(&self) -> Result<Vec<Listed>> {
         let roster = self.roster.next().await?;
         let staying = roster.existing().filter(|server| !server.is_leaving());
         Ok(staying.filter_map(|it| tags::resource(&it.metadata, &self.provider.name, &it.id)).collect())

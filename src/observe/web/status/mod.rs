@@ -19,6 +19,7 @@ use crate::time::Time;
 
 const MOST_REQUESTS: usize = 50;
 const MOST_NODES: usize = 200;
+const MOST_UNCLAIMED: usize = 5;
 const MOST_MATCHES: usize = 10;
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// After a look, the launcher is left alone for this many times as long as it took.
@@ -50,8 +51,18 @@ struct Status {
     details: bool,
     problems: Vec<String>,
     waits: Vec<Settled>,
+    unclaimed: Vec<Unclaimed>,
     /// `None` while ZooKeeper is out of reach.
     fleet: Option<FleetStatus>,
+}
+
+/// The unclaimed resources of one of this launcher's providers.
+#[derive(Serialize)]
+struct Unclaimed {
+    provider: Name,
+    count: usize,
+    /// The first few.
+    names: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -137,7 +148,13 @@ impl Status {
             requests: fleet.longest_waiting(MOST_REQUESTS),
             nodes: fleet.notable_nodes(MOST_NODES),
         });
+        let unclaimed =
+            view.own.unclaimed.iter().filter(|(_, all)| !all.is_empty()).map(|(provider, all)| {
+                let names = all.iter().take(MOST_UNCLAIMED).map(|it| it.external_id.clone()).collect();
+                Unclaimed { provider: provider.clone(), count: all.len(), names }
+            });
         Self {
+            unclaimed: unclaimed.collect(),
             now: view.now,
             launcher: view.own.hostname.clone(),
             version: env!("CARGO_PKG_VERSION"),

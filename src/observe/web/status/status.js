@@ -135,6 +135,15 @@ function drawFleet(fleet) {
   show("nodes", nodesTable(fleet.nodes));
 }
 
+function drawUnclaimed(providers) {
+  byId("unclaimed-part").hidden = !providers.length;
+  show("unclaimed", table(providers, "", [
+    ["Provider", (it) => element("strong", "", name(it.provider))],
+    ["Resources", (it) => number(it.count), "number"],
+    ["Such as", (it) => it.names.join(", "), "prose"],
+  ]));
+}
+
 function drawWaits(waits) {
   const sorted = waits.map((wait) => wait.seconds).sort((a, b) => a - b);
   const within = (share) => brief(sorted[Math.ceil(share * sorted.length) - 1]);
@@ -212,6 +221,7 @@ async function refresh() {
   byId("discreet").hidden = status.details;
   if (status.fleet) {
     drawFleet(status.fleet);
+    drawUnclaimed(status.unclaimed);
     drawWaits(status.waits);
   }
   drawState(status.problems, status.fleet);

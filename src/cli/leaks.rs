@@ -1,0 +1,258 @@
+//! `slipway leaks`: resources without a record, and records that no launcher will delete.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use futures::future::join_all;
+use serde::Serialize;
+use serde_json::json;
+use slipway_driver::{Backend, Listed, Name, NodeId, SiteId};
+
+use super::records::{self, while_reading};
+use super::{Format, confirm, open, print};
+use crate::config::Config;
+use crate::launcher::audit::{self, Audit};
+use crate::launcher::{Loader, bounded, delete_resource};
+use crate::observe::line;
+use crate::observe::tables::Table;
+use crate::store::records::NodeState;
+use crate::store::{Access, Mirror, Session, Store};
+use crate::time::Time;
+
+/// No deletion that works takes this long.
+const STUCK_AFTER: Duration = Duration::from_secs(10 * 60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Delete these, by the names that the list shows
+    #[arg(long, value_name = "NAME", num_args = 1..)]
+    delete: Vec<String>,
+    /// Only this provider's
+    #[arg(long)]
+    provider: Option<Name>,
+    /// Don't ask before deleting
+    #[arg(long, requires = "delete")]
+    force: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+struct Finding {
+    name: String,
+    provider: Name,
+    kind: Name,
+    node: NodeId,
+    site: Option<SiteId>,
+    reason: &'static str,
+    /// `None` for a record.
+    #[serde(skip)]
+    resource: Option<Listed>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    site: Option<SiteId>,
+    leaks: Vec<Finding>,
+    unclaimed: Vec<Finding>,
+    records: Vec<Finding>,
+    /// Of providers that could not be listed.
+    errors: Vec<String>,
+}
+
+pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
+    let (config, _) = loader.load(&loader.files.read()?)?;
+    let mut store = open(loader, Access::ReadOnly).await?;
+    let result = match args.delete.is_empty() {
+        true => show(&args, &config, &mut store).await,
+        false => delete(&args, &config, &mut store).await,
+    };
+    store.close().await;
+    result
+}
+
+async fn show(args: &Args, config: &Config, store: &mut Store) -> anyhow::Result<ExitCode> {
+    let report = Report::gather(args.provider.as_ref(), config, store).await?;
+    print(if args.format.json { json!(report).to_string() } else { report.text() })?;
+    report.errors.iter().for_each(|error| eprintln!("slipway: {}", line(error)));
+    Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn delete(args: &Args, config: &Config, store: &mut Store) -> anyhow::Result<ExitCode> {
+    let chosen = Report::gather(args.provider.as_ref(), config, store).await?.choose(&args.delete)?;
+    if !args.force {
+        eprintln!("{}", table(&chosen));
+        if chosen
+            .iter()
+            .any(|it| it.resource.is_some() && it.site.as_ref() != store.mirror().site().map(|it| &it.id))
+        {
+            eprintln!(
+                "A job of another site, or of this one before ZooKeeper lost its data, may be using these."
+            );
+        }
+        let answer = tokio::task::spawn_blocking(|| confirm(std::io::stderr(), "Delete them?"));
+        ensure!(while_reading(store, answer).await???, "nothing was deleted");
+        let now = Report::gather(args.provider.as_ref(), config, store).await?.choose(&args.delete)?;
+        ensure!(now == chosen, "they have changed since the question, so nothing was deleted");
+    }
+    let backends = Vec::from_iter(config.providers.iter().map(|(name, provider)| (name, provider.backend())));
+    let deletions = join_all(chosen.iter().map(async |finding| {
+        let (resource, (_, backend)) =
+            (finding.resource.as_ref()?, backends.iter().find(|(name, _)| **name == finding.provider)?);
+        eprintln!("Deleting {} of provider {}", line(&finding.name), finding.provider);
+        Some(delete_resource(&**backend, &resource.resource()).await)
+    }));
+    let (mut deleted, mut errors) = (Vec::new(), Vec::new());
+    for (finding, outcome) in chosen.iter().zip(while_reading(store, deletions).await?) {
+        let outcome = match outcome {
+            Some(outcome) => outcome.map_err(Into::into),
+            None => records::remove(store, &finding.node).await,
+        };
+        match outcome {
+            Ok(()) => deleted.push(finding),
+            Err(error) => errors.push(format!("cannot delete {}: {error:#}", finding.name)),
+        }
+    }
+    if args.format.json {
+        print(json!({"deleted": deleted, "errors": errors}))?;
+    } else {
+        deleted.iter().try_for_each(|it| print(line(&format!("Deleted {}", it.name))))?;
+    }
+    errors.iter().for_each(|error| eprintln!("slipway: {}", line(error)));
+    Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The provider's resources that have no record.
+pub(super) async fn audit(
+    session: &dyn Session,
+    provider: &Name,
+    backend: &dyn Backend,
+) -> anyhow::Result<Audit> {
+    let mut audit = audit::run(session, provider, bounded(backend.list()).await?).await?;
+    // A node that a launcher deleted just after the listing has no record either.
+    if !(audit.leaks.is_empty() && audit.unclaimed.is_empty()) {
+        let again = bounded(backend.list()).await?;
+        let remaining = BTreeSet::from_iter(again.iter().map(|it| &it.external_id));
+        audit.leaks.retain(|it| remaining.contains(&it.external_id));
+        audit.unclaimed.retain(|it| remaining.contains(&it.external_id));
+    }
+    Ok(audit)
+}
+
+impl Report {
+    async fn gather(only: Option<&Name>, config: &Config, store: &mut Store) -> anyhow::Result<Self> {
+        let is_wanted = |name: &Name| only.is_none_or(|only| only == name);
+        let session = store.shared_session();
+        let providers = config.providers.iter().filter(|(name, _)| is_wanted(name));
+        let audits = join_all(providers.map(async |(name, provider)| {
+            (name, provider, audit(&*session, name, &*provider.backend()).await)
+        }));
+        let mut report = Self::default();
+        for (name, provider, audit) in while_reading(store, audits).await? {
+            let audit = match audit {
+                Ok(audit) => audit,
+                Err(error) => {
+                    report.errors.push(format!("cannot list the resources of provider {name}: {error:#}"));
+                    continue;
+                }
+            };
+            let finding = |resource: &Listed, reason| Finding {
+                name: resource.external_id.clone(),
+                provider: name.clone(),
+                kind: provider.plural_of(&resource.kind),
+                node: resource.node.clone(),
+                site: resource.stamp.as_ref().map(|stamp| stamp.site.clone()),
+                reason,
+                resource: Some(resource.clone()),
+            };
+            report.leaks.extend(audit.leaks.iter().map(|it| finding(it, "this site made it")));
+            report.unclaimed.extend(audit.unclaimed.iter().map(|it| finding(it, origin(it, &audit))));
+        }
+        report.records = stranded_records(config, store.mirror());
+        report.records.retain(|it| is_wanted(&it.provider));
+        report.site = store.mirror().site().map(|site| site.id.clone());
+        if let Some(name) =
+            only.filter(|name| !config.providers.contains_key(*name) && report.records.is_empty())
+        {
+            bail!("there is no provider {name}");
+        }
+        Ok(report)
+    }
+
+    /// Fails unless each name means exactly one finding.
+    fn choose(&self, names: &[String]) -> anyhow::Result<Vec<Finding>> {
+        let all = self.leaks.iter().chain(&self.unclaimed).chain(&self.records);
+        let choose = |name: &String| {
+            let mut found = all.clone().filter(|it| it.name == *name);
+            let first = found.next().with_context(|| match self.errors.first() {
+                Some(error) => format!("{name} was not found, and nothing was deleted: {error}"),
+                None => format!("`slipway leaks` does not list {name}, so nothing was deleted"),
+            })?;
+            ensure!(found.next().is_none(), "several providers have a {name}; choose one with --provider");
+            Ok(first.clone())
+        };
+        BTreeSet::from_iter(names).into_iter().map(choose).collect()
+    }
+
+    fn text(&self) -> String {
+        let sections = [
+            ("Leaks, which the next sweep deletes", &self.leaks),
+            ("Unclaimed resources, which no launcher of this site touches", &self.unclaimed),
+            ("Records that no launcher removes", &self.records),
+        ];
+        let section = |(title, findings): (&str, &Vec<Finding>)| match findings.len() {
+            0 => format!("{title}: none"),
+            count => format!("{title}: {count}\n{}", table(findings)),
+        };
+        let mut parts = sections.map(section).to_vec();
+        if !(self.unclaimed.is_empty() && self.records.is_empty()) {
+            parts.push("To delete some: slipway leaks --delete NAME...".to_owned());
+        }
+        parts.join("\n")
+    }
+}
+
+fn origin(resource: &Listed, audit: &Audit) -> &'static str {
+    match &resource.stamp {
+        None => "it has no stamp: Nodepool or an earlier release made it",
+        Some(stamp) if Some(&stamp.site) == audit.site.as_ref() => {
+            "ZooKeeper has been restored since it was made"
+        }
+        Some(_) => "another site made it, or this one before ZooKeeper lost data",
+    }
+}
+
+fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
+    let registered = mirror.pools().values().filter_map(|slot| Some(&slot.record()?.provider_name));
+    let restarting = mirror.sightings().values().filter_map(|slot| Some(&slot.record()?.pool.provider));
+    let run = BTreeSet::from_iter(config.providers.keys().chain(registered).chain(restarting));
+    let finding = |id: &NodeId| {
+        let node = mirror.node(id)?;
+        let reason = if !run.contains(&node.provider) {
+            "its provider is not in this file, and no launcher runs it"
+        } else if node.state == NodeState::Deleting && node.state_time + STUCK_AFTER < Time::now() {
+            "its deletion keeps failing; the launcher's log says why"
+        } else {
+            return None;
+        };
+        let (provider, site) = (node.provider.clone(), node.site.clone());
+        let (name, kind) = (id.to_string(), "records".into());
+        Some(Finding { name, provider, kind, node: id.clone(), site, reason, resource: None })
+    };
+    mirror.nodes().keys().filter_map(finding).collect()
+}
+
+fn table(findings: &[Finding]) -> String {
+    let columns = [
+        ("name", "Name"),
+        ("provider", "Provider"),
+        ("kind", "Kind"),
+        ("node", "Node"),
+        ("reason", "Reason"),
+    ];
+    let row =
+        |it: &Finding| [json!(it.name), json!(it.provider), json!(it.kind), json!(it.node), json!(it.reason)];
+    Table::new(columns, findings.iter().map(row)).text()
+}
