@@ -1,36 +1,53 @@
 //! A backend whose calls take any time, fail before or after taking effect, and go on when their caller has gone.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use slipway::time::Time;
 use slipway_driver::{
-    Amount, Backend, Calls, Connection, Details, Driver, Error, ErrorKind, Host, HostId, Label,
+    Amount, Backend, Calls, Claim, Connection, Details, Driver, Error, ErrorKind, Host, HostId, Label,
     LaunchTimeout, Listed, Name, Offer, Order, Pool, Progress, ReadyNode, Resource, Resources, Result,
-    Settings, Stamp, Survey,
+    Settings, Stamp, Survey, lock,
 };
 use slipway_yaml::Section;
 
 use crate::judge;
 use crate::site::{MAIN, SLOTS, cores};
-use crate::stage::{Stage, State};
+use crate::stage::{Sabotage, Stage, State};
 
-#[derive(Default)]
+/// One site's view of the backend. A clone has the same instances.
+#[derive(Clone, Default)]
 pub struct Cloud {
-    /// By external id.
-    pub instances: BTreeMap<String, Instance>,
+    instances: Arc<Mutex<BTreeMap<String, Instance>>>,
     pub is_down: bool,
     /// Of the launches in a storm.
     pub failing_percent: u32,
 }
 
+impl Cloud {
+    /// By external id.
+    pub fn instances(&self) -> MutexGuard<'_, BTreeMap<String, Instance>> {
+        lock(&self.instances)
+    }
+}
+
+#[derive(Clone, Default)]
 pub struct Instance {
     pub provider: Name,
     pub node: String,
     pub made: Time,
     pub stamp: Option<Stamp>,
+    /// The site that made it, which only the judge knows. `None` if it was made by hand.
+    pub maker: Option<usize>,
+    pub has_run_a_job: bool,
+}
+
+impl Instance {
+    fn is_covered_by(&self, claim: &Claim, state: &State) -> bool {
+        claim.covers(self.stamp.as_ref()) || state.sabotage == Some(Sabotage::StampCheck)
+    }
 }
 
 pub struct Imagined {
@@ -115,7 +132,7 @@ impl Provider {
 
     async fn create(&self, order: &Order) -> Result<String> {
         let (provider, node) = (self.name.clone(), order.node.to_string());
-        let stamp = Some(order.claim.stamp.clone());
+        let claim = order.claim.clone();
         if order.adopted {
             let found = self
                 .list()
@@ -130,12 +147,18 @@ impl Provider {
         let foreseen = self.foresee(order).external_id;
         self.call(move |state| {
             state.note("instances", &node);
-            let id = foreseen.unwrap_or_else(|| format!("uuid-{}", state.counts["instances"]));
-            let made = state.now();
-            state.cloud.instances.insert(id.clone(), Instance { provider, node, made, stamp });
-            id
+            let id = foreseen.unwrap_or_else(|| format!("uuid-{}-{}", state.site, state.counts["instances"]));
+            let (made, stamp, maker) = (state.now(), Some(claim.stamp.clone()), Some(state.site));
+            let new = Instance { provider, node, made, stamp, maker, has_run_a_job: false };
+            let is_ours =
+                state.cloud.instances().entry(id.clone()).or_insert(new).is_covered_by(&claim, state);
+            if !is_ours {
+                state.note("names that were taken", &id);
+                return Err(Error::new(ErrorKind::NameTaken, "another has the name"));
+            }
+            Ok(id)
         })
-        .await
+        .await?
     }
 
     async fn boot(&self, order: &Order, progress: &Progress) -> Result<Details> {
@@ -159,15 +182,18 @@ impl Provider {
                 .extend(fault.filter(|kind| *kind != ErrorKind::NoRoom).map(|_| order.node.to_string()));
             fault
         };
-        let found = self.exists(id.clone()).await?;
+        let found = self.exists(id.clone(), order.claim.clone()).await?;
         match fault.or((!found).then_some(ErrorKind::Gone)) {
             Some(kind) => Err(Error::new(kind, "it did not boot")),
             None => Ok(Details { external_id: Some(id), ..Details::default() }),
         }
     }
 
-    async fn exists(&self, id: String) -> Result<bool> {
-        self.call(move |state| state.cloud.instances.contains_key(&id)).await
+    async fn exists(&self, id: String, claim: Claim) -> Result<bool> {
+        self.call(move |state| {
+            state.cloud.instances().get(&id).is_some_and(|it| it.is_covered_by(&claim, state))
+        })
+        .await
     }
 }
 
@@ -201,16 +227,15 @@ impl Backend for Provider {
     async fn delete(&self, resource: &Resource) -> Result<()> {
         let (provider, resource) = (self.name.clone(), resource.clone());
         self.call(move |state| {
-            let doomed = state
-                .cloud
-                .instances
-                .iter()
-                .filter(|(_, it)| it.provider == provider && it.node == resource.node.as_str())
-                .filter(|(_, it)| resource.claim.covers(it.stamp.as_ref()));
-            for id in Vec::from_iter(doomed.map(|(id, _)| id.clone())) {
-                judge::deletion(state, &id);
+            let is_named = |_: &String, it: &mut Instance| {
+                it.provider == provider
+                    && it.node == resource.node.as_str()
+                    && it.is_covered_by(&resource.claim, state)
+            };
+            let deleted = Vec::from_iter(state.cloud.instances().extract_if(.., is_named));
+            for (id, instance) in deleted {
                 state.note("deleted instances", &id);
-                state.cloud.instances.remove(&id);
+                judge::deletion(state, &id, &instance);
             }
         })
         .await
@@ -219,7 +244,8 @@ impl Backend for Provider {
     async fn list(&self) -> Result<Vec<Listed>> {
         let provider = self.name.clone();
         self.call(move |state| {
-            let ours = state.cloud.instances.iter().filter(|(_, it)| it.provider == provider);
+            let instances = state.cloud.instances();
+            let ours = instances.iter().filter(|(_, it)| it.provider == provider);
             ours.map(|(id, it)| Listed {
                 node: it.node.as_str().into(),
                 pool: MAIN.into(),
@@ -233,9 +259,8 @@ impl Backend for Provider {
     }
 
     async fn check(&self, node: &ReadyNode) -> Result<Details> {
-        match self.exists(node.resource.external_id.clone().unwrap_or_default()).await?
-            || &*self.name == "rack"
-        {
+        let Resource { external_id, claim, .. } = node.resource.clone();
+        match self.exists(external_id.unwrap_or_default(), claim).await? || &*self.name == "rack" {
             true => Ok(Details::default()),
             false => Err(Error::new(ErrorKind::Gone, "it no longer exists")),
         }

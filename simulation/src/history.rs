@@ -1,19 +1,20 @@
-//! One history: a storm of faults, then calm, then the reckoning.
+//! One history of one or two sites: a storm of faults, perhaps a disaster and a second storm, then the reckoning.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use slipway::store::Op;
-use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+use anyhow::Context;
+use futures::future::join_all;
+use slipway::store::paths::REQUESTS;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::host::Host;
-use crate::judge;
-use crate::site::{Limits, TENANT, plant_strays};
+use crate::site::{Limits, TENANT, plant_leak, plant_strays};
 use crate::stage::{Sabotage, Stage, State};
 use crate::zuul::Job;
+use crate::{disaster, judge};
 
 /// After the storm, for all jobs to end, and again for all else to be tidied away.
 const PATIENCE: Duration = Duration::from_secs(20 * 60);
@@ -21,6 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(20 * 60);
 /// Until the last freeze is over, and whatever its launcher did on waking has landed.
 const AFTERMATH: Duration = Duration::from_secs(40);
 
+#[derive(Default)]
 pub struct Outcome {
     pub breach: Option<String>,
     /// How often each kind of thing happened.
@@ -32,47 +34,42 @@ pub struct Outcome {
 pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Outcome {
     let history = async {
         let stage = Stage::new(seed, sabotage);
-        let ending = history(&stage).await;
-        let mut state = stage.lock();
-        let breach = state.breach.take().or(ending.err().map(|error| format!("{error:#}")));
-        // They hold the stage, which holds them.
-        let connections = std::mem::take(&mut state.connections);
-        let outcome = Outcome { breach, counts: state.counts.clone(), fingerprint: state.fingerprint() };
-        drop(state);
-        drop(connections);
+        let has_neighbour = {
+            let mut state = stage.lock();
+            state.limits = Limits::draw(&mut state);
+            state.cloud.failing_percent = state.one_of(&[5, 15, 60]);
+            state.chance(15)
+        };
+        let sites =
+            Vec::from_iter([stage.clone()].into_iter().chain(has_neighbour.then(|| stage.neighbour())));
+        let endings = join_all(sites.iter().map(history)).await;
+        let mut outcome = Outcome::default();
+        for (stage, ending) in sites.iter().zip(endings) {
+            let mut state = stage.lock();
+            let breach = state.breach.take().or(ending.err().map(|error| format!("{error:#}")));
+            outcome.breach = outcome.breach.or(breach);
+            state.counts.iter().for_each(|(what, count)| *outcome.counts.entry(what).or_default() += count);
+            outcome.fingerprint ^= state.fingerprint();
+            // The connections hold the stage, which holds them.
+            let connections = std::mem::take(&mut state.connections);
+            drop(state);
+            drop(connections);
+        }
         outcome
     };
     match tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build() {
         Ok(runtime) => runtime.block_on(history),
-        Err(error) => Outcome { breach: Some(error.to_string()), counts: BTreeMap::new(), fingerprint: 0 },
+        Err(error) => Outcome { breach: Some(error.to_string()), ..Outcome::default() },
     }
 }
 
 async fn history(stage: &Stage) -> anyhow::Result<()> {
-    let (mut hosts, jobs, faults) = set_up(stage)?;
-    // Zuul starts later, so that every pool has been seen once.
-    stage
-        .until(|state| {
-            (state.tree.below("/slipway/v1/sightings").count() == state.limits.all_pools().count())
-                .then_some(())
-        })
-        .await;
-    stage.lock().stormy = true;
-    let (mut running, mut events) = (JoinSet::new(), Vec::from_iter((0..jobs + faults).map(|it| it < jobs)));
-    stage.lock().dice.shuffle(&mut events);
-    for is_job in events {
-        next_moment(stage).await;
-        if is_job {
-            running.spawn(Job::draw(stage).run());
-        } else {
-            let host = stage.lock().dice.usize(..hosts.len());
-            hosts[host].strike()?;
-        }
+    let mut hosts = set_up(stage)?;
+    let mut running = storm(stage, &mut hosts).await?;
+    if stage.lock().chance(20) {
+        disaster::strike(stage, running).await?;
+        running = storm(stage, &mut hosts).await?;
     }
-    stage.pause(0..=20_000).await;
-    stage.lock().stormy = false;
-    stage.lock().note("calms", "");
-    hosts.iter_mut().try_for_each(|host| host.reload().and_then(|()| host.start_if_stopped()))?;
 
     let aftermath = sleep(AFTERMATH);
     let small_jobs = stage
@@ -105,6 +102,42 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Starts jobs among faults, and leaves every host running with all its providers. Most storms are short, since a
+/// fault that needs few steps is found soonest in one of those.
+async fn storm(stage: &Stage, hosts: &mut [Host]) -> anyhow::Result<JoinSet<Option<()>>> {
+    // Zuul starts later, so that every pool has been seen once.
+    let all_seen = |state: &mut State| {
+        (state.tree.below("/slipway/v1/sightings").count() == state.limits.all_pools().count()).then_some(())
+    };
+    stage.until(all_seen).await;
+    let events = {
+        let mut state = stage.lock();
+        if state.chance(20) {
+            plant_leak(&mut state).context("no leak could be planted")?;
+        }
+        state.stormy = true;
+        let (jobs, faults) = (state.one_of(&[1, 2, 2, 3, 3, 4, 6, 12]), state.one_of(&[0, 1, 1, 2, 3, 6]));
+        let mut events = Vec::from_iter((0..jobs + faults).map(|it| it < jobs));
+        state.dice.shuffle(&mut events);
+        events
+    };
+    let mut running = JoinSet::new();
+    for is_job in events {
+        next_moment(stage).await;
+        if is_job {
+            running.spawn(Job::draw(stage).run());
+        } else {
+            let host = stage.lock().dice.usize(..hosts.len());
+            hosts[host].strike()?;
+        }
+    }
+    stage.pause(0..=20_000).await;
+    stage.lock().stormy = false;
+    stage.lock().note("calms", "");
+    hosts.iter_mut().try_for_each(|host| host.reload().and_then(|()| host.start_if_stopped()))?;
+    Ok(running)
+}
+
 /// Some time later, or just after one of the next few things that launchers do.
 async fn next_moment(stage: &Stage) {
     if stage.lock().chance(40) {
@@ -119,26 +152,21 @@ async fn next_moment(stage: &Stage) {
     stage.pause(0..=600).await;
 }
 
-/// Gives the hosts, and how many jobs and faults there will be. Most histories are short, since a fault that
-/// needs few steps is found soonest in one of those.
-fn set_up(stage: &Stage) -> anyhow::Result<(Vec<Host>, usize, usize)> {
+fn set_up(stage: &Stage) -> anyhow::Result<Vec<Host>> {
     let mut state = stage.lock();
-    state.limits = Limits::draw(&mut state);
-    state.cloud.failing_percent = state.one_of(&[5, 15, 60]);
-    state.write(0, &["/nodepool", REQUESTS, REQUEST_LOCKS, NODES].map(Op::mkdir))?;
+    disaster::make_directories(&mut state)?;
     if state.chance(30) {
         plant_strays(&mut state)?;
     }
     let providers = Vec::from_iter(state.limits.pools.keys().copied());
     let (count, shared) = (state.one_of(&[1, 2, 2, 2, 3]), state.chance(70));
-    let (jobs, faults) = (state.one_of(&[1, 2, 2, 3, 3, 4, 6, 12]), state.one_of(&[0, 1, 1, 2, 3, 6]));
     drop(state);
     let host = |number: usize| {
         let own =
             if shared || count == 1 { providers.clone() } else { vec![providers[number % providers.len()]] };
         Host::start(stage, number, own)
     };
-    Ok(((0..count).map(host).collect::<anyhow::Result<_>>()?, jobs, faults))
+    (0..count).map(host).collect()
 }
 
 /// A large request must not starve behind these. There are more than any limit lets run, so some always wait.
@@ -150,5 +178,5 @@ async fn stream_of_small_jobs(stage: Stage) {
             sleep(Duration::from_secs(1)).await;
         }
     };
-    futures::future::join_all([None, Some(TENANT)].repeat(4).into_iter().map(one_after_another)).await;
+    join_all([None, Some(TENANT)].repeat(4).into_iter().map(one_after_another)).await;
 }

@@ -63,8 +63,8 @@ impl Host {
         let ((configs, reloads), (stop, stopped)) = (watch::channel(config.clone()), oneshot::channel());
         let launcher = Launcher::new(config, surroundings).run(reloads, async { drop(stopped.await) });
         let (stage, number) = (self.stage.clone(), self.number);
-        let launcher = async move { stage.on_host(number, launcher).await };
-        let task = tokio::spawn(launcher.instrument(tracing::info_span!("launcher", host = self.number)));
+        let span = tracing::info_span!("launcher", site = stage.lock().site, host = number);
+        let task = tokio::spawn(async move { stage.on_host(number, launcher).await }.instrument(span));
         self.process = Some(Process { task: AbortOnDropHandle::new(task), configs, stop });
         Ok(())
     }

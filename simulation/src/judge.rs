@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use slipway::time::Time;
+use slipway_driver::Stamp;
 
+use crate::backend::Instance;
 use crate::ensemble::Undo;
 use crate::site::{MAIN, SLOTS, TENANT, cores};
 use crate::stage::State;
@@ -35,6 +37,20 @@ pub fn locked_by_others(state: &State, session: u64) -> BTreeSet<String> {
         )
     };
     &contenders(false) - &contenders(true)
+}
+
+pub fn site_id(state: &State) -> Option<String> {
+    let site: Value = serde_json::from_slice(&state.tree.get("/slipway/v1/site/id")?.bytes).ok()?;
+    site["id"].as_str().map(str::to_owned)
+}
+
+/// After a loss of data, node ids are issued a second time, so the time at which the record was made counts too.
+fn was_made_for(state: &State, instance: &Instance, id: &str, node: &Value) -> bool {
+    let created = node["created_time"].as_f64().map(Time::from_seconds);
+    let has_its_time = |stamp: &Stamp| created.is_some_and(|it| it.micros().to_string() == *stamp.record);
+    instance.maker == Some(state.site)
+        && instance.node == id
+        && instance.stamp.as_ref().is_some_and(has_its_time)
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
@@ -112,7 +128,7 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
 /// A create that lands once the deletion has begun is left to the sweep.
 fn has_outlived(state: &State, id: &str, removed: &Value) -> bool {
     let since = removed["state_time"].as_f64().map(Time::from_seconds);
-    state.cloud.instances.values().any(|it| it.node == id && Some(it.made) < since)
+    state.cloud.instances().values().any(|it| was_made_for(state, it, id, removed) && Some(it.made) < since)
 }
 
 fn overdraft(state: &State, before: &Value, after: &Value) -> Option<String> {
@@ -146,19 +162,21 @@ fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Opt
         let suits = node["state"] == "ready"
             && node["allocated_to"] == id
             && texts(&node["type"]).any(|it| it == label);
-        (!suits || !has_instance(state, node))
-            .then(|| format!("got node {node_id}, which is unfit or gone: {node}"))
+        (!suits || !has_fresh_instance(state, node_id, node))
+            .then(|| format!("got node {node_id}, which is unfit, used, foreign or gone: {node}"))
     })
 }
 
-fn has_instance(state: &State, node: &Value) -> bool {
+fn has_fresh_instance(state: &State, id: &str, node: &Value) -> bool {
+    let instances = state.cloud.instances();
+    let instance = node["external_id"].as_str().and_then(|name| instances.get(name));
     node["provider"] == "rack"
-        || node["external_id"].as_str().is_some_and(|id| state.cloud.instances.contains_key(id))
+        || instance.is_some_and(|it| was_made_for(state, it, id, node) && !it.has_run_a_job)
 }
 
-/// The backend is about to delete this instance.
-pub fn deletion(state: &mut State, instance: &str) {
-    if state.foreign.contains(instance) {
+/// The backend has deleted this instance for the site.
+pub fn deletion(state: &mut State, instance: &str, deleted: &Instance) {
+    if deleted.maker != Some(state.site) || state.foreign.contains(instance) {
         state.broke(4, format!("instance {instance} is foreign, and was deleted"));
     }
     let promised = nodes_in_zuuls_hands(state);
@@ -171,9 +189,14 @@ pub fn deletion(state: &mut State, instance: &str) {
 
 /// What is still amiss, once faults have stopped and all jobs have ended.
 pub fn disorder(state: &State) -> Option<String> {
-    let busy = nodes(state).find(|(_, node)| !is_spare(node) || !has_instance(state, node));
-    let mut ours = state.cloud.instances.keys().filter(|id| !state.foreign.contains(*id));
-    let leaked = ours.find(|id| nodes(state).all(|(_, node)| node["external_id"] != **id));
+    let busy = nodes(state).find(|(id, node)| !is_spare(node) || !has_fresh_instance(state, id, node));
+    let (instances, site) = (state.cloud.instances(), site_id(state));
+    // What a lost tree made is left for the admin.
+    let is_unclaimed = |it: &Instance| {
+        state.has_lost_data && it.stamp.as_ref().map(|stamp| stamp.site.as_str()) != site.as_deref()
+    };
+    let ours = instances.iter().filter(|(_, it)| it.maker == Some(state.site) && !is_unclaimed(it));
+    let leaked = ours.map(|(id, _)| id).find(|id| nodes(state).all(|(_, node)| node["external_id"] != **id));
     let locks = state.tree.below(NODES).filter(|(_, znode)| znode.owner.is_some());
     let left = locks.chain(state.tree.below(REQUEST_LOCKS)).chain(state.tree.below(REQUESTS)).next();
     (busy.map(|(id, node)| format!("node {id} is left as {node}")))

@@ -2,6 +2,7 @@
 //! scripted Zuul. Everything that happens follows from one seed. `doc/reliability.md` states the promises.
 
 mod backend;
+mod disaster;
 pub mod ensemble;
 mod history;
 mod host;

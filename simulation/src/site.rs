@@ -6,10 +6,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use slipway::config::{Config, Text, Texts};
 use slipway::store::paths::NODES;
-use slipway::store::{Mode, Op};
-use slipway::time::Time;
+use slipway::store::{Done, Mode, Op};
+use slipway_driver::Stamp;
 
 use crate::backend::{Imagined, Instance};
+use crate::judge;
 use crate::stage::{Stage, State};
 
 pub const TENANT: &str = "acme";
@@ -22,7 +23,7 @@ pub const MAIN: &str = "main";
 const SIDE: &str = "side";
 
 /// In cores. They stay the same throughout a history, so that there is no doubt which one applied.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Limits {
     /// Of each provider's main pool.
     pub pools: BTreeMap<&'static str, i64>,
@@ -105,7 +106,7 @@ pub fn draw_config(stage: &Stage, host: usize, providers: &[&'static str]) -> an
     config.map(Arc::new).ok_or_else(|| anyhow::anyhow!("{findings:?}"))
 }
 
-/// Another site's node, a malformed record, and instances that only look like ours.
+/// The node of a provider that nobody runs, a malformed record, and instances that only look like ours.
 pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
     let in_state = state.one_of(&["init", "building", "ready", "in-use", "used", "hold", "deleting"]);
     let node = json!({"state": in_state, "state_time": 1, "provider": "elsewhere", "pool": "main", "type": ["small"]});
@@ -116,13 +117,28 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
     }
     for provider in state.limits.pools.keys() {
         for node in ["by-hand", "7000000002", "7000000003"] {
-            let id = format!("{provider}-{node}");
-            state.foreign.insert(id.clone());
-            state.cloud.instances.insert(
-                id,
-                Instance { provider: (*provider).into(), node: node.into(), made: Time::EPOCH, stamp: None },
-            );
+            let instance =
+                Instance { provider: (*provider).into(), node: node.into(), ..Instance::default() };
+            state.cloud.instances().insert(format!("{provider}-{node}"), instance);
         }
     }
     Ok(())
+}
+
+/// An instance with the site's stamp, whose record has come and gone.
+pub fn plant_leak(state: &mut State) -> Option<()> {
+    let record =
+        Op::Create { path: format!("{NODES}/"), bytes: Vec::new(), mode: Mode::PersistentSequential };
+    let Done::Created(path) = state.write(0, &[record]).ok()?.0.pop()? else { return None };
+    state.write(0, &[Op::delete(&path)]).ok()?;
+    let instance = Instance {
+        provider: (*state.limits.pools.keys().next()?).into(),
+        node: path.rsplit('/').next()?.to_owned(),
+        stamp: Some(Stamp { site: judge::site_id(state)?.as_str().into(), record: "1".into() }),
+        maker: Some(state.site),
+        ..Instance::default()
+    };
+    state.note("planted leaks", &instance.node);
+    state.cloud.instances().insert(format!("leak-{}", state.site), instance);
+    Some(())
 }

@@ -1,4 +1,4 @@
-//! What all actors of one history share.
+//! What all actors of one site share.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
@@ -17,12 +17,14 @@ use crate::backend::Cloud;
 use crate::ensemble::{Connection, Tree};
 use crate::site::Limits;
 
-/// A safeguard that the imagined ZooKeeper ignores, as if the launcher had left it out.
+/// A safeguard that the imagined ZooKeeper or backend ignores, as if the launcher had left it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Sabotage {
     VersionCheck,
     LockCheck,
     QuotaReservation,
+    StampCheck,
+    RestoreCheck,
 }
 
 #[derive(Clone)]
@@ -30,7 +32,11 @@ pub struct Stage(Arc<Mutex<State>>);
 
 pub struct State {
     pub dice: fastrand::Rng,
+    /// Tells the sites on one backend apart.
+    pub site: usize,
     pub tree: Tree,
+    /// The tree has been wiped or restored.
+    pub has_lost_data: bool,
     /// Launchers' sessions, by id. Those that have expired are gone.
     pub connections: BTreeMap<u64, Connection>,
     pub cloud: Cloud,
@@ -59,7 +65,9 @@ impl Stage {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         Self(Arc::new(Mutex::new(State {
             dice: fastrand::Rng::with_seed(seed),
+            site: 0,
             tree: Tree::default(),
+            has_lost_data: false,
             connections: BTreeMap::new(),
             cloud: Cloud::default(),
             limits: Limits::default(),
@@ -75,6 +83,17 @@ impl Stage {
             written: Arc::default(),
             started: Instant::now(),
         })))
+    }
+
+    /// A second site, with a ZooKeeper and a Zuul of its own, and the same providers on the same backend.
+    pub fn neighbour(&self) -> Self {
+        let mut ours = self.lock();
+        ours.note("second sites", "");
+        let neighbour = Self::new(ours.dice.u64(..), ours.sabotage);
+        let mut theirs = neighbour.lock();
+        (theirs.site, theirs.limits, theirs.cloud) = (ours.site + 1, ours.limits.clone(), ours.cloud.clone());
+        drop(theirs);
+        neighbour
     }
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
@@ -140,7 +159,7 @@ impl State {
     /// Counts what happened, and shows it in a replay.
     pub fn note(&mut self, what: &'static str, about: impl std::fmt::Display) {
         *self.counts.entry(what).or_default() += 1;
-        tracing::info!("{:9.3} {what}: {about}", self.started.elapsed().as_secs_f64());
+        tracing::info!("{:9.3} site {} {what}: {about}", self.started.elapsed().as_secs_f64(), self.site);
     }
 
     pub fn remember(&mut self, what: impl Hash) {

@@ -147,6 +147,9 @@ impl Job {
         };
         self.stage.pause(0..=500).await;
         set_all(json!({"state": "in-use"}));
+        for id in nodes.iter().filter_map(|(_, node)| node["external_id"].as_str()) {
+            self.stage.lock().cloud.instances().entry(id.to_owned()).and_modify(|it| it.has_run_a_job = true);
+        }
         // Some outlast a launcher's session, and whatever it still does after that.
         let least = if self.stage.lock().mishap(30) { 30_000 } else { 0 };
         self.stage.pause(least..=least + 20_000).await;

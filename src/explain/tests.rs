@@ -55,14 +55,11 @@ fn bulletins_give_the_reasons_that_the_launcher_itself_has() {
             health(it, Health::Down { since: it.now, message: "secret".into() })
         }),
         ("backend-quota", "", |it| {
-            health(
-                it,
-                Health::Up(Survey { limits: Resources::from_iter([("cores", 0)]), ..Survey::default() }),
-            );
+            it.report(Survey { limits: Resources::from_iter([("cores", 0)]), ..Survey::default() });
         }),
         ("label-unusable", "", |it| {
             let labels = [(("x".into(), "a".into()), Err(Error::new(ErrorKind::TryAgain, "secret")))].into();
-            health(it, Health::Up(Survey { labels, ..Survey::default() }));
+            it.report(Survey { labels, ..Survey::default() });
         }),
         ("backend-full", "", |it| {
             it.own

@@ -64,7 +64,7 @@ impl Writer<'_> {
             Step::Unregister { znode } => self.txn.remove(mirror, Key::Pool(znode.clone())),
             Step::Stand => self.txn.update(mirror, Key::stats_election(), None, Then::Hold),
             Step::Remember(sighting) => {
-                self.txn.put(mirror, &Key::Sighting(sighting.pool.znode_name()), json(sighting))
+                self.txn.put(mirror, &Key::Sighting(sighting.znode_name()), json(sighting))
             }
             Step::Post { znode } => {
                 self.txn.put(mirror, &Key::Bulletin(znode.clone()), own.bulletins.get(znode)?.clone())

@@ -147,7 +147,7 @@ impl fmt::Display for Wait {
             Self::Undecided => write!(f, "it lacks the labels, and its launcher has not declined yet"),
             Self::Unable(refusal) => refusal.fmt(f),
             Self::Imminent => write!(f, "it has room, and its launcher should take the request at once"),
-            Self::Departed => write!(f, "it left the registry a short while ago, and may be restarting"),
+            Self::Departed => write!(f, "it offered the labels a short while ago, and may be restarting"),
         }
     }
 }

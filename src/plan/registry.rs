@@ -176,10 +176,10 @@ impl<'a> Pass<'a> {
     pub fn keep_sightings(&mut self) {
         let sightings = self.mirror.sightings();
         for (pool, labels) in self.registry.present.clone() {
-            let known = sightings.get(&pool.znode_name());
-            let known = known.filter(|slot| slot.record().is_some_and(|sighting| sighting.labels == labels));
+            let sighting = Sighting { pool, labels, seen: self.world.now };
+            let known = sightings.get(&sighting.znode_name()).filter(|slot| slot.record().is_some());
             if known.is_none_or(|slot| self.is_due(slot.changed + RENEW_SIGHTING)) {
-                self.add(Step::Remember(Sighting { pool, labels, seen: self.world.now }));
+                self.add(Step::Remember(sighting));
             }
         }
         for (znode, slot) in sightings {
@@ -191,10 +191,11 @@ impl<'a> Pass<'a> {
 
     /// Whether the pool is registered, or may only be restarting.
     pub fn is_around(&self, pool: &PoolKey) -> bool {
-        self.registry.present.contains_key(pool) || self.mirror.sightings().contains_key(&pool.znode_name())
+        let mut sightings = self.mirror.sightings().values().filter_map(|slot| slot.record());
+        self.registry.present.contains_key(pool) || sightings.any(|sighting| sighting.pool == *pool)
     }
 
-    /// Pools that could serve the request, and may only be restarting.
+    /// Pools that could serve the request until they, or one of its labels, left the registry a short while ago.
     pub fn departed_pools(&self, request: &Request) -> BTreeSet<&'a PoolKey> {
         let sightings = self.mirror.sightings().values().filter_map(|slot| slot.record());
         let seen =
@@ -202,6 +203,8 @@ impl<'a> Pass<'a> {
         let standby =
             self.registry.standby.iter().filter(|local| local.missing_label(&request.labels).is_none());
         let pools = seen.chain(standby.map(|local| local.key));
-        pools.filter(|pool| !self.registry.present.contains_key(pool)).collect()
+        pools
+            .filter(|pool| self.registry.present.get(pool).is_none_or(|labels| !covers(labels, request)))
+            .collect()
     }
 }

@@ -229,7 +229,7 @@ impl Step {
             Self::NewSite { .. } => keys.push(Key::site()),
             Self::RememberKeys(record) => keys.push(Key::host_keys(&record.address)),
             Self::Stand => keys.push(Key::stats_election()),
-            Self::Remember(sighting) => keys.push(Key::Sighting(sighting.pool.znode_name())),
+            Self::Remember(sighting) => keys.push(Key::Sighting(sighting.znode_name())),
             Self::Post { znode } => keys.push(Key::Bulletin(znode.clone())),
             Self::Note { node, .. } => keys.push(Key::Note(node.clone())),
             Self::Erase(key) => keys.push(key.clone()),

@@ -16,6 +16,7 @@ mod nodepool_commands;
 mod openshift;
 mod openshiftpods;
 mod openstack;
+mod ownership;
 mod preview;
 mod scheduling;
 mod sessions;

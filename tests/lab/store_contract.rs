@@ -44,6 +44,9 @@ async fn keeps_the_contract(connector: &dyn Connector, settings: &config::ZooKee
     let numbered = || create("/a/n", Mode::EphemeralSequential);
     assert_eq!(us.write(&[numbered()]).await.unwrap(), [Done::Created("/a/n0000000001".into())]);
     assert!(matches!(data("/a/n0000000001").await, Found::Data { ours: true, .. }));
+    us.write(&[Op::mkdir("/a/c"), Op::delete("/a/c")]).await.unwrap();
+    let next = us.read(vec![Read::NextSequence("/a".into()), Read::NextSequence("/x".into())]);
+    assert_eq!(next.await.unwrap(), [Found::NextSequence(3), Found::Missing]);
     let renew = [Op::delete("/a/b"), Op::delete("/a/n0000000001"), Op::delete("/a"), Op::mkdir("/a")];
     us.write(&renew).await.unwrap();
     us.write(&[create("/a/first", Mode::Ephemeral)]).await.unwrap();

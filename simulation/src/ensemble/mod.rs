@@ -130,6 +130,13 @@ impl State {
         let _ = self.write(session, &ephemerals);
     }
 
+    /// Restarts the ensemble with other data, which ends every session.
+    pub fn replace_tree(&mut self, tree: Tree) {
+        Vec::from_iter(self.connections.keys().copied()).into_iter().for_each(|id| self.drop_connection(id));
+        self.tree = tree;
+        self.has_lost_data = true;
+    }
+
     fn drop_connection(&mut self, session: u64) {
         self.end_session(session);
         if let Some(connection) = self.connections.remove(&session) {
@@ -245,7 +252,7 @@ impl Client {
 
 impl Session for Client {
     fn read(&self, reads: Vec<Read>) -> BoxFuture<'static, Result<Vec<Found>, Fault>> {
-        self.call(move |state, id| Ok(reads.iter().map(|read| state.tree.read(id, read)).collect()))
+        self.call(move |state, id| Ok(reads.iter().map(|read| sabotage::read(state, id, read)).collect()))
     }
 
     fn write(&self, ops: &[Op]) -> BoxFuture<'static, Result<Vec<Done>, Fault>> {

@@ -1,9 +1,18 @@
-//! Rewrites a launcher's transaction into what it would be without one of its safeguards.
+//! Rewrites a launcher's reads and transactions into what they would be without one of its safeguards.
 
-use slipway::store::Op;
 use slipway::store::paths::GUARDS;
+use slipway::store::{Found, Op, Read};
 
 use crate::stage::{Sabotage, State};
+
+pub(super) fn read(state: &State, session: u64, read: &Read) -> Found {
+    match state.tree.read(session, read) {
+        Found::NextSequence(_) if state.sabotage == Some(Sabotage::RestoreCheck) => {
+            Found::NextSequence(u64::MAX)
+        }
+        found => found,
+    }
+}
 
 pub(super) fn apply(state: &State, session: u64, ops: &[Op]) -> Vec<Op> {
     let current = |path: &str| state.tree.get(path).map(|znode| znode.version);

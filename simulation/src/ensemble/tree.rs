@@ -43,6 +43,12 @@ impl Tree {
         self.below(path).filter(|(name, _)| !name.contains('/'))
     }
 
+    /// What a backup holds: no session survives a restore, so it has no ephemeral znodes.
+    pub fn snapshot(&self) -> Self {
+        let persistent = self.znodes.iter().filter(|(_, znode)| znode.owner.is_none());
+        Self { znodes: persistent.map(|(path, znode)| (path.clone(), znode.clone())).collect() }
+    }
+
     pub fn owned_by(&self, session: u64) -> BTreeSet<String> {
         self.znodes
             .iter()

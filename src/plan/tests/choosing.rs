@@ -154,7 +154,7 @@ fn a_request_fails_once_the_last_pool_that_had_not_declined_is_forgotten() {
         json!({"declined_by": ["us-PoolWorker.p-x-"]}),
     );
     assert_eq!(scene.steps(), NOTHING);
-    assert_eq!(scene.waits()[0], "200-1 n/x: it left the registry a short while ago, and may be restarting");
+    assert_eq!(scene.waits()[0], "200-1 n/x: it offered the labels a short while ago, and may be restarting");
 
     let forgets = |scene: &Scene| {
         scene.plan().steps.contains(&crate::plan::Step::Erase(crate::store::Key::Sighting("n:x".into())))

@@ -10,5 +10,6 @@ mod properties;
 mod publishing;
 mod quota;
 pub mod scene;
+mod site;
 mod slots;
 mod waiting;

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::scene::{Held, NOTHING, Scene};
 use crate::plan::{Failures, Step, Work};
-use crate::store::Key;
+use crate::store::records::{PoolKey, Sighting};
+use crate::store::{Found, Key};
 
 #[test]
 fn a_note_is_written_when_its_reason_changes_and_goes_with_the_launch() {
@@ -19,6 +20,35 @@ fn a_note_is_written_when_its_reason_changes_and_goes_with_the_launch() {
     );
     scene.put(Key::Note("2".into()), json!({"reason": "pulling"}), Held::No, false);
     assert_eq!(scene.steps(), ["erase /slipway/v1/launches/2"]);
+}
+
+#[test]
+fn a_pool_that_has_left_is_forgotten_although_each_scan_reads_its_sighting_again() {
+    let mut scene = Scene::pool("");
+    let pool = PoolKey { provider: "gone".into(), pool: "x".into() };
+    let sighting = Sighting { pool, labels: ["c".into()].into(), seen: scene.now };
+    let (key, sighting) = (Key::Sighting(sighting.znode_name()), json!(sighting));
+    let minutes_kept = (0..60).position(|_| {
+        scene.put(key.clone(), sighting.clone(), Held::No, false);
+        let is_erased = scene.plan().steps.contains(&Step::Erase(key.clone()));
+        scene.after(60);
+        is_erased
+    });
+    assert_eq!(minutes_kept, Some(6));
+}
+
+#[test]
+fn a_label_that_only_a_restarting_launcher_offers_in_a_shared_pool_is_waited_for() {
+    let mut scene = Scene::pool("");
+    let remember = |scene: &mut Scene| {
+        for step in scene.plan().steps {
+            let Step::Remember(sighting) = step else { continue };
+            scene.put(Key::Sighting(sighting.znode_name()), json!(sighting), Held::No, false);
+        }
+    };
+    remember(scene.peer("p", json!({"supported_labels": ["c"]})));
+    remember(scene.put_found(Key::Pool("p".into()), &Found::Missing, Held::No));
+    assert_eq!(scene.request("200-1", "c", json!({})).steps(), NOTHING);
 }
 
 #[test]

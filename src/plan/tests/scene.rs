@@ -192,6 +192,13 @@ impl Scene {
         self.node(id, "a", "building", Held::ByUs, json!({"allocated_to": request}))
     }
 
+    /// What the backend of `p` reports from now on.
+    pub fn report(&mut self, survey: Survey) -> &mut Self {
+        self.own.fault_starts.entry("p".into()).or_default().note(&survey, self.now);
+        self.own.providers.insert("p".into(), Health::Up(survey));
+        self
+    }
+
     pub fn after(&mut self, seconds: u64) -> &mut Self {
         self.now = self.now + Duration::from_secs(seconds);
         self

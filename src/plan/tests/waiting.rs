@@ -4,7 +4,7 @@ use serde_json::json;
 use slipway_driver::{Error, ErrorKind, Pool, Resources, Survey};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::plan::{Health, forecast};
+use crate::plan::forecast;
 use crate::store::records::PoolKey;
 use crate::store::{Found, Key};
 
@@ -34,7 +34,7 @@ fn the_spares_of_a_sibling_pool_make_room_in_the_backends_quota_only() {
     ] {
         let mut scene = Scene::pool(limit);
         let survey = Survey { limits: Resources::from_iter([("cores", 6)]), ..Survey::default() };
-        scene.own.providers.insert("p".into(), Health::Up(survey));
+        scene.report(survey);
         scene.peer("p", json!({"name": "y", "supported_labels": ["a"]})).in_use("1", "a", "t");
         for id in ["2", "3"] {
             scene.node(id, "a", "ready", Held::No, json!({"pool": "y"})).after(1);
@@ -86,7 +86,7 @@ fn a_limit_on_any_resource_makes_a_request_wait_or_declines_it() {
 }
 
 #[test]
-fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_label() {
+fn a_condition_that_may_pass_is_waited_for_ten_minutes_from_its_start_and_holds_up_no_other_label() {
     let away = Err(Error::new(ErrorKind::TryAgain, "away"));
     for (survey, why) in [
         (
@@ -99,10 +99,11 @@ fn a_condition_that_may_pass_is_waited_for_ten_minutes_and_holds_up_no_other_lab
         ),
     ] {
         let mut scene = Scene::pool("");
-        scene.own.providers.insert("p".into(), Health::Up(survey));
-        scene.request("200-1", "b", json!({})).request("200-2", "a", json!({}));
+        // An hour in the queue before the fault uses up none of the ten minutes.
+        scene.request("200-1", "b", json!({})).after(3600).report(survey.clone());
+        scene.after(300).report(survey).request("200-2", "a", json!({}));
         let other = "accept 200-2 in p/x: +a";
-        assert_eq!(scene.after(599).steps(), [other, "pause p/x"], "{why}");
+        assert_eq!(scene.after(299).steps(), [other, "pause p/x"], "{why}");
         assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
     }
 }
@@ -114,7 +115,7 @@ fn the_spares_of_a_pool_that_ignores_the_backends_quota_are_not_evicted_for_it()
     pools.insert("y".into(), Pool { ignores_backend_limits: true, labels: [].into(), ..pools["x"].clone() });
     scene.own.configure(&scene.config, String::new);
     let survey = Survey { limits: Resources::from_iter([("cores", 4)]), ..Survey::default() };
-    scene.own.providers.insert("p".into(), Health::Up(survey));
+    scene.report(survey);
     scene.node("1", "a", "ready", Held::No, json!({"pool": "y"})).request("200-1", "b", json!({}));
     let plan = forecast(scene.world());
     assert_eq!((plan.steps.len(), plan.waiting.unwrap()[0].main().unwrap().1.kind()), (0, "backend-quota"));
@@ -130,14 +131,15 @@ fn a_tenant_at_its_limit_does_not_prolong_anothers_standoff() {
 }
 
 #[test]
-fn a_request_reaches_its_deadline_behind_another_tenants_younger_one() {
-    let mut scene = Scene::pool("");
-    let survey = Survey { limits: Resources::from_iter([("cores", 3)]), ..Survey::default() };
-    scene.own.providers.insert("p".into(), Health::Up(survey));
-    scene.request("200-1", "b", json!({"tenant_name": "old"})).after(500);
-    scene.request("100-2", "b", json!({"tenant_name": "young"})).after(100);
-    let why = "it can never fit the backend of provider p: max-cores is 3, and the request needs 4";
-    assert_eq!(scene.steps(), [&*format!("fail 200-1 [p/x: {why}]"), "pause p/x"]);
+fn a_fault_that_has_passed_and_come_back_gets_ten_minutes_again() {
+    let away = Err(Error::new(ErrorKind::TryAgain, "away"));
+    let away = Survey { labels: [(("x".into(), "b".into()), away)].into(), ..Survey::default() };
+    for fault in [away, Survey { limits: Resources::from_iter([("cores", 3)]), ..Survey::default() }] {
+        let mut scene = Scene::pool("");
+        scene.report(fault.clone()).after(500).report(Survey::default()).after(50).report(fault);
+        assert_eq!(scene.request("200-1", "b", json!({})).after(599).steps(), ["pause p/x"]);
+        assert!(scene.after(1).steps()[0].starts_with("fail 200-1"));
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use serde::{Deserialize, Serialize};
 use slipway_driver::Name;
@@ -94,7 +95,7 @@ impl Record for Registration {
     }
 }
 
-/// When a pool was last registered. It outlives launchers, so that the first one back after a restart knows
+/// When a pool was last registered with these labels. It outlives launchers, so that the first one back after a restart knows
 /// which labels to wait for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sighting {
@@ -102,6 +103,14 @@ pub struct Sighting {
     pub pool: PoolKey,
     pub labels: BTreeSet<Name>,
     pub seen: Time,
+}
+
+impl Sighting {
+    /// Each set of labels has a znode of its own, so that a label which leaves a pool is waited for as a pool is.
+    pub fn znode_name(&self) -> Name {
+        let labels = BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.labels);
+        format!("{}:{labels:016x}", self.pool.znode_name()).into()
+    }
 }
 
 impl Record for Sighting {
