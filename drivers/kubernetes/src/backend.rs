@@ -5,10 +5,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, Preconditions};
 use slipway_driver::{
     Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Listed, NodeId, Order, Progress,
-    ReadyNode, Resource, Result, Survey,
+    ReadyNode, Resource, Result, Stamp, Survey,
 };
 use tokio::task::spawn_blocking;
 
@@ -16,6 +15,7 @@ use crate::cluster::{Cluster, Collection, Object};
 use crate::config::Provider;
 use crate::manifests::Step;
 use crate::objects::{Manifest, NodeObjects, access, labels, namespace_name};
+use crate::owner::{Owner, this_very};
 use crate::preflight::Preflight;
 use crate::readiness::{self, wait_for};
 use crate::roles::Roles;
@@ -46,11 +46,16 @@ impl<T: Tenancy> Namespaces<T> {
     }
 
     /// An earlier attempt's namespace keeps the name for five seconds or more after its deletion.
-    async fn ensure_namespace(&self, manifest: &Manifest, node: &NodeId, progress: &Progress) -> Result<()> {
+    async fn ensure_namespace(
+        &self,
+        manifest: &Manifest,
+        owner: Owner<'_>,
+        progress: &Progress,
+    ) -> Result<()> {
         let mut backoff = Backoff::default();
         loop {
-            let namespace = self.tenancy.create(&self.cluster, manifest, progress).await?;
-            if !is_terminating(&labels::owned(namespace, &self.provider.name, node)?) {
+            let ensured = self.tenancy.create(&self.cluster, manifest, progress).await?;
+            if !is_terminating(&owner.accept(&self.cluster, &self.tenancy.collection(), ensured).await?) {
                 if !backoff.paused().is_zero() {
                     self.tenancy.furnish_again(&self.cluster, &manifest.name, progress).await;
                 }
@@ -71,22 +76,29 @@ impl<T: Tenancy> Namespaces<T> {
             .unwrap_or_else(|_| Err(Error::new(ErrorKind::Never, "rendering the manifests panicked")))
     }
 
-    async fn grant(&self, objects: &NodeObjects, progress: &Progress) -> Result<Object> {
+    async fn grant(&self, objects: &NodeObjects, stamp: &Stamp, progress: &Progress) -> Result<()> {
         if let Some(binding) =
             self.tenancy.namespace_binding(&objects.account).filter(|_| objects.pod.is_none())
         {
-            return self.cluster.make(&binding, progress).await;
+            return self.cluster.make(&binding.stamped(stamp), progress).await.map(drop);
         }
         self.roles.make(&self.cluster, &objects.role, progress).await?;
-        self.cluster.make(&objects.binding, progress).await
+        self.cluster.make(&objects.binding, progress).await.map(drop)
     }
 
     /// A namespace that only copies our labels, under a name that we would not give it, is not ours.
     fn resource(&self, namespace: &Object) -> Option<Listed> {
         let node = NodeId::from(labels::value(namespace, labels::NODE_ID)?);
         let (pool, name) = (labels::value(namespace, labels::POOL)?, namespace.name_any());
-        (labels::names_provider(namespace, &self.provider.name) && name == namespace_name(pool, &node))
-            .then(|| Listed { node, pool: pool.into(), external_id: name, ..Listed::default() })
+        (labels::names_provider(namespace, &self.provider.name) && name == namespace_name(pool, &node)).then(
+            || Listed {
+                node,
+                pool: pool.into(),
+                external_id: name,
+                stamp: labels::stamp(namespace),
+                ..Listed::default()
+            },
+        )
     }
 }
 
@@ -117,23 +129,24 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         let namespace = &objects.namespace.name;
         let steps =
             if label.manifests.is_empty() { Vec::new() } else { self.render(order, namespace).await? };
-        self.ensure_namespace(&objects.namespace, &order.node, progress).await?;
+        let (owner, stamp) = (Owner::of_order(&self.provider.name, order), &order.claim.stamp);
+        self.ensure_namespace(&objects.namespace, owner, progress).await?;
 
         // Three chains run side by side. Within each the order matters: the cluster deletes a token whose
         // account is missing, and lets only an admin bind a role that it cannot find.
         let token = async {
             cluster.make(&objects.account, progress).await?;
             let follower = self.tokens.follow(namespace, &objects.token.name);
-            Ok((cluster.make(&objects.token, progress).await?, follower))
+            Ok((cluster.make(&objects.token, progress).await?.object, follower))
         };
         let pod = async {
-            pull_secrets::copy(cluster, &label.pull_secrets, namespace, progress).await?;
+            pull_secrets::copy(cluster, &label.pull_secrets, namespace, Some(stamp), progress).await?;
             label.manifests.apply(cluster, &self.tenancy, &steps, progress).await?;
             let Some(pod) = &objects.pod else { return Ok(None) };
             self.tenancy.prepare_for_pod(cluster, pod, progress).await?;
-            self.pods.create(pod, &order.node, progress).await.map(Some)
+            self.pods.create(pod, owner, progress).await.map(Some)
         };
-        let access = async { tokio::try_join!(token, self.grant(&objects, progress)) };
+        let access = async { tokio::try_join!(token, self.grant(&objects, stamp, progress)) };
         // A manifest's pods may act as the job's account.
         let (((secret, follower), _), pod) =
             if steps.is_empty() { tokio::try_join!(access, pod)? } else { (access.await?, pod.await?) };
@@ -159,24 +172,14 @@ impl<T: Tenancy> Backend for Namespaces<T> {
     }
 
     async fn delete(&self, resource: &Resource) -> Result<()> {
-        let (node, name) = (&resource.node, namespace_of(resource));
+        let (owner, name) = (Owner::of_resource(&self.provider.name, resource), namespace_of(resource));
         let deletion = async {
-            let Some(namespace) = self.tenancy.get(&self.cluster, &name).await? else { return Ok(()) };
-            if !labels::names_node(&namespace, &self.provider.name, node) {
-                tracing::warn!("Leaving namespace {name:?} alone: it is not labelled as that of node {node}");
-                return Ok(());
-            }
+            let found = self.tenancy.get(&self.cluster, &name).await?;
+            let Some(namespace) = found.filter(|found| owner.may_delete(found)) else { return Ok(()) };
             if !is_terminating(&namespace) {
-                let checked = Preconditions { uid: namespace.uid(), resource_version: None };
-                self.cluster
-                    .delete(
-                        &self.tenancy.collection(),
-                        &name,
-                        &DeleteParams::background().preconditions(checked),
-                    )
-                    .await?;
+                self.cluster.delete(&self.tenancy.collection(), &name, &this_very(&namespace)).await?;
             }
-            teardown::empty(&self.cluster, &self.tenancy, &self.pods, &namespace).await
+            teardown::empty(&self.cluster, &self.tenancy, &self.pods, &namespace, owner).await
         };
         deletion.await.map_err(|fault| fault.during(format!("deleting namespace {name}")))
     }
@@ -194,7 +197,7 @@ impl<T: Tenancy> Backend for Namespaces<T> {
     async fn check(&self, node: &ReadyNode) -> Result<Details> {
         // The label may have become one for pods since this node was launched.
         if let Some(Connection::Cluster { namespace, pod: Some(pod), .. }) = &node.details.connection_port {
-            self.pods.check(namespace, pod, &node.resource.node).await?;
+            self.pods.check(namespace, pod, Owner::of_resource(&self.provider.name, &node.resource)).await?;
         }
         Ok(Details::default())
     }

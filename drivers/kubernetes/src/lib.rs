@@ -10,6 +10,7 @@ pub mod cluster;
 pub mod config;
 pub mod manifests;
 pub mod objects;
+pub mod owner;
 mod pods;
 pub mod preflight;
 pub mod preview;

@@ -6,7 +6,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, Preconditions};
 use slipway_driver::{Alert, Error, ErrorKind, NodeId, Progress, Result};
 use tokio::sync::{Mutex, mpsc};
 use tokio::time::{Instant, timeout_at};
@@ -14,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::cluster::{Cluster, Collection, Fault, Object};
 use crate::config::Provider;
 use crate::objects::{Manifest, labels};
+use crate::owner::{Owner, this_very};
 use crate::readiness::{self, Pulls, Readiness};
 use crate::watch::{Follower, Watcher};
 
@@ -56,25 +56,27 @@ impl Pods {
     }
 
     /// Creates the pod, or carries on from the node's own if it exists.
-    pub async fn create(&self, pod: &Manifest, node: &NodeId, progress: &Progress) -> Result<Starting> {
+    pub async fn create(&self, pod: &Manifest, owner: Owner<'_>, progress: &Progress) -> Result<Starting> {
         let follower = self.watcher.follow(pod.namespace(), &pod.name);
-        let pod = labels::owned(self.cluster.make(pod, progress).await?, &self.provider.name, node)?;
+        let ensured = self.cluster.make(pod, progress).await?;
+        let pod = owner.accept(&self.cluster, &pod.collection, ensured).await?;
         Ok(Starting { pod: Arc::new(pod), follower })
     }
 
     /// Reads a pod that was ready, and fails unless it still is. A doubt about the cluster is `Unreachable`.
-    pub async fn check(&self, namespace: &str, name: &str, node: &NodeId) -> Result<Object> {
+    pub async fn check(&self, namespace: &str, name: &str, owner: Owner<'_>) -> Result<Object> {
         let what = format!("pod {namespace}/{name}");
         let found = self.cluster.get(&Collection::within::<Pod>(namespace), name).await.map_err(|fault| {
             let kind = if fault.is_denied() { ErrorKind::Never } else { ErrorKind::Unreachable };
             Error::new(kind, format!("reading {what}: {fault}"))
         })?;
-        let pod = found.ok_or_else(|| Error::new(ErrorKind::Gone, format!("{what} no longer exists")))?;
+        let pod = found.filter(|pod| owner.owns(pod));
+        let pod = pod.ok_or_else(|| Error::new(ErrorKind::Gone, format!("{what} no longer exists")))?;
         match readiness::pod(&pod) {
             Readiness::Ready(_) if readiness::restarted_since(&pod, Timestamp::now() - PROBATION) => {
                 Err(Error::new(ErrorKind::Gone, "a container has just restarted").during(what))
             }
-            Readiness::Ready(_) => labels::owned(pod, &self.provider.name, node),
+            Readiness::Ready(_) => Ok(pod),
             Readiness::Waiting(why) | Readiness::Ended(why) | Readiness::Hopeless(why) => {
                 Err(Error::new(ErrorKind::Gone, why).during(what))
             }
@@ -93,9 +95,7 @@ impl Pods {
     pub async fn remove(&self, pod: &Object) -> Result<(), Fault> {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let seconds = self.grace_period(pod).unwrap_or_default().try_into().unwrap_or(u32::MAX);
-        let how = DeleteParams::background()
-            .grace_period(seconds.max(SHORTEST_GRACE))
-            .preconditions(Preconditions { uid: pod.uid(), resource_version: None });
+        let how = this_very(pod).grace_period(seconds.max(SHORTEST_GRACE));
         let mut follower = self.watcher.follow(&namespace, &name);
         if self.cluster.delete(&Collection::within::<Pod>(&namespace), &name, &how).await? {
             while follower.next(pod, &Progress::default()).await?.is_some() {}

@@ -12,13 +12,14 @@ pub fn namespace_node(provider: &Provider, tenancy: &impl Tenancy, order: &Order
     let label = sound_label(provider, order)?;
     let NodeObjects { namespace, account, token, role, binding, pod } =
         NodeObjects::new(&provider.name, label, order);
+    let stamp = &order.claim.stamp;
     let grant = match tenancy.namespace_binding(&account).filter(|_| pod.is_none()) {
-        Some(binding) => vec![binding],
+        Some(binding) => vec![binding.stamped(stamp)],
         None => vec![role.corrected, binding],
     };
     let mut all = vec![tenancy.request(&namespace), account, token];
     all.extend(grant);
-    all.extend(pull_secret_copies(label, &namespace.name));
+    all.extend(pull_secret_copies(label, &namespace.name).into_iter().map(|copy| copy.stamped(stamp)));
     let mut parts = Vec::from_iter(all.into_iter().map(part));
     let steps = label.manifests.render(order, &namespace.name)?;
     // It comes just before the first object that runs a pod.

@@ -3,7 +3,7 @@
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::{Value, json};
-use slipway_driver::{Error, ErrorKind, Progress, Result};
+use slipway_driver::{Error, ErrorKind, Progress, Result, Stamp};
 
 use crate::cluster::{Cluster, Collection};
 use crate::config::PullSecret;
@@ -13,9 +13,19 @@ use crate::objects::Manifest;
 pub(crate) const TYPES: [&str; 2] = ["kubernetes.io/dockerconfigjson", "kubernetes.io/dockercfg"];
 
 /// Copies those that name another namespace. A Secret of that name that is there already stays as it is.
-pub async fn copy(cluster: &Cluster, secrets: &[PullSecret], into: &str, progress: &Progress) -> Result<()> {
+///
+/// Copies in a shared namespace serve all of its nodes, and get no `stamp`.
+pub async fn copy(
+    cluster: &Cluster,
+    secrets: &[PullSecret],
+    into: &str,
+    stamp: Option<&Stamp>,
+    progress: &Progress,
+) -> Result<()> {
     let copies = secrets.iter().map(async |secret| match read(cluster, secret, into).await? {
-        Some(copy) => cluster.make(&copy, progress).await.map(drop),
+        Some(copy) => {
+            cluster.make(&stamp.into_iter().fold(copy, Manifest::stamped), progress).await.map(drop)
+        }
         None => Ok(()),
     });
     try_join_all(copies).await.map(drop)

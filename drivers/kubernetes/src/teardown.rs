@@ -8,6 +8,7 @@ use kube::ResourceExt;
 
 use crate::backoff::Backoff;
 use crate::cluster::{Cluster, Collection, Fault, Object};
+use crate::owner::Owner;
 use crate::pods::Pods;
 use crate::tenancy::Tenancy;
 
@@ -17,6 +18,7 @@ pub(crate) async fn empty(
     tenancy: &impl Tenancy,
     pods: &Pods,
     namespace: &Object,
+    owner: Owner<'_>,
 ) -> Result<(), Fault> {
     let within = Collection::within::<Pod>(&namespace.name_any());
     let mut backoff = Backoff::default();
@@ -29,6 +31,10 @@ pub(crate) async fn empty(
         if left.is_empty() {
             return Ok(());
         }
+        // The namespace may have gone meanwhile, and another site may have made one of the same name.
+        if !left.iter().all(|pod| owner.owns(pod)) && !exists(cluster, tenancy, namespace).await? {
+            return Ok(());
+        }
         match try_join_all(left.iter().map(|pod| pods.remove(pod))).await {
             Err(fault) if !fault.is_denied() => return Err(fault),
             _ => backoff.pause().await,
@@ -38,10 +44,13 @@ pub(crate) async fn empty(
 
 /// Without the right to list pods, only the end of the namespace shows that they are gone.
 async fn until_gone(cluster: &Cluster, tenancy: &impl Tenancy, namespace: &Object) -> Result<(), Fault> {
-    let name = namespace.name_any();
     let mut backoff = Backoff::default();
-    while tenancy.get(cluster, &name).await?.is_some_and(|found| found.uid() == namespace.uid()) {
+    while exists(cluster, tenancy, namespace).await? {
         backoff.pause().await;
     }
     Ok(())
+}
+
+async fn exists(cluster: &Cluster, tenancy: &impl Tenancy, namespace: &Object) -> Result<bool, Fault> {
+    Ok(tenancy.get(cluster, &namespace.name_any()).await?.is_some_and(|found| found.uid() == namespace.uid()))
 }

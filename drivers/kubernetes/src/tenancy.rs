@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Namespace;
 use slipway_driver::{Error, ErrorKind, Progress, Result};
 
-use crate::cluster::{Cluster, Collection, Fault, Object};
+use crate::cluster::{Cluster, Collection, Ensured, Fault, Object};
 use crate::objects::{Manifest, access, labels};
 
 /// The defaults are those of plain Kubernetes. Whose a namespace is, is read from the
@@ -36,7 +36,7 @@ pub trait Tenancy: Send + Sync + 'static {
     }
 
     /// Creates what a Namespace's manifest describes, or returns the one of that name, even if terminating.
-    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
+    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Ensured> {
         cluster.make(namespace, progress).await
     }
 

@@ -7,25 +7,30 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use slipway_driver::Stamp;
 use slipway_kubernetes::cluster::Object;
 use slipway_kubernetes::objects::labels::{NODE_ID, POOL, PROVIDER};
 
 const DESCRIPTION: &str = "openshift.io/description";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mark(BTreeMap<String, String>);
 
 impl Mark {
-    const KEYS: [&str; 3] = [PROVIDER, POOL, NODE_ID];
-
     pub(crate) fn from_labels(labels: &Value) -> Option<Self> {
         let entry = |key: &str| Some((key.to_owned(), labels[key].as_str()?.to_owned()));
-        Self::KEYS.into_iter().map(entry).collect::<Option<_>>().map(Self)
+        let mut entries =
+            [PROVIDER, POOL, NODE_ID].map(entry).into_iter().collect::<Option<BTreeMap<_, _>>>()?;
+        entries.extend([Stamp::SITE_KEY, Stamp::RECORD_KEY].into_iter().filter_map(entry));
+        Some(Self(entries))
     }
 
-    /// What a project named `<pool>-<node id>` would carry if it were this provider's.
+    /// What a project named `<pool>-<node id>` would carry if Nodepool had made it for this provider.
     pub(crate) fn from_name(provider: &str, project: &str) -> Option<Self> {
         let (pool, node) = project.rsplit_once('-')?;
+        if node.len() != 10 || !node.bytes().all(|byte| byte.is_ascii_digit()) {
+            return None;
+        }
         Self::from_labels(&json!({PROVIDER: provider, POOL: pool, NODE_ID: node}))
     }
 

@@ -1,15 +1,17 @@
 //! Requesting, finding and listing projects.
 
-use std::collections::HashSet;
-use std::sync::{Mutex, MutexGuard, Once};
+use std::collections::HashMap;
+use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::ResourceExt;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
 use slipway_driver::{Error, ErrorKind, Name, Progress, Result, lock};
-use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
-use slipway_kubernetes::objects::Manifest;
+use slipway_kubernetes::cluster::{Cluster, Collection, Ensured, Fault, Object};
+use slipway_kubernetes::objects::{Manifest, access};
 use slipway_kubernetes::{Backoff, Tenancy};
 
 use crate::mark::{Mark, labelled};
@@ -17,13 +19,23 @@ use crate::registry::Registry;
 
 const PROJECTS: &str = "project.openshift.io";
 const AUTHORIZATION: &str = "authorization.openshift.io";
+/// Long enough for our rights in a new project to arrive, and for its launch to make the job's account.
+const SETTLES_WITHIN: Duration = Duration::from_secs(600);
 
 pub(crate) struct Projects {
     provider: Name,
     registry: Registry,
-    /// Projects without a mark that were there before their node. Its failed launch must not delete them.
-    strangers: Mutex<HashSet<String>>,
-    marks_are_dropped: Once,
+    /// By name.
+    recent: Mutex<HashMap<String, Requested>>,
+    denials_are_believed: Once,
+}
+
+/// A project that this launcher has just made.
+struct Requested {
+    at: Instant,
+    uid: Option<String>,
+    mark: Option<Mark>,
+    has_admitted_us: bool,
 }
 
 impl Projects {
@@ -31,43 +43,51 @@ impl Projects {
         Self {
             provider,
             registry: Registry::default(),
-            strangers: Mutex::default(),
-            marks_are_dropped: Once::new(),
+            recent: Mutex::default(),
+            denials_are_believed: Once::new(),
         }
     }
 
-    fn strangers(&self) -> MutexGuard<'_, HashSet<String>> {
-        lock(&self.strangers)
+    fn remember(&self, project: &Object, mark: Option<Mark>) {
+        let mut recent = lock(&self.recent);
+        recent.retain(|_, it| it.at.elapsed() < SETTLES_WITHIN);
+        let requested = Requested { at: Instant::now(), uid: project.uid(), mark, has_admitted_us: false };
+        recent.insert(project.name_any(), requested);
     }
 
-    /// Our right to read a project is kept inside it, so one that is gone, or nearly, is forbidden.
-    async fn read(&self, cluster: &Cluster, name: &str) -> Result<Option<Object>, Fault> {
-        match cluster.get(&self.collection(), name).await {
+    fn note_admission(&self, project: &str) {
+        lock(&self.recent).get_mut(project).into_iter().for_each(|it| it.has_admitted_us = true);
+    }
+
+    fn awaits_admission(&self, project: &str) -> bool {
+        lock(&self.recent)
+            .get(project)
+            .is_some_and(|it| !it.has_admitted_us && it.at.elapsed() < SETTLES_WITHIN)
+    }
+
+    /// A project template may drop the description, and a job may change it. The job's account has the mark too.
+    async fn mark(&self, cluster: &Cluster, project: &Object) -> Result<Option<Mark>, Fault> {
+        let name = project.name_any();
+        let remembered = || lock(&self.recent).get(&name).filter(|it| it.uid == project.uid())?.mark.clone();
+        if let Some(mark) = Mark::of(project).or_else(remembered) {
+            return Ok(Some(mark));
+        }
+        if Mark::from_name(&self.provider, &name).is_none() {
+            return Ok(None);
+        }
+        match cluster.get(&Collection::within::<ServiceAccount>(&name), access::WORKER).await {
             Err(fault) if fault.is_denied() => Ok(None),
-            found => found,
+            found => Ok(found?.and_then(|account| Mark::from_labels(&json!(account.labels())))),
         }
     }
 
-    fn created(&self, project: Object, name: &str) -> Object {
-        if Mark::of(&project).is_none() {
-            self.marks_are_dropped.call_once(|| {
-                tracing::warn!(
-                    "Provider {} cannot find its leaked projects: the cluster's project template does not \
-                     keep PROJECT_DESCRIPTION",
-                    self.provider
-                );
-            });
-        }
-        self.strangers().remove(name);
-        labelled(project, Mark::from_name(&self.provider, name))
-    }
-
-    fn found_existing(&self, project: Object, name: &str) -> Object {
-        let mark = Mark::of(&project);
-        if mark.is_none() {
-            self.strangers().insert(name.to_owned());
-        }
-        labelled(project, mark)
+    /// Nodepool's projects have no mark. Their name gives one without a stamp, which only a legacy record claims.
+    async fn read(&self, cluster: &Cluster, name: &str) -> Result<Option<Object>, Fault> {
+        let found = cluster.get(&self.collection(), name).await?;
+        self.note_admission(name);
+        let Some(project) = found else { return Ok(None) };
+        let mark = self.mark(cluster, &project).await?.or_else(|| Mark::from_name(&self.provider, name));
+        Ok(Some(labelled(project, mark)))
     }
 }
 
@@ -97,20 +117,27 @@ impl Tenancy for Projects {
         Manifest::new(collection(PROJECTS, "ProjectRequest", None), name, fields)
     }
 
-    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Object> {
+    async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Ensured> {
         let (name, request) = (&namespace.name, self.request(namespace));
         let failed = |fault: Fault| fault.during(format!("requesting project {name}"));
         let mut backoff = Backoff::default();
         loop {
             match cluster.create(&request).await {
-                Ok(project) => return Ok(self.created(project, name)),
-                Err(fault) if fault.is_already_exists() => {
-                    let existing = self.read(cluster, name).await.map_err(failed)?;
-                    if let Some(project) = existing.filter(|it| it.metadata.deletion_timestamp.is_none()) {
-                        return Ok(self.found_existing(project, name));
-                    }
-                    progress.waiting(format!("project {name} exists, and is terminating or someone else's"));
+                Ok(project) => {
+                    let mark = Mark::from_labels(&namespace.body["metadata"]["labels"]);
+                    self.remember(&project, mark.clone());
+                    return Ok(Ensured { object: labelled(project, mark), is_new: true });
                 }
+                Err(fault) if fault.is_already_exists() => match self.read(cluster, name).await {
+                    Ok(Some(object)) => return Ok(Ensured { object, is_new: false }),
+                    Ok(None) => {}
+                    // Should it be this node's after all, its mark brings it to the sweep.
+                    Err(fault) if fault.is_denied() => {
+                        let why = format!("project {name} exists, and is terminating or someone else's");
+                        return Err(Error::new(ErrorKind::NameTaken, why));
+                    }
+                    Err(fault) => return Err(failed(fault)),
+                },
                 Err(fault) if backoff.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
                 Err(fault) => return Err(failed(fault)),
             }
@@ -124,7 +151,10 @@ impl Tenancy for Projects {
         let mut backoff = Backoff::default();
         loop {
             match cluster.get(&accounts, "default").await {
-                Ok(_) => return Ok(()),
+                Ok(_) => {
+                    self.note_admission(project);
+                    return Ok(());
+                }
                 Err(fault) if fault.is_denied() => {
                     progress
                         .waiting(format!("our permissions in project {project} have not arrived: {fault}"));
@@ -150,20 +180,34 @@ impl Tenancy for Projects {
         Some(Manifest::new(collection(AUTHORIZATION, "RoleBinding", Some(project)), "admin-0", fields))
     }
 
-    /// The name comes from a node's record. Nodepool's projects have no mark, so for them that has to do.
+    /// Unless we may get all projects, our right to read one is kept inside it, so one that is gone is forbidden.
     async fn get(&self, cluster: &Cluster, name: &str) -> Result<Option<Object>, Fault> {
-        let Some(project) = self.read(cluster, name).await? else { return Ok(None) };
-        let presumed = Mark::from_name(&self.provider, name).filter(|_| !self.strangers().contains(name));
-        let mark = Mark::of(&project).or(presumed);
-        Ok(Some(labelled(project, mark)))
+        match self.read(cluster, name).await {
+            Err(fault) if fault.is_denied() && !self.awaits_admission(name) => {
+                self.denials_are_believed.call_once(|| {
+                    tracing::warn!(
+                        "Provider {} cannot tell a deleted project from one that has shut it out. Let it get \
+                         projects, as config/rbac/openshift.yaml does",
+                        self.provider
+                    );
+                });
+                Ok(None)
+            }
+            found => found,
+        }
     }
 
     async fn list(&self, cluster: &Cluster, _provider: &str) -> Result<Vec<Object>, Fault> {
         if !cluster.serves(&self.collection()).await? {
             return Ok(Vec::new());
         }
-        let marked = |project| Mark::of(&project).map(|mark| labelled(project, Some(mark)));
-        Ok(cluster.list(&self.collection(), "").await?.objects.into_iter().filter_map(marked).collect())
+        let mut marked = Vec::new();
+        for project in cluster.list(&self.collection(), "").await?.objects {
+            if let Some(mark) = self.mark(cluster, &project).await? {
+                marked.push(labelled(project, Some(mark)));
+            }
+        }
+        Ok(marked)
     }
 }
 

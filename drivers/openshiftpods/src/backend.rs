@@ -14,6 +14,7 @@ use slipway_driver::{
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
 use slipway_kubernetes::config::Provider;
 use slipway_kubernetes::objects::{self, Manifest, access, labels};
+use slipway_kubernetes::owner::Owner;
 use slipway_kubernetes::readiness::Token;
 use slipway_kubernetes::watch::Watcher;
 use slipway_kubernetes::{Pods, pull_secrets};
@@ -133,6 +134,7 @@ impl SharedNamespaces {
             node,
             external_id: external_id(&pool, &name),
             pool: pool.into(),
+            stamp: labels::stamp(pod),
             ..Listed::default()
         })
     }
@@ -176,14 +178,20 @@ impl Backend for SharedNamespaces {
         // Boxed, so that its memory is free while the pod starts.
         let starting = Box::pin(async {
             let manifest = pod_manifest(&self.provider, order)?;
-            pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, progress).await?;
-            self.pods.create(&manifest, &order.node, progress).await
+            pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, None, progress).await?;
+            self.pods.create(&manifest, Owner::of_order(&self.provider.name, order), progress).await
         })
         .await?;
         let pod = starting.pod.clone();
         // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
         let (host_id, connection) = if self.is_scoped(pool) {
-            tokio::try_join!(starting.until_ready(progress), self.connection(pool, &pod, progress))?
+            let outcome =
+                tokio::try_join!(starting.until_ready(progress), self.connection(pool, &pod, progress));
+            // After this error the core drops the record without a deletion.
+            if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::NameTaken) {
+                Box::pin(self.pods.remove(&pod)).await.map_err(|fault| fault.during("deleting the pod"))?;
+            }
+            outcome?
         } else {
             (starting.until_ready(progress).await?, self.connection(pool, &pod, progress).await?)
         };
@@ -198,18 +206,12 @@ impl Backend for SharedNamespaces {
     async fn delete(&self, resource: &Resource) -> Result<()> {
         // Nodepool stores the id only after the create. Any pod that it lost in between is left to the sweep.
         let Some(name) = pod_of(resource) else { return Ok(()) };
-        let (pool, node) = (&resource.pool, &resource.node);
+        let (pool, owner) = (&resource.pool, Owner::of_resource(&self.provider.name, resource));
         let deletion = async {
             match self.cluster.get(&Collection::within::<Pod>(pool), name).await? {
-                Some(pod) if labels::names_node(&pod, &self.provider.name, node) => {
-                    self.pods.remove(&pod).await?
-                }
-                Some(_) => {
-                    tracing::warn!("Leaving pod {pool}/{name} alone: it is not labelled as node {node}'s")
-                }
-                None => {}
+                Some(pod) if owner.may_delete(&pod) => self.pods.remove(&pod).await,
+                _ => Ok(()),
             }
-            Ok(())
         };
         deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
     }
@@ -238,7 +240,8 @@ impl Backend for SharedNamespaces {
     async fn check(&self, node: &ReadyNode) -> Result<Details> {
         let Resource { node: id, pool, .. } = &node.resource;
         let name = pod_name(&node.label, id);
-        let pod = self.pods.check(pool, &name, id).await?;
+        let pod =
+            self.pods.check(pool, &name, Owner::of_resource(&self.provider.name, &node.resource)).await?;
         let connection_port = match &node.details.connection_port {
             Some(Connection::Cluster { user, .. }) if *user == name => None,
             _ => Some(self.connection(pool, &pod, &Progress::default()).await?),

@@ -1,10 +1,11 @@
 //! A token that reaches one pod, and goes with it.
 
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Map, json};
 use slipway_driver::{Progress, Result};
 use slipway_kubernetes::cluster::{Cluster, Object};
 use slipway_kubernetes::objects::{Manifest, access, labels};
+use slipway_kubernetes::owner::name_taken;
 use slipway_kubernetes::readiness::{self, Token, wait_for};
 use slipway_kubernetes::watch::Watcher;
 
@@ -16,16 +17,19 @@ pub(crate) async fn issue(
     progress: &Progress,
 ) -> Result<Token> {
     let [account, secret, role, binding] = objects(pod);
+    // The namespace is shared, and a stranger's account or Role would give the job the stranger's rights.
+    let make = async |manifest: &Manifest| {
+        let object = cluster.make(manifest, progress).await?.object;
+        let is_pods =
+            object.owner_references().iter().any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref());
+        if is_pods { Ok(object) } else { Err(name_taken(&object)) }
+    };
+    tokio::try_join!(make(&account), make(&role))?;
     let token = async {
-        cluster.make(&account, progress).await?;
         let follower = tokens.follow(secret.namespace(), &secret.name);
-        wait_for(readiness::token, cluster.make(&secret, progress).await?, follower, progress).await
+        wait_for(readiness::token, make(&secret).await?, follower, progress).await
     };
-    let grant = async {
-        cluster.make(&role, progress).await?;
-        cluster.make(&binding, progress).await
-    };
-    Ok(tokio::try_join!(token, grant)?.0)
+    Ok(tokio::try_join!(token, make(&binding))?.0)
 }
 
 pub(crate) fn objects(pod: &Object) -> [Manifest; 4] {
@@ -39,15 +43,14 @@ pub(crate) fn objects(pod: &Object) -> [Manifest; 4] {
     for rule in &mut rules {
         rule["resourceNames"] = json!([pod.name_any()]);
     }
-    let ownership = [labels::PROVIDER, labels::POOL, labels::NODE_ID, labels::NODE_LABEL]
-        .into_iter()
-        .filter_map(|key| Some((key.to_owned(), labels::value(pod, key)?.into())));
+    let ownership = labels::OWNERSHIP.map(|key| Some((key.to_owned(), labels::value(pod, key)?.into())));
+    let ownership = Map::from_iter(ownership.into_iter().flatten());
     let (account, role) = (access::account(&namespace, &name), access::role(&namespace, &name, &rules));
-    let (secret, binding) =
-        (access::token(&account, ownership.collect()), access::binding(&name, &role, &account));
+    let (secret, binding) = (access::token(&account, Map::new()), access::binding(&name, &role, &account));
     let owner = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": uid});
     [account, secret, role, binding].map(|mut manifest| {
         manifest.body["metadata"]["ownerReferences"] = json!([owner]);
+        labels::add(&mut manifest.body, ownership.clone());
         manifest
     })
 }

@@ -68,6 +68,12 @@ pub struct Listing {
     pub version: String,
 }
 
+pub struct Ensured {
+    pub object: Object,
+    /// Whether this call made it.
+    pub is_new: bool,
+}
+
 pub struct Cluster {
     context: Option<String>,
     calls: Calls,
@@ -151,24 +157,24 @@ impl Cluster {
     /// Creates the object, or returns the one of that name that exists, whoever made it.
     ///
     /// Refusals that pass by themselves, such as those of a new namespace, are waited out.
-    pub async fn ensure(&self, manifest: &Manifest, progress: &Progress) -> Result<Object, Fault> {
+    pub async fn ensure(&self, manifest: &Manifest, progress: &Progress) -> Result<Ensured, Fault> {
         let mut backoff = Backoff::default();
         loop {
             match self.create(manifest).await {
                 Err(fault) if fault.is_already_exists() => {
-                    if let Some(existing) = self.get(&manifest.collection, &manifest.name).await? {
-                        return Ok(existing);
+                    if let Some(object) = self.get(&manifest.collection, &manifest.name).await? {
+                        return Ok(Ensured { object, is_new: false });
                     }
                 }
                 Err(fault) if backoff.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
-                outcome => return outcome,
+                outcome => return outcome.map(|object| Ensured { object, is_new: true }),
             }
             backoff.pause().await;
         }
     }
 
     /// As [`Self::ensure`], with an error that names the object.
-    pub async fn make(&self, manifest: &Manifest, progress: &Progress) -> slipway_driver::Result<Object> {
+    pub async fn make(&self, manifest: &Manifest, progress: &Progress) -> slipway_driver::Result<Ensured> {
         self.ensure(manifest, progress).await.map_err(|fault| fault.during(format!("creating {manifest}")))
     }
 

@@ -55,7 +55,7 @@ async fn create(
             Manifest::new(Collection::within::<Pod>(step.namespace()), step.name(), json!({"spec": spec}));
         tenancy.prepare_for_pod(cluster, &pod, progress).await.map_err(|error| error.during(step))?;
     }
-    cluster.ensure(manifest, progress).await.map_err(|fault| fault.during(step))
+    Ok(cluster.ensure(manifest, progress).await.map_err(|fault| fault.during(step))?.object)
 }
 
 /// Passes reasons on under the step's name.

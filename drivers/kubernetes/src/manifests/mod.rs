@@ -24,7 +24,7 @@ pub use self::step::Step;
 use self::template::{Flaw, Template};
 use crate::cluster::{Cluster, Collection};
 use crate::config::requests;
-use crate::objects::namespace_name;
+use crate::objects::{labels, namespace_name};
 
 /// For one node, over all files.
 const MAX_OBJECTS: usize = 200;
@@ -91,7 +91,10 @@ impl Manifests {
 
     /// The objects exactly as a launch sends them.
     pub fn render(&self, order: &Order, namespace: &str) -> Result<Vec<Step>> {
-        let (steps, faults) = self.render_all(order, namespace);
+        let (mut steps, faults) = self.render_all(order, namespace);
+        for step in &mut steps {
+            labels::add(&mut step.object, labels::of_stamp(&order.claim.stamp));
+        }
         faults.into_iter().next().map_or(Ok(steps), |fault| Err(Error::new(ErrorKind::Never, fault)))
     }
 

@@ -47,7 +47,11 @@ proptest! {
     #[test]
     fn request_text_stays_text(job in r#"(\n|---|: | #|["'{}\[\]&*!|\\]|\{\{ 1 \}\}|z0z|true|1|é|\x00){0,12}"#) {
         let expected = json!({
-            "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a", "namespace": "ci-7"},
+            "apiVersion": "v1", "kind": "ConfigMap",
+            "metadata": {
+                "name": "a", "namespace": "ci-7",
+                "labels": {"slipway_site": "0".repeat(32), "slipway_record": "1700000000000000"},
+            },
             "data": {
                 "plain": job, "double": job, "single": job, "flow": [job, {"a": job}],
                 "joined": format!("<{job}>"), "beside": format!("a {job}{job} b"), "filtered": job.to_uppercase(),

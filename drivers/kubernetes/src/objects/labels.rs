@@ -1,8 +1,8 @@
-//! The labels that say whose an object is. They are Nodepool's, so either launcher can clean up after the other.
+//! The labels that say whose an object is: Nodepool's, so that it can clean up after us, and the [`Stamp`].
 
 use kube::ResourceExt;
 use serde_json::{Map, Value};
-use slipway_driver::{Error, ErrorKind, NodeId, Order, Result};
+use slipway_driver::{Order, Stamp};
 
 use crate::cluster::Object;
 use crate::config::Label;
@@ -14,11 +14,33 @@ pub const NODE_LABEL: &str = "nodepool_node_label";
 
 const LONGEST_VALUE: usize = 63;
 
+/// The keys that [`ownership`] gives.
+pub const OWNERSHIP: [&str; 6] = [NODE_ID, PROVIDER, POOL, NODE_LABEL, Stamp::SITE_KEY, Stamp::RECORD_KEY];
+
 pub fn ownership(provider: &str, order: &Order) -> Map<String, Value> {
     [(NODE_ID, order.node.as_str()), (PROVIDER, provider), (POOL, &order.pool), (NODE_LABEL, &order.label)]
         .into_iter()
+        .chain(order.claim.stamp.entries())
         .map(|(key, value)| (key.to_owned(), value.into()))
         .collect()
+}
+
+/// Adds `labels` to an object that is about to be sent. Malformed metadata stays, for the server to refuse.
+pub fn add(body: &mut Value, labels: impl IntoIterator<Item = (String, Value)>) {
+    let Some(metadata) = body.get_mut("metadata").and_then(Value::as_object_mut) else { return };
+    match metadata.entry("labels").or_insert(Value::Null) {
+        Value::Object(present) => present.extend(labels),
+        absent @ Value::Null => *absent = Value::from_iter(labels),
+        _ => {}
+    }
+}
+
+pub fn of_stamp(stamp: &Stamp) -> [(String, Value); 2] {
+    stamp.entries().map(|(key, value)| (key.to_owned(), value.into()))
+}
+
+pub fn stamp(object: &Object) -> Option<Stamp> {
+    Stamp::read(|key| value(object, key))
 }
 
 /// `labels`, then `dynamic-labels`, then the ownership labels. The later wins.
@@ -41,19 +63,6 @@ pub fn value<'a>(object: &'a Object, key: &str) -> Option<&'a str> {
 
 pub fn names_provider(object: &Object, provider: &str) -> bool {
     value(object, PROVIDER) == Some(provider)
-}
-
-pub fn names_node(object: &Object, provider: &str, node: &NodeId) -> bool {
-    names_provider(object, provider) && value(object, NODE_ID) == Some(node.as_str())
-}
-
-/// Refuses to carry on from an object that is not this node's.
-pub fn owned(object: Object, provider: &str, node: &NodeId) -> Result<Object> {
-    if names_node(&object, provider, node) {
-        return Ok(object);
-    }
-    let what = crate::readiness::name(&object);
-    Err(Error::new(ErrorKind::Never, format!("{what} exists, and is not labelled as this node's")))
 }
 
 /// The nearest valid label value to any text. A valid one stays as it is.

@@ -10,7 +10,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
-use slipway_driver::{NodeId, Order};
+use slipway_driver::{NodeId, Order, Stamp};
 
 pub use self::pod::pod;
 use crate::cluster::Collection;
@@ -37,6 +37,12 @@ impl Manifest {
             body["metadata"]["namespace"] = namespace.as_str().into();
         }
         Self { collection, name: name.to_owned(), body }
+    }
+
+    #[must_use]
+    pub fn stamped(mut self, stamp: &Stamp) -> Self {
+        labels::add(&mut self.body, labels::of_stamp(stamp));
+        self
     }
 
     /// Empty for an object of the whole cluster.
@@ -75,8 +81,14 @@ impl NodeObjects {
     pub fn new(provider: &str, label: &Label, order: &Order) -> Self {
         let name = namespace_name(&order.pool, &order.node);
         let labels = labels::all(provider, label, order);
-        let account = access::account(&name, access::WORKER);
-        let role = if label.pod.is_some() { access::pod_role(&name) } else { access::namespace_role(&name) };
+        let stamp = &order.claim.stamp;
+        let mut account = access::account(&name, access::WORKER);
+        // The account stands in for a project, which cannot be labelled.
+        labels::add(&mut account.body, labels::ownership(provider, order));
+        let access::JobRole { corrected, nodepools } =
+            if label.pod.is_some() { access::pod_role(&name) } else { access::namespace_role(&name) };
+        let role =
+            access::JobRole { corrected: corrected.stamped(stamp), nodepools: nodepools.stamped(stamp) };
         Self {
             namespace: Manifest::new(
                 Collection::all::<Namespace>(),
@@ -84,7 +96,7 @@ impl NodeObjects {
                 json!({"metadata": {"labels": labels}}),
             ),
             token: access::token(&account, labels::ownership(provider, order)),
-            binding: access::binding("zuul-role", &role.corrected, &account),
+            binding: access::binding("zuul-role", &role.corrected, &account).stamped(stamp),
             account,
             role,
             pod: label.pod.as_ref().map(|template| pod(&name, &order.label, template, labels)),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use slipway_driver::RequestFacts;
+use slipway_driver::{Claim, RequestFacts};
 
 use super::*;
 use crate::config::tests::read;
@@ -24,7 +24,7 @@ fn objects(pool_keys: &str, label_keys: &str) -> NodeObjects {
         zone: None,
         image: None,
         adopted: false,
-        claim: Default::default(),
+        claim: Claim { stamp: Stamp { site: "5e".into(), record: "17".into() }, is_legacy: false },
         node: "0000000042".into(),
         pool: "ci".into(),
         label: "lint".into(),
@@ -135,14 +135,14 @@ fn a_spec_is_passed_on_whole_and_its_first_container_is_the_default() {
 fn dynamic_labels_beat_static_ones_and_ownership_beats_both() {
     let objects = objects(
         "",
-        "type: pod, image: i, labels: {tenant: static, kept: static, nodepool_pool_name: forged},
+        "type: pod, image: i, labels: {tenant: static, kept: static, nodepool_pool_name: forged, slipway_site: forged},
          dynamic-labels: {tenant: '{request.tenant_name}', job: '{request.requestor_data[job_name]}',
                           kept: '{request.labels[9]}', nodepool_node_id: forged}",
     );
     let expected = json!({
         "tenant": "acme", "kept": "static", "job": "Uberprufung-py3.12",
         "nodepool_node_id": "0000000042", "nodepool_provider_name": "harbour",
-        "nodepool_pool_name": "ci", "nodepool_node_label": "lint",
+        "nodepool_pool_name": "ci", "nodepool_node_label": "lint", "slipway_site": "5e", "slipway_record": "17",
     });
     assert_eq!(objects.namespace.body["metadata"]["labels"], expected);
     assert_eq!(objects.pod.unwrap().body["metadata"]["labels"], expected);
