@@ -17,8 +17,9 @@ providers:
   - name: jetty
     driver: openshiftpods
     context: ci  # In the kubeconfig. config/rbac/openshiftpods.yaml has what its user needs.
-    # Never fall back to handing jobs the launcher's token. Nodepool's validator rejects this key.
-    # job-credentials: scoped
+    # Each job gets a token for its own pod. If the launcher may not make those, this gives
+    # every job the launcher's token instead. Nodepool's validator rejects the key.
+    # job-credentials: launcher
     pools:
       - name: ci  # The namespace, which must exist.
         max-servers: 30

@@ -1,4 +1,4 @@
-# The least that the `openshift` driver needs. OpenShift makes the launcher an admin of each
+# What the `openshift` driver needs. OpenShift makes the launcher an admin of each
 # project that it requests, and lets every user list their own projects.
 apiVersion: v1
 kind: ServiceAccount
@@ -11,6 +11,10 @@ rules:
   - apiGroups: [project.openshift.io]
     resources: [projectrequests]
     verbs: [create]
+  # Without this, a project that is gone and one that has shut the launcher out both answer 403.
+  - apiGroups: [project.openshift.io]
+    resources: [projects]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -6,11 +6,15 @@ mod deletion;
 mod environments;
 mod failing;
 mod launching;
+mod moving;
 mod objects;
+mod outages;
 mod permissions;
 mod pull_secrets;
 mod roles;
 mod spares;
+mod strangers;
+mod trust;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -53,6 +57,23 @@ fn config_with_labels(keys: &str, labels: &[(&str, String)]) -> String {
         "labels: [{names}]\n\
          providers: [{{name: SITE, driver: kubernetes, pools: [{{name: SITE, labels: [{labels}]}}], {keys}}}]"
     )
+}
+
+/// A provider of `driver` whose only label, `custom`, is a pod. The pool's namespace is made if it needs one.
+async fn pod_config(site: &Site, driver: &str, keys: &str) -> String {
+    let mut label = "image: IMAGE".to_owned();
+    if driver != "openshiftpods" {
+        label += ", type: pod";
+    } else if get(site, &namespace_path(&site.name)).await.is_none() {
+        create(site, "/api/v1/namespaces", json!({"metadata": {"name": site.name}})).await;
+    }
+    config_with_labels(keys, &[("custom", label)]).replace("driver: kubernetes", &format!("driver: {driver}"))
+}
+
+/// The path of the pod in a node's record.
+fn pod_of_node(node: &Value) -> String {
+    let text = |key: &str| node["connection_port"][key].as_str().unwrap();
+    pod_path(text("namespace"), text("pod"))
 }
 
 /// The namespace of the site's first node.
@@ -182,7 +203,7 @@ impl Access {
     }
 }
 
-fn install_kubeconfig(site: &mut Site, text: &str) {
+pub fn install_kubeconfig(site: &mut Site, text: &str) {
     // Not through `Site::write`, whose placeholders can occur in base64.
     std::fs::write(site.path("kubeconfig.new"), text).unwrap();
     std::fs::rename(site.path("kubeconfig.new"), site.path("kubeconfig")).unwrap();

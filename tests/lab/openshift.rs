@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::harness::{Account, Site, lab, until};
-use crate::kubernetes::{Access, call, create, get, namespace_path, pod_path, wait_for_object};
+use crate::kubernetes::{Access, call, create, get, namespace_path, pod_path};
 use crate::openshiftpods::{POD_KEYS, assert_has_pod_keys, may};
 
 fn config(pool: &str) -> String {
@@ -21,11 +21,19 @@ fn config(pool: &str) -> String {
     )
 }
 
-/// The launcher may request projects and no more, which is also all that Nodepool needs.
 async fn site_on(server: String) -> (Site, Access) {
+    site_with(server, &Account::rules_of("openshift")).await
+}
+
+/// The launcher may request projects and no more, which is all that Nodepool needs.
+async fn site_with_nodepools_rights() -> (Site, Access) {
+    site_with(lab("OPENSHIFT_URL"), &Account::rules_of("openshift")[..1]).await
+}
+
+async fn site_with(server: String, rules: &[Value]) -> (Site, Access) {
     let mut site = Site::new().await;
     let account = Account::new(&site.cluster.client, &site.name).await;
-    account.grant(None, &Account::rules_of("openshift")).await;
+    account.grant(None, rules).await;
     let access = Access { server, token: account.token, ..Access::admin() };
     access.install(&mut site);
     (site, access)
@@ -44,13 +52,22 @@ async fn request_project(requester: &Access, name: &str, fields: Value) {
     until("its rights", async || may(requester, name, "create", "secrets", "").await).await;
 }
 
+/// Removes the record of a node that is in use.
+async fn lose_record(site: &Site, node: &str) {
+    let path = format!("/nodepool/nodes/{node}");
+    let contender = site.zuul.children(&format!("{path}/lock")).await.remove(0);
+    for end in [&format!("/lock/{contender}"), "/lock", ""] {
+        site.zuul.delete(&format!("{path}{end}")).await;
+    }
+}
+
 async fn is_live(site: &Site, project: &str) -> bool {
     get(site, &namespace_path(project)).await.is_some_and(|found| found["status"]["phase"] == "Active")
 }
 
 #[tokio::test]
 async fn a_project_job_is_admin_and_a_pod_job_is_not() {
-    let (site, _) = site().await;
+    let (site, _) = site_with_nodepools_rights().await;
     let _launcher = site.start(&config("SITE")).await;
     let lease = site.zuul.get(&["project", "pod"]).await;
     for (id, node) in lease.ids.iter().zip(&lease.nodes) {
@@ -117,21 +134,25 @@ async fn a_refused_request_fails_the_node_in_the_servers_words() {
 async fn the_sweep_takes_only_projects_that_carry_the_providers_mark() {
     let (site, access) = site().await;
     let launcher = site.start(&config("SITE")).await;
-    let lease = site.zuul.get(&["project"]).await;
+    let lease = site.zuul.get(&["project"; 2]).await;
     launcher.stop().await;
     let project = |id: &str| format!("{}-{id}", site.name);
     let ours = get(&site, &namespace_path(&project(&lease.ids[0]))).await.unwrap();
     let mark = ours["metadata"]["annotations"]["openshift.io/description"].as_str().unwrap();
-    let mark = |id| mark.replace(&lease.ids[0], id);
-    let others = mark("0000000072").replacen(&site.name, "other", 1);
-    let descriptions = [("0000000071", ""), ("0000000072", &others), ("0000000073", &mark("0000000073"))];
+    let mark = |id| mark.replace(&format!("\"{}\"", lease.ids[0]), &format!("\"{id}\""));
+    let other_providers = mark("0000000072").replacen(&site.name, "other", 1);
+    let other_sites = mark("0000000073").replace(lease.nodes[0]["slipway_site"].as_str().unwrap(), "other");
+    let descriptions = [("0000000071", ""), ("0000000072", &other_providers), ("0000000073", &other_sites)];
     for (id, description) in descriptions {
         request_project(&access, &project(id), json!({"description": description})).await;
     }
+    lose_record(&site, &lease.ids[1]).await;
 
     let launcher = site.start(&config("SITE")).await;
-    launcher.wait_for_log(&format!("Deleted {}, a leak", project("0000000073"))).await;
-    assert_eq!(site.cluster.namespaces().await, [&*lease.ids[0], "0000000071", "0000000072"].map(project));
+    launcher.wait_for_log(&format!("Deleted {}, a leak", project(&lease.ids[1]))).await;
+    launcher.wait_for_log("has unclaimed resources (1)").await;
+    let kept = [&*lease.ids[0], "0000000071", "0000000072", "0000000073"];
+    assert_eq!(site.cluster.namespaces().await, kept.map(project));
 }
 
 #[tokio::test]
@@ -156,35 +177,58 @@ async fn a_strangers_project_of_the_same_name_is_neither_used_nor_deleted() {
     let (site, access) = site().await;
     let project = format!("{}-0000000000", site.name);
     request_project(&access, &project, json!({})).await;
-    let launcher = site.start(&config("SITE")).await;
-    site.zuul.submit(&["project"]).await;
-    launcher.wait_for_log(&format!("project {project} exists, and is not labelled as this node's")).await;
-    site.zuul.wait_until_gone("0000000000").await;
+    let _launcher = site.start(&config("SITE")).await;
+    assert_eq!(site.zuul.get(&["project"]).await.ids, ["0000000001"]);
     assert!(is_live(&site, &project).await);
 }
 
 #[tokio::test]
-async fn a_template_that_drops_the_mark_costs_only_the_sweep() {
+async fn a_name_that_the_launcher_may_not_even_read_is_passed_over() {
+    let (site, _) = site_with_nodepools_rights().await;
+    let project = format!("{}-0000000000", site.name);
+    create(&site, "/api/v1/namespaces", json!({"metadata": {"name": project}})).await;
+    let _launcher = site.start(&config("SITE")).await;
+    assert_eq!(site.zuul.get(&["project"]).await.ids, ["0000000001"]);
+    assert!(is_live(&site, &project).await);
+}
+
+#[tokio::test]
+async fn under_a_template_that_drops_the_mark_projects_are_still_deleted_and_swept() {
     let (site, _) = site().await;
     let launcher = site.start(&config("SITE-template")).await;
-    let lease = site.zuul.get(&["project"]).await;
-    launcher.wait_for_log("cannot find its leaked projects").await;
-    site.zuul.give_back(&lease).await;
-    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    let (used, lost) = (site.zuul.get(&["project"]).await, site.zuul.get(&["project"]).await);
+    launcher.stop().await;
+    site.zuul.give_back(&used).await;
+    lose_record(&site, &lost.ids[0]).await;
+    let launcher = site.start(&config("SITE-template")).await;
+    site.zuul.wait_until_gone(&used.ids[0]).await;
+    launcher.wait_for_log(&format!("{}, a leak", lost.ids[0])).await;
     assert_eq!(site.cluster.namespaces().await, [""; 0]);
 }
 
 #[tokio::test]
-async fn a_launch_waits_for_a_terminating_project_that_it_may_no_longer_read() {
-    let (site, _) = site().await;
-    let path = namespace_path(&format!("{}-0000000000", site.name));
-    create(&site, "/api/v1/namespaces", json!({"metadata": {"name": path.rsplit('/').next()}})).await;
+async fn a_project_that_has_shut_the_launcher_out_does_not_pass_for_deleted() {
+    let (site, access) = site().await;
     let launcher = site.start(&config("SITE")).await;
-    let request = site.zuul.submit(&["project"]).await;
-    launcher.wait_for_log("is terminating or someone else's").await;
-    crate::kubernetes::call(&site, "DELETE", &path, None).await;
-    assert_eq!(site.zuul.take(&request).await.ids, ["0000000000"]);
-    wait_for_object(&site, &format!("{path}/secrets/zuul-worker")).await;
+    let lease = site.zuul.get(&["project"]).await;
+    let project = format!("{}-0000000000", site.name);
+    let binding = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{project}/rolebindings/admin");
+    call(&site, "DELETE", &binding, None).await.unwrap();
+    until("the rights to end", async || !may(&access, &project, "create", "secrets", "").await).await;
+    site.zuul.give_back(&lease).await;
+    assert!(launcher.wait_for_log("Deletion attempt 1 failed").await.contains("cannot delete resource"));
+    call(&site, "DELETE", &namespace_path(&project), None).await.unwrap();
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+}
+
+#[tokio::test]
+async fn a_project_whose_rights_have_not_arrived_does_not_pass_for_deleted() {
+    let (site, _) = site_with_nodepools_rights().await;
+    let config = config("SITE-slow").replace("launch-retries", "launch-timeout");
+    let _launcher = site.start(&config).await;
+    site.zuul.reasons_for_failing(&site.zuul.submit(&["project"]).await).await;
+    site.zuul.wait_until_gone("0000000000").await;
+    assert_eq!(site.cluster.namespaces().await, [""; 0]);
 }
 
 #[tokio::test]

@@ -4,10 +4,9 @@ use kube::Api;
 use kube::api::AttachParams;
 use serde_json::{Value, json};
 
-use crate::harness::{Account, IMAGE, Site, until};
+use crate::harness::proxy::{Mishap, Proxy};
+use crate::harness::{Account, IMAGE, Site, lab, until};
 use crate::kubernetes::{Access, call, create, get, namespace_path, pod_path};
-
-const SHARED_TOKEN: &str = "EVERY JOB GETS THE LAUNCHER'S OWN TOKEN";
 
 fn config(keys: &str, min_ready: u32) -> String {
     format!(
@@ -99,6 +98,9 @@ async fn a_scoped_token_reaches_its_own_pod_only_and_ends_with_it() {
         assert!(!may(&job, &site.name, verb, resource, own).await, "{verb} {resource}");
     }
 
+    let pod = get(&site, &pod_path(&site.name, own)).await.unwrap();
+    assert_eq!(pod["spec"]["volumes"], json!(null), "the default account's token is mounted");
+
     // Only a Secret's token never expires.
     let secrets = get(&site, &format!("{}/secrets", namespace_path(&site.name))).await.unwrap();
     let encoded = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, &job.token);
@@ -114,7 +116,7 @@ async fn a_scoped_token_reaches_its_own_pod_only_and_ends_with_it() {
         let path = format!("{api}/namespaces/{}/{kind}", site.name);
         until(kind, async || !get(&site, &path).await.unwrap().to_string().contains(own)).await;
     }
-    assert!(!launcher.log().contains(SHARED_TOKEN) && !launcher.log().contains(&job.token));
+    assert!(!launcher.log().contains(&job.token));
 }
 
 #[tokio::test]
@@ -131,14 +133,13 @@ async fn with_a_kubelet_a_scoped_token_runs_commands_in_its_own_pod_only() {
 }
 
 #[tokio::test]
-async fn with_nodepools_rights_jobs_get_the_launchers_token_and_the_log_says_so() {
+async fn with_nodepools_rights_jobs_get_the_launchers_token_if_the_file_says_so() {
     let (site, account) = site_with(&nodepools_rules()).await;
-    let launcher = site.start(&config("", 0)).await;
+    let launcher = site.start(&config("job-credentials: launcher", 0)).await;
     let lease = site.zuul.get(&["lint"]).await;
     let job = Access::of_job(&lease.nodes[0]);
     assert!(job.token == account.token);
     assert!(may(&job, &site.name, "create", "pods/exec", pod_of(&lease.nodes[0])).await);
-    assert!(launcher.wait_for_log(SHARED_TOKEN).await.contains("may not create roles"));
     launcher.wait_for_log("the token that jobs get expires").await;
 
     site.zuul.give_back(&lease).await;
@@ -148,18 +149,64 @@ async fn with_nodepools_rights_jobs_get_the_launchers_token_and_the_log_says_so(
 }
 
 #[tokio::test]
-async fn scoped_never_falls_back() {
+async fn without_the_rights_for_scoped_tokens_a_pool_serves_nothing_and_gives_both_remedies() {
     let (site, _) = site_with(&nodepools_rules()).await;
-    let _launcher = site.start(&config("job-credentials: scoped", 0)).await;
+    let launcher = site.start(&config("", 0)).await;
+    let request = site.zuul.submit(&["lint"]).await;
+    let reason = site.zuul.reasons_for_failing(&request).await.remove(0);
+    let (logged, doctor) =
+        (launcher.wait_for_log("declines all requests").await, site.run(&["doctor"]).await);
+    assert_eq!(doctor.0, 1);
+    for text in [reason, logged, doctor.1, site.run(&["explain", &request]).await.1] {
+        for words in ["may not create roles", "config/rbac/openshiftpods.yaml", "job-credentials: launcher"] {
+            assert!(text.contains(words), "{words} is not in {text}");
+        }
+    }
+    assert_eq!(
+        get(&site, &format!("{}/pods", namespace_path(&site.name))).await.unwrap()["items"],
+        json!([])
+    );
+}
+
+#[tokio::test]
+async fn a_launcher_without_a_token_has_none_to_share() {
+    let (mut site, account) = site_with(&least_rules()).await;
+    let mut kubeconfig = account.kubeconfig();
+    let (cert, key) = (lab("ZK_CERT"), lab("ZK_KEY"));
+    kubeconfig["users"][0]["user"] = json!({"client-certificate": cert, "client-key": key});
+    // The lab's cluster takes no client certificates, so a proxy logs in instead.
+    let proxy = Proxy::start(Access { token: account.token, ..Access::admin() }.client()).await;
+    kubeconfig["clusters"][0]["cluster"]["server"] = json!(proxy.url);
+    crate::kubernetes::install_kubeconfig(&mut site, &kubeconfig.to_string());
+    let _launcher = site.start(&config("job-credentials: launcher", 0)).await;
     let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["lint"]).await).await;
-    assert!(reasons[0].contains("is scoped, but the launcher may not create roles"), "{reasons:?}");
+    assert!(reasons[0].contains("it logs in without one"), "{reasons:?}");
+}
+
+#[tokio::test]
+async fn doctor_tries_the_credential_objects() {
+    let (mut site, account) = site_with(&least_rules()).await;
+    let proxy = Access { token: account.token, ..Access::admin() }.install_behind_proxy(&mut site).await;
+    site.configure(&config("", 0));
+    let (code, output, _) = site.run(&["doctor"]).await;
+    assert!(code == 0 && output.contains("the cluster accepts it in a dry run"), "{output}");
+    let posts = proxy.calls(|call| call.method == "POST" && !call.path.ends_with("reviews"));
+    assert!(posts.iter().all(|call| call.query.contains("dryRun=All")), "{posts:#?}");
+
+    for kinds in ["/serviceaccounts", "/secrets", "/roles", "/rolebindings"] {
+        proxy.always("POST", kinds, || Mishap::Refuse { code: 403, message: "a policy forbids it" });
+    }
+    let (code, output, _) = site.run(&["doctor"]).await;
+    for kind in ["ServiceAccount", "Secret", "Role", "RoleBinding"] {
+        assert!(code == 1 && output.contains(&format!("its job's {kind}: a policy forbids it")), "{output}");
+    }
 }
 
 #[tokio::test]
 async fn with_the_launchers_token_a_launch_is_one_call() {
     let (mut site, account) = site_with(&least_rules()).await;
     let proxy = Access { token: account.token, ..Access::admin() }.install_behind_proxy(&mut site).await;
-    let launcher = site.start(&config("job-credentials: launcher", 0)).await;
+    let _launcher = site.start(&config("job-credentials: launcher", 0)).await;
     site.zuul.get(&["lint"]).await;
     let since = std::time::Instant::now();
     for _ in 0..3 {
@@ -169,7 +216,6 @@ async fn with_the_launchers_token_a_launch_is_one_call() {
     let calls = proxy.calls(|call| call.at > since && call.path.contains("/pods"));
     let (creates, others): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.is("POST", "/pods"));
     assert!(creates.len() == 3 && others.len() <= 1, "{calls:#?}");
-    assert!(!launcher.log().contains(SHARED_TOKEN));
 }
 
 #[tokio::test]
@@ -220,7 +266,7 @@ async fn pools_are_told_apart_in_deletions_and_sweeps_and_a_missing_one_stops_no
     let lookalike = add_pod(&site, name, name, "big-lint", "0000000071").await;
     let leaked = add_pod(&site, name, &big, "lint", "0000000072").await;
     let foreign = add_pod(&site, "other", name, "lint", "0000000073").await;
-    // A held node of that id keeps the sweep off both, so only the deletion is at work.
+    // The record covers both pods of that id, and names one.
     let record = json!({
         "state": "hold", "state_time": crate::harness::now(), "provider": name, "pool": big, "type": ["lint"],
         "external_id": format!("{big}-lint-0000000071"),
@@ -234,6 +280,7 @@ async fn pools_are_told_apart_in_deletions_and_sweeps_and_a_missing_one_stops_no
             providers:
               - name: SITE
                 driver: openshiftpods
+                job-credentials: launcher
                 pools:
                   - {name: SITE, labels: [{name: lint, image: IMAGE}]}
                   - {name: SITE-big, labels: [{name: lint, image: IMAGE}]}
@@ -241,7 +288,9 @@ async fn pools_are_told_apart_in_deletions_and_sweeps_and_a_missing_one_stops_no
             ",
         )
         .await;
-    until("the leak to go", async || get(&site, &leaked).await.is_none()).await;
+    let (code, _, errors) =
+        site.run(&["leaks", "--delete", &format!("{big}-lint-0000000072"), "--force"]).await;
+    assert_eq!((code, get(&site, &leaked).await), (0, None), "{errors}");
     site.zuul.patch(path, json!({"state": "used"})).await;
     site.zuul.wait_until_gone("0000000071").await;
     assert_eq!(get(&site, &used).await, None);

@@ -20,23 +20,26 @@ use crate::preflight::Preflight;
 use crate::readiness::{self, wait_for};
 use crate::roles::Roles;
 use crate::watch::Watcher;
-use crate::{Backoff, Pods, Tenancy, pull_secrets, teardown};
+use crate::{Backoff, Clusters, Pods, Tenancy, pull_secrets, teardown};
 
 /// A provider whose nodes are namespaces.
 pub struct Namespaces<T> {
     provider: Arc<Provider>,
     cluster: Arc<Cluster>,
     tenancy: T,
-    pods: Pods,
+    pods: Arc<Pods>,
+    clusters: Clusters,
     tokens: Watcher,
     roles: Roles,
 }
 
 impl<T: Tenancy> Namespaces<T> {
     pub fn new(provider: Arc<Provider>, calls: Calls, tenancy: T) -> Self {
-        let cluster = Arc::new(Cluster::new(provider.context.clone(), calls));
+        let cluster = Arc::new(Cluster::new(provider.context.clone(), calls.clone()));
+        let pods = Arc::new(Pods::new(cluster.clone(), provider.clone()));
         Self {
-            pods: Pods::new(cluster.clone(), provider.clone()),
+            clusters: Clusters::new(provider.clone(), calls, pods.clone()),
+            pods,
             tokens: Watcher::new(cluster.clone(), Collection::all::<Secret>(), &provider.name),
             roles: Roles::default(),
             provider,
@@ -116,7 +119,8 @@ impl<T: Tenancy> Backend for Namespaces<T> {
 
     fn foresee(&self, order: &Order) -> Details {
         let Ok(label) = self.provider.ordered(order) else { return Details::default() };
-        let mut details = self.provider.foresee(label, namespace_name(&order.pool, &order.node));
+        let mut details =
+            self.provider.foresee(label, namespace_name(&order.pool, &order.node), self.cluster.last_url());
         if label.pod.is_none() {
             details.connection_type = Some(T::CONNECTION_TYPE.to_owned());
         }
@@ -163,8 +167,8 @@ impl<T: Tenancy> Backend for Namespaces<T> {
             namespace: namespace.clone(),
             host: endpoint.url,
             skiptls: endpoint.skip_tls,
-            token: token.bearer,
-            ca_crt: token.ca.filter(|_| !endpoint.skip_tls),
+            token,
+            ca_crt: endpoint.ca,
             user: access::WORKER.to_owned(),
             pod: pod.clone(),
         };
@@ -174,12 +178,15 @@ impl<T: Tenancy> Backend for Namespaces<T> {
     async fn delete(&self, resource: &Resource) -> Result<()> {
         let (owner, name) = (Owner::of_resource(&self.provider.name, resource), namespace_of(resource));
         let deletion = async {
-            let found = self.tenancy.get(&self.cluster, &name).await?;
-            let Some(namespace) = found.filter(|found| owner.may_delete(found)) else { return Ok(()) };
+            let place = self.clusters.locate(&resource.location).await?;
+            let cluster = place.cluster();
+            let found = self.tenancy.get(cluster, &name).await?.filter(|found| owner.may_delete(found));
+            place.confirm(found.is_some()).await?;
+            let Some(namespace) = found else { return Ok(()) };
             if !is_terminating(&namespace) {
-                self.cluster.delete(&self.tenancy.collection(), &name, &this_very(&namespace)).await?;
+                cluster.delete(&self.tenancy.collection(), &name, &this_very(&namespace)).await?;
             }
-            teardown::empty(&self.cluster, &self.tenancy, &self.pods, &namespace, owner).await
+            teardown::empty(cluster, &self.tenancy, &place.pods, &namespace, owner).await
         };
         deletion.await.map_err(|fault| fault.during(format!("deleting namespace {name}")))
     }
@@ -196,10 +203,14 @@ impl<T: Tenancy> Backend for Namespaces<T> {
 
     async fn check(&self, node: &ReadyNode) -> Result<Details> {
         // The label may have become one for pods since this node was launched.
-        if let Some(Connection::Cluster { namespace, pod: Some(pod), .. }) = &node.details.connection_port {
-            self.pods.check(namespace, pod, Owner::of_resource(&self.provider.name, &node.resource)).await?;
-        }
-        Ok(Details::default())
+        let Some(kept @ Connection::Cluster { namespace, pod: Some(pod), .. }) =
+            &node.details.connection_port
+        else {
+            return Ok(Details::default());
+        };
+        self.pods.check(namespace, pod, Owner::of_resource(&self.provider.name, &node.resource)).await?;
+        let endpoint = self.cluster.endpoint().await.map_err(|fault| fault.during("logging in"))?;
+        Ok(Details { connection_port: endpoint.update(kept), ..Details::default() })
     }
 
     async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {

@@ -8,6 +8,7 @@ mod backend;
 mod backoff;
 pub mod cluster;
 pub mod config;
+mod location;
 pub mod manifests;
 pub mod objects;
 pub mod owner;
@@ -29,6 +30,7 @@ use slipway_yaml::Section;
 pub use crate::backend::Namespaces;
 pub use crate::backoff::Backoff;
 use crate::config::{Dialect, Provider};
+pub use crate::location::{Clusters, Place};
 pub use crate::pods::{Pods, Starting};
 pub use crate::tenancy::Tenancy;
 

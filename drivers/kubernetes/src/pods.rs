@@ -50,6 +50,10 @@ impl Pods {
         Self { cluster, provider, watcher, suspects: Mutex::new(suspects) }
     }
 
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
     /// Call it in each survey. See [`Watcher::open`].
     pub fn open(&self, namespaces: &[&str]) {
         self.watcher.open(namespaces);

@@ -12,12 +12,11 @@ use slipway_driver::{
     Progress, ReadyNode, Resource, Result, Survey, lock,
 };
 use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
-use slipway_kubernetes::config::Provider;
+use slipway_kubernetes::config::{PodSpec, Provider};
 use slipway_kubernetes::objects::{self, Manifest, access, labels};
 use slipway_kubernetes::owner::Owner;
-use slipway_kubernetes::readiness::Token;
 use slipway_kubernetes::watch::Watcher;
-use slipway_kubernetes::{Pods, pull_secrets};
+use slipway_kubernetes::{Clusters, Pods, pull_secrets};
 
 use crate::{JobCredentials, own_token, preflight, rights, scoped};
 
@@ -26,35 +25,34 @@ const NO_TOKEN: &str = "jobs are to get the launcher's token, but it logs in wit
 /// A provider whose pools are namespaces.
 pub(crate) struct SharedNamespaces {
     provider: Arc<Provider>,
-    wanted: Option<JobCredentials>,
+    credentials: JobCredentials,
     cluster: Arc<Cluster>,
-    pods: Pods,
+    pods: Arc<Pods>,
+    clusters: Clusters,
     tokens: Watcher,
-    /// By pool. Scoped stays scoped, so that no passing denial hands out the launcher's token.
-    chosen: Mutex<BTreeMap<Name, JobCredentials>>,
+    /// The pools in which the launcher has shown the rights for scoped credentials. Each is asked only until then.
+    able: Mutex<BTreeSet<Name>>,
     warned: Mutex<BTreeSet<String>>,
 }
 
 impl SharedNamespaces {
-    pub(crate) fn new(provider: Arc<Provider>, wanted: Option<JobCredentials>, calls: Calls) -> Self {
-        let cluster = Arc::new(Cluster::new(provider.context.clone(), calls));
+    pub(crate) fn new(provider: Arc<Provider>, credentials: JobCredentials, calls: Calls) -> Self {
+        let cluster = Arc::new(Cluster::new(provider.context.clone(), calls.clone()));
+        let pods = Arc::new(Pods::new(cluster.clone(), provider.clone()));
         Self {
-            pods: Pods::new(cluster.clone(), provider.clone()),
+            clusters: Clusters::new(provider.clone(), calls, pods.clone()),
+            pods,
             tokens: Watcher::new(cluster.clone(), Collection::all::<Secret>(), &provider.name),
-            chosen: Mutex::default(),
+            able: Mutex::default(),
             warned: Mutex::default(),
             provider,
-            wanted,
+            credentials,
             cluster,
         }
     }
 
-    fn chosen(&self, pool: &str) -> Option<JobCredentials> {
-        lock(&self.chosen).get(pool).copied()
-    }
-
-    fn is_scoped(&self, pool: &str) -> bool {
-        self.chosen(pool).or(self.wanted) != Some(JobCredentials::Launcher)
+    fn is_scoped(&self) -> bool {
+        self.credentials == JobCredentials::Scoped
     }
 
     fn warn_once(&self, text: &str) {
@@ -63,37 +61,25 @@ impl SharedNamespaces {
         }
     }
 
-    /// Chooses the credentials of a pool's jobs, or tells why it can serve none.
+    /// Why the pool can serve no jobs.
     async fn survey_pool(&self, pool: &Name) -> Result<Option<String>, Fault> {
         if let Some(obstacle) = rights::obstacle(&self.cluster, pool).await? {
             return Ok(Some(obstacle));
         }
-        let choice = match (self.wanted, self.chosen(pool)) {
-            (Some(JobCredentials::Launcher), _) => JobCredentials::Launcher,
-            (_, Some(JobCredentials::Scoped)) => JobCredentials::Scoped,
-            (wanted, _) => match rights::lack_for_scoped(&self.cluster, pool).await? {
-                None => JobCredentials::Scoped,
-                Some(lack) if wanted.is_some() => {
-                    return Ok(Some(format!("job-credentials is scoped, but {lack}")));
-                }
-                Some(lack) => {
-                    self.warn_once(&format!(
-                        "EVERY JOB GETS THE LAUNCHER'S OWN TOKEN and can enter any other job's pod, because \
-                         {lack}. Grant what config/rbac/openshiftpods.yaml lists, or accept this with \
-                         job-credentials: launcher"
-                    ));
-                    JobCredentials::Launcher
-                }
-            },
-        };
-        lock(&self.chosen).insert(pool.clone(), choice);
-        let has_token = choice == JobCredentials::Scoped || self.own_token().await?.is_some();
-        Ok((!has_token).then(|| NO_TOKEN.to_owned()))
+        if !self.is_scoped() {
+            return Ok(self.own_token().await?.is_none().then(|| NO_TOKEN.to_owned()));
+        }
+        if lock(&self.able).contains(pool) {
+            return Ok(None);
+        }
+        let lack = rights::lack_for_scoped(&self.cluster, pool).await?;
+        lock(&self.able).extend(lack.is_none().then(|| pool.clone()));
+        Ok(lack)
     }
 
-    async fn own_token(&self) -> Result<Option<Token>, Fault> {
+    async fn own_token(&self) -> Result<Option<slipway_driver::Secret>, Fault> {
         let token = self.cluster.own_token().await?;
-        if let Some(ending) = token.as_ref().and_then(|token| own_token::ending(&token.bearer)) {
+        if let Some(ending) = token.as_ref().and_then(own_token::ending) {
             self.warn_once(&format!(
                 "the token that jobs get {ending}, and jobs that run then will lose their pods. Use \
                  job-credentials: scoped, or log in with the token of a service account's Secret"
@@ -102,11 +88,11 @@ impl SharedNamespaces {
         Ok(token)
     }
 
-    /// How a job reaches the pod, under the pool's kind of credentials.
+    /// How a job reaches the pod, under the provider's kind of credentials.
     async fn connection(&self, pool: &str, pod: &Object, progress: &Progress) -> Result<Connection> {
         let logging_in = |fault: Fault| fault.during("logging in");
         // Zuul files tokens by namespace and user, so each pod of a job needs a user of its own.
-        let (user, token) = if self.is_scoped(pool) {
+        let (user, token) = if self.is_scoped() {
             (pod.name_any(), Box::pin(scoped::issue(&self.cluster, &self.tokens, pod, progress)).await?)
         } else {
             let token = self.own_token().await.map_err(logging_in)?;
@@ -116,8 +102,8 @@ impl SharedNamespaces {
         Ok(Connection::Cluster {
             name: None,
             namespace: pool.to_owned(),
-            ca_crt: token.ca.filter(|_| !endpoint.skip_tls),
-            token: token.bearer,
+            ca_crt: endpoint.ca,
+            token,
             host: endpoint.url,
             skiptls: endpoint.skip_tls,
             pod: Some(pod.name_any()),
@@ -160,8 +146,7 @@ impl Backend for SharedNamespaces {
         if !usable.is_empty() {
             self.pods.open(&usable);
         }
-        usable.retain(|pool| self.is_scoped(pool));
-        if !usable.is_empty() {
+        if !usable.is_empty() && self.is_scoped() {
             self.tokens.open(&usable);
         }
         let obstacles = BTreeMap::from_iter(found);
@@ -170,21 +155,24 @@ impl Backend for SharedNamespaces {
 
     fn foresee(&self, order: &Order) -> Details {
         let id = external_id(&order.pool, &pod_name(&order.label, &order.node));
-        self.provider.ordered(order).map(|label| self.provider.foresee(label, id)).unwrap_or_default()
+        self.provider
+            .ordered(order)
+            .map(|label| self.provider.foresee(label, id, self.cluster.last_url()))
+            .unwrap_or_default()
     }
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
         // Boxed, so that its memory is free while the pod starts.
         let starting = Box::pin(async {
-            let manifest = pod_manifest(&self.provider, order)?;
+            let manifest = pod_manifest(&self.provider, self.credentials, order)?;
             pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, None, progress).await?;
             self.pods.create(&manifest, Owner::of_order(&self.provider.name, order), progress).await
         })
         .await?;
         let pod = starting.pod.clone();
         // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
-        let (host_id, connection) = if self.is_scoped(pool) {
+        let (host_id, connection) = if self.is_scoped() {
             let outcome =
                 tokio::try_join!(starting.until_ready(progress), self.connection(pool, &pod, progress));
             // After this error the core drops the record without a deletion.
@@ -208,10 +196,12 @@ impl Backend for SharedNamespaces {
         let Some(name) = pod_of(resource) else { return Ok(()) };
         let (pool, owner) = (&resource.pool, Owner::of_resource(&self.provider.name, resource));
         let deletion = async {
-            match self.cluster.get(&Collection::within::<Pod>(pool), name).await? {
-                Some(pod) if owner.may_delete(&pod) => self.pods.remove(&pod).await,
-                _ => Ok(()),
-            }
+            let place = self.clusters.locate(&resource.location).await?;
+            let found = place.cluster().get(&Collection::within::<Pod>(pool), name).await?;
+            let found = found.filter(|pod| owner.may_delete(pod));
+            place.confirm(found.is_some()).await?;
+            let Some(pod) = found else { return Ok(()) };
+            place.pods.remove(&pod).await
         };
         deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
     }
@@ -243,14 +233,16 @@ impl Backend for SharedNamespaces {
         let pod =
             self.pods.check(pool, &name, Owner::of_resource(&self.provider.name, &node.resource)).await?;
         let connection_port = match &node.details.connection_port {
-            Some(Connection::Cluster { user, .. }) if *user == name => None,
+            Some(kept @ Connection::Cluster { user, .. }) if *user == name => {
+                self.cluster.endpoint().await.map_err(|fault| fault.during("logging in"))?.update(kept)
+            }
             _ => Some(self.connection(pool, &pod, &Progress::default()).await?),
         };
         Ok(Details { connection_port, ..Details::default() })
     }
 
     async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
-        preflight::run(&self.cluster, &self.provider, self.wanted, survey, orders).await
+        preflight::run(&self.cluster, &self.provider, self.credentials, survey, orders).await
     }
 
     async fn alert(&self) -> Alert {
@@ -258,11 +250,20 @@ impl Backend for SharedNamespaces {
     }
 }
 
-pub(crate) fn pod_manifest(provider: &Provider, order: &Order) -> Result<Manifest> {
+pub(crate) fn pod_manifest(
+    provider: &Provider,
+    credentials: JobCredentials,
+    order: &Order,
+) -> Result<Manifest> {
     let label = provider.ordered(order)?;
     let template = label.pod.as_ref().ok_or_else(|| Error::new(ErrorKind::Never, "the label has no pod"))?;
     let name = pod_name(&order.label, &order.node);
-    Ok(objects::pod(&order.pool, &name, template, labels::all(&provider.name, label, order)))
+    let mut pod = objects::pod(&order.pool, &name, template, labels::all(&provider.name, label, order));
+    // All of the namespace's pods share the `default` account, and its token would undo the scoping.
+    if credentials == JobCredentials::Scoped && matches!(template.spec, PodSpec::Simple(_)) {
+        pod.body["spec"]["automountServiceAccountToken"] = false.into();
+    }
+    Ok(pod)
 }
 
 fn pod_name(label: &str, node: &NodeId) -> String {

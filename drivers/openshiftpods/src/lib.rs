@@ -1,7 +1,7 @@
 //! The `openshiftpods` driver: a pod for each node, in the existing namespace that its pool is named after.
 //!
 //! It uses nothing of OpenShift's. Jobs share a namespace, so the question is which token each gets: a
-//! `scoped` one for its own pod, or the launcher's, as with Nodepool.
+//! `scoped` one for its own pod or, only if the admin asks for it, the launcher's, as with Nodepool.
 
 mod backend;
 mod own_token;
@@ -27,7 +27,7 @@ impl Driver for OpenShiftPods {
 
     fn read(&self, name: &Name, section: &Section) -> Offer {
         let provider = Arc::new(Provider::read(name, section, &Dialect::OPENSHIFT_PODS));
-        let credentials = JobCredentials::read(section);
+        let credentials = JobCredentials::read(section).unwrap_or(JobCredentials::Scoped);
         provider.offer(Arc::new(PodProvider { provider: provider.clone(), credentials }))
     }
 }
@@ -56,8 +56,7 @@ impl JobCredentials {
 #[derive(Debug)]
 struct PodProvider {
     provider: Arc<Provider>,
-    /// `None` leaves it to the launcher's rights in each namespace.
-    credentials: Option<JobCredentials>,
+    credentials: JobCredentials,
 }
 
 impl Settings for PodProvider {

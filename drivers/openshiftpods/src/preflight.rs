@@ -7,53 +7,69 @@ use slipway_kubernetes::preflight::{
     Audit, Rights, check_pull_secrets, dry_run, login, or_accepted, unusable,
 };
 
-use crate::JobCredentials;
 use crate::backend::pod_manifest;
-use crate::rights::FOR_SCOPED;
+use crate::rights::{FOR_SCOPED, OR_SHARE_THE_TOKEN};
+use crate::{JobCredentials, scoped};
+
+const SAMPLE_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 pub(crate) async fn run(
     cluster: &Cluster,
     provider: &Provider,
-    wanted: Option<JobCredentials>,
+    credentials: JobCredentials,
     survey: &Result<Survey>,
     orders: &[Order],
 ) -> Vec<Diagnosis> {
     let mut found = vec![login(cluster, survey).await];
     let Ok(survey) = survey else { return found };
     for pool in provider.pools.keys() {
-        found.extend(rights(cluster, pool, wanted).await);
+        found.extend(rights(cluster, pool, credentials).await);
     }
     for order in orders {
         let tried = match survey.obstacle(order) {
             Some(error) => Err(error.clone()),
-            None => label(cluster, provider, order).await,
+            None => label(cluster, provider, credentials, order).await,
         };
         found.extend(tried.unwrap_or_else(|error| vec![unusable(order, &error)]));
     }
     found
 }
 
-async fn rights(cluster: &Cluster, pool: &str, wanted: Option<JobCredentials>) -> Vec<Diagnosis> {
+async fn rights(cluster: &Cluster, pool: &str, credentials: JobCredentials) -> Vec<Diagnosis> {
     let mut audit = Audit::new(cluster, pool, "openshiftpods");
     let pods = Rights::new("", &["pods"], &["create", "get", "delete"]);
     audit.require(pods.and("", &["pods/exec", "pods/portforward"], &["create", "get"])).await;
-    let mut scoped = Rights::default();
-    for (verb, group, resource) in FOR_SCOPED {
-        scoped = scoped.and(group, &[resource], &[verb]);
-    }
-    match wanted {
-        Some(JobCredentials::Scoped) => audit.require(scoped).await,
-        Some(JobCredentials::Launcher) => {}
-        None => audit.prefer(scoped, "every job gets the launcher's own token").await,
-    }
     audit.prefer(Rights::new("", &["pods"], &["list"]), "leaked pods go unnoticed").await;
     audit.prefer(Rights::new("", &["pods"], &["watch"]), "launches are polled").await;
+    if credentials == JobCredentials::Scoped {
+        let scoped = FOR_SCOPED
+            .iter()
+            .fold(Rights::default(), |all, (verb, group, resource)| all.and(group, &[resource], &[verb]));
+        audit.or_else(OR_SHARE_THE_TOKEN);
+        audit.require(scoped).await;
+    }
     audit.finish()
 }
 
-async fn label(cluster: &Cluster, provider: &Provider, order: &Order) -> Result<Vec<Diagnosis>> {
-    let (label, pod) = (provider.ordered(order)?, pod_manifest(provider, order)?);
+async fn label(
+    cluster: &Cluster,
+    provider: &Provider,
+    credentials: JobCredentials,
+    order: &Order,
+) -> Result<Vec<Diagnosis>> {
+    let (label, pod) = (provider.ordered(order)?, pod_manifest(provider, credentials, order)?);
     let mut found = check_pull_secrets(cluster, label, order, &order.pool).await;
     found.extend(dry_run(cluster, order, "its pod", &pod).await);
+    if credentials == JobCredentials::Scoped {
+        let [account, secret, role, mut binding] = scoped::samples(&pod, SAMPLE_UID)?;
+        // The server checks a binding against its Role, which a dry run does not store. So the trial binds
+        // a ClusterRole that exists everywhere, and that every account holds and may therefore grant.
+        binding.body["roleRef"]["kind"] = "ClusterRole".into();
+        binding.body["roleRef"]["name"] = "system:basic-user".into();
+        for manifest in [account, secret, role, binding] {
+            let what = format!("its job's {}", manifest.collection.kind.kind);
+            found.extend(dry_run(cluster, order, &what, &manifest).await);
+        }
+    }
     Ok(or_accepted(order, found))
 }

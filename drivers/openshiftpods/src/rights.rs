@@ -23,6 +23,10 @@ pub(crate) const FOR_SCOPED: [Right; 10] = [
     ("get", "", "pods/log"),
 ];
 
+/// The remedy for a launcher that cannot be granted [`FOR_SCOPED`].
+pub(crate) const OR_SHARE_THE_TOKEN: &str =
+    "set `job-credentials: launcher` to give every job the launcher's own token";
+
 /// Why no pod can be made there.
 pub(crate) async fn obstacle(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Fault> {
     match cluster.get(&Collection::all::<Namespace>(), namespace).await {
@@ -40,11 +44,14 @@ pub(crate) async fn obstacle(cluster: &Cluster, namespace: &str) -> Result<Optio
     Ok(Some(format!("namespace {namespace} does not exist, or the launcher may not create pods in it")))
 }
 
-/// The first right that a scoped credential needs and the launcher lacks, in words.
+/// The first right that a scoped credential needs and the launcher lacks, and what to do about it.
 pub(crate) async fn lack_for_scoped(cluster: &Cluster, namespace: &str) -> Result<Option<String>, Fault> {
     for right @ (verb, _, resource) in FOR_SCOPED {
         if !cluster.may(namespace, right).await? {
-            return Ok(Some(format!("the launcher may not {verb} {resource} in namespace {namespace}")));
+            return Ok(Some(format!(
+                "jobs cannot get tokens of their own, because the launcher may not {verb} {resource} in namespace \
+                 {namespace}; grant what config/rbac/openshiftpods.yaml lists, or {OR_SHARE_THE_TOKEN}"
+            )));
         }
     }
     Ok(None)

@@ -2,11 +2,11 @@
 
 use kube::ResourceExt;
 use serde_json::{Map, json};
-use slipway_driver::{Progress, Result};
+use slipway_driver::{Error, ErrorKind, Progress, Result, Secret};
 use slipway_kubernetes::cluster::{Cluster, Object};
 use slipway_kubernetes::objects::{Manifest, access, labels};
 use slipway_kubernetes::owner::name_taken;
-use slipway_kubernetes::readiness::{self, Token, wait_for};
+use slipway_kubernetes::readiness::{self, wait_for};
 use slipway_kubernetes::watch::Watcher;
 
 /// `tokens` follows the provider's Secrets.
@@ -15,7 +15,7 @@ pub(crate) async fn issue(
     tokens: &Watcher,
     pod: &Object,
     progress: &Progress,
-) -> Result<Token> {
+) -> Result<Secret> {
     let [account, secret, role, binding] = objects(pod);
     // The namespace is shared, and a stranger's account or Role would give the job the stranger's rights.
     let make = async |manifest: &Manifest| {
@@ -32,7 +32,16 @@ pub(crate) async fn issue(
     Ok(tokio::try_join!(token, make(&binding))?.0)
 }
 
-pub(crate) fn objects(pod: &Object) -> [Manifest; 4] {
+/// The objects that a pod would get, had the cluster given it this uid.
+pub(crate) fn samples(pod: &Manifest, uid: &str) -> Result<[Manifest; 4]> {
+    let mut stored: Object = serde_json::from_value(pod.body.clone()).map_err(|error| {
+        Error::new(ErrorKind::Never, format!("the cluster would refuse the pod: {error}"))
+    })?;
+    stored.metadata.uid = Some(uid.to_owned());
+    Ok(objects(&stored))
+}
+
+fn objects(pod: &Object) -> [Manifest; 4] {
     let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
     // An earlier attempt's pod had the same name, and the garbage collector may be about to take its objects.
     let name = format!("{}-{uid:.8}", pod.name_any());

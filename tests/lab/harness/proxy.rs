@@ -60,6 +60,8 @@ pub enum Mishap {
         code: u16,
         message: &'static str,
     },
+    /// As a proxy that has lost its route answers.
+    BareNotFound,
     Overload {
         code: u16,
         retry_after: u64,
@@ -191,6 +193,9 @@ async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Res
                 .status(code)
                 .header(header::CONTENT_TYPE, "application/json")
                 .body(body.into())?
+        }
+        Some(Mishap::BareNotFound) => {
+            Response::builder().status(404).body(b"404 page not found\n".to_vec().into())?
         }
         Some(Mishap::Overload { code, retry_after }) => overload(code, retry_after)?,
         Some(Mishap::LoseReply) => forward(body).await.map(|_| overload(503, 0))??,

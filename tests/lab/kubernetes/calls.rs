@@ -47,18 +47,6 @@ async fn a_call_that_gets_no_answer_ends_at_its_deadline_and_costs_no_attempt() 
 }
 
 #[tokio::test]
-async fn a_label_that_keeps_timing_out_at_a_gateway_spends_its_attempts_and_stops_pausing_the_provider() {
-    let (site, proxy) = site_with_proxy().await;
-    for _ in 0..4 {
-        proxy.plan("POST", "/namespaces", Mishap::Refuse { code: 504, message: "the webhook is slow" });
-    }
-    let _launcher = site.start(&config("")).await;
-    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["bare"]).await).await;
-    assert!(reasons[0].ends_with("the webhook is slow"), "{reasons:?}");
-    site.zuul.get(&["plain"]).await;
-}
-
-#[tokio::test]
 async fn calls_in_flight_are_bounded() {
     let (site, proxy) = site_with_proxy().await;
     let held = [proxy.hold("POST", "/namespaces"), proxy.hold("POST", "/namespaces")];

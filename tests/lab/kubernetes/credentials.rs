@@ -75,5 +75,6 @@ async fn without_a_kubeconfig_the_account_that_a_kubelet_mounts_is_used() {
         .env("KUBERNETES_SERVICE_PORT", admin.port().to_string());
     command.kill_on_drop(true);
     let _launcher = Launcher::spawn(command, site.path("log"));
-    assert_eq!(Access::of_job(&site.zuul.get(&["bare"]).await.nodes[0]).server, admin.server);
+    let job = Access::of_job(&site.zuul.get(&["bare"]).await.nodes[0]);
+    assert_eq!((job.server, job.ca), (admin.server, admin.ca));
 }

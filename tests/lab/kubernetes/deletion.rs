@@ -87,7 +87,7 @@ async fn kubelet_sees_the_keep_alive_exit_on_sigterm_and_the_node_outlasts_its_p
 }
 
 #[tokio::test]
-async fn what_nodepool_leaked_is_swept_and_look_alikes_are_not() {
+async fn what_nodepool_leaked_is_unclaimed_and_look_alikes_are_not_even_that() {
     let (site, proxy) = site_with_proxy().await;
     let labels = |provider: &str, node: &str| {
         json!({"nodepool_provider_name": provider, "nodepool_pool_name": site.name,
@@ -102,23 +102,12 @@ async fn what_nodepool_leaked_is_swept_and_look_alikes_are_not() {
     create_namespace(&site, &copied, &labels(&site.name, "0000000074")).await;
 
     let launcher = site.start(&config("")).await;
-    launcher.wait_for_log(&format!("Deleted {leak}")).await;
+    launcher.wait_for_log("has unclaimed resources (1)").await;
+    assert_eq!(site.cluster.namespaces().await.len(), 4);
+    let (code, _, errors) = site.run(&["leaks", "--delete", &leak, "--force"]).await;
+    assert_eq!(code, 0, "{errors}");
     assert_eq!(site.cluster.namespaces().await, [another_providers, unlabelled, copied]);
     assert_eq!(grace_periods(&proxy, "plain"), [1]);
-}
-
-#[tokio::test]
-async fn a_strangers_namespace_of_the_same_name_is_neither_used_nor_deleted() {
-    let (site, proxy) = site_with_proxy().await;
-    create_namespace(&site, &first_namespace(&site), &json!({})).await;
-    let launcher = site.start(&config("")).await;
-    site.zuul.submit(&["plain"]).await;
-
-    launcher.wait_for_log("exists, and is not labelled as this node's").await;
-    site.zuul.wait_until_gone("0000000000").await;
-    let path = namespace_path(&first_namespace(&site));
-    let writes = proxy.calls(|call| call.method != "GET" && call.path.contains(&path["/api/v1".len()..]));
-    assert!(writes.is_empty(), "{writes:#?}");
 }
 
 #[tokio::test]

@@ -34,12 +34,15 @@ async fn nodes_have_nodepools_names_and_a_token_for_their_own_namespace() {
             ),
             json!([namespace, kind, pod, pod.and(Some("lab")), "lab"])
         );
+        assert_eq!(node["cluster_url"], Access::admin().server);
         let path = namespace_path(namespace);
+        let record = ((node["created_time"].as_f64().unwrap() * 1e6).round() as u64).to_string();
         assert_eq!(
             get(&site, &path).await.unwrap()["metadata"]["labels"],
             json!({
                 "kubernetes.io/metadata.name": namespace, "nodepool_node_id": lease.ids[index],
                 "nodepool_provider_name": site.name, "nodepool_pool_name": site.name, "nodepool_node_label": label,
+                "slipway_site": node["slipway_site"], "slipway_record": record,
             })
         );
         crate::harness::until("the role to apply", async || allowed(&job, &format!("{path}/pods")).await)

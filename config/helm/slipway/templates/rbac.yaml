@@ -21,6 +21,7 @@ rules:
 {{- include "slipway.role" (list $ "openshift" "") }}
 rules:
   - {apiGroups: [project.openshift.io], resources: [projectrequests], verbs: [create]}
+  - {apiGroups: [project.openshift.io], resources: [projects], verbs: [get]}
 {{- end }}
 
 {{- range .Values.rbac.openshiftpods.namespaces }}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use kube::client::AuthError;
-use kube::core::Status;
+use serde_json::Value;
 use slipway_driver::refusal::{one_line, retry_after};
 use slipway_driver::{Error, ErrorKind, Overload, quantity};
 
@@ -21,8 +21,10 @@ pub const STOCK_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
-    /// The server answered with an error.
+    /// The API server answered with an error, in a Status object.
     Refused { code: StatusCode, reason: String, message: String, retry_after: Option<Duration> },
+    /// An error without a Status. It may come from a proxy, and so says nothing about any object.
+    ErrorPage { code: StatusCode, message: String, retry_after: Option<Duration> },
     /// There are no credentials, no connection or no answer that makes sense.
     Unreachable(String),
     /// The request cannot be put into a URL.
@@ -31,18 +33,21 @@ pub enum Fault {
 
 impl Fault {
     pub(super) fn refused(code: StatusCode, headers: &HeaderMap, body: &[u8]) -> Self {
-        let status = serde_json::from_slice::<Status>(body).ok().filter(|status| !status.message.is_empty());
-        let (reason, message) = match status {
-            Some(status) => (status.reason, status.message),
-            None => (String::new(), format!("{code} {}", String::from_utf8_lossy(body))),
-        };
-        Self::Refused { code, reason, message: one_line(&message), retry_after: retry_after(code, headers) }
+        let retry_after = retry_after(code, headers);
+        let in_full = || one_line(&format!("{code} {}", String::from_utf8_lossy(body)));
+        let status = serde_json::from_slice::<Value>(body).ok().filter(|body| body["kind"] == "Status");
+        let Some(status) = status else { return Self::ErrorPage { code, message: in_full(), retry_after } };
+        let message =
+            status["message"].as_str().filter(|text| !text.is_empty()).map_or_else(in_full, one_line);
+        let reason = status["reason"].as_str().unwrap_or_default().to_owned();
+        Self::Refused { code, reason, message, retry_after }
     }
 
     pub(super) fn unreachable(error: &(dyn std::error::Error + 'static)) -> Self {
         Self::Unreachable(root_cause(error))
     }
 
+    /// Whether the API server itself gave this code.
     pub fn is(&self, wanted: StatusCode) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -51,9 +56,11 @@ impl Fault {
         matches!(self, Self::Refused { reason, .. } if reason == "AlreadyExists")
     }
 
-    /// Whether the server doesn't know who we are.
+    /// Whether the server, or a proxy before it, doesn't know who we are.
     pub(super) fn is_about_login(&self) -> bool {
-        self.is(StatusCode::UNAUTHORIZED) || self.says(r#"User "system:anonymous""#)
+        matches!(self, Self::ErrorPage { code: StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, .. })
+            || self.is(StatusCode::UNAUTHORIZED)
+            || self.says(r#"User "system:anonymous""#)
     }
 
     /// Whether we are logged in but may not make this call.
@@ -111,10 +118,11 @@ impl Fault {
 
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Unreachable(_) => ErrorKind::Unreachable,
+            Self::Unreachable(_) | Self::ErrorPage { .. } => ErrorKind::Unreachable,
             Self::Unsendable(_) => ErrorKind::Never,
             Self::Refused { code, .. } => match code.as_u16() {
-                401 | 429 | 502..=504 => ErrorKind::Unreachable,
+                // A fail-closed admission webhook that is down gives 500.
+                401 | 408 | 429 | 500.. => ErrorKind::Unreachable,
                 403 if self.is_about_login() => ErrorKind::Unreachable,
                 403 if self.is_full_quota() => ErrorKind::NoRoom,
                 // OpenShift's limit on each user's projects.
@@ -136,7 +144,10 @@ impl Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::Refused { message, .. } | Self::Unreachable(message) | Self::Unsendable(message)) = self;
+        let (Self::Refused { message, .. }
+        | Self::ErrorPage { message, .. }
+        | Self::Unreachable(message)
+        | Self::Unsendable(message)) = self;
         f.write_str(message)
     }
 }
@@ -144,7 +155,7 @@ impl fmt::Display for Fault {
 impl Overload for Fault {
     fn retry_after(&self) -> Option<Duration> {
         match self {
-            Self::Refused { retry_after, .. } => *retry_after,
+            Self::Refused { retry_after, .. } | Self::ErrorPage { retry_after, .. } => *retry_after,
             _ => None,
         }
     }
@@ -218,10 +229,12 @@ mod tests {
             (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, true),
             (403, r#"violates PodSecurity "baseline:latest": privileged"#, Never, false),
             (422, r#"Pod "Lint" is invalid"#, Never, false),
-            (500, "failed calling webhook", TryAgain, false),
+            (404, r#"namespaces "ci-1" not found"#, TryAgain, false),
+            (500, "failed calling webhook", Unreachable, false),
+            (507, "etcd is full", Unreachable, false),
             (503, "shutting down", Unreachable, false),
         ] {
-            let fault = refusal(code, None, &json!({"message": message}).to_string());
+            let fault = refusal(code, None, &json!({"kind": "Status", "message": message}).to_string());
             assert_eq!((fault.kind(), !fault.passes_within().is_zero()), (kind, repeated), "{message}");
             assert_eq!(fault.to_string(), message);
         }
@@ -243,6 +256,19 @@ mod tests {
                 seconds.map(Duration::from_secs),
                 "{header:?}"
             );
+        }
+    }
+
+    #[test]
+    fn an_error_without_a_status_is_the_backends_fault_whatever_its_code() {
+        for code in [400, 403, 404, 405, 409, 413] {
+            for body in
+                ["404 page not found", "", r#"{"message": "no Route matched", "reason": "AlreadyExists"}"#]
+            {
+                let fault = refusal(code, None, body);
+                assert_eq!(fault.kind(), ErrorKind::Unreachable, "{code} {body}");
+                assert!(!fault.is(StatusCode::NOT_FOUND) && !fault.is_denied() && !fault.is_already_exists());
+            }
         }
     }
 

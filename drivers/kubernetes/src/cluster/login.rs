@@ -11,52 +11,83 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::ConfigExt;
 use kube::client::middleware::AuthLayer;
-use kube::config::{Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
-use slipway_driver::Secret;
+use slipway_driver::{Connection, Secret};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-use super::Fault;
-use crate::readiness::Token;
+use super::{Fault, kubeconfig};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Finds a dead connection under a quiet watch, and keeps firewalls from forgetting a live one.
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
-/// Where a job finds the API server.
+/// Where a job finds the API server, and how it verifies it: as the launcher does.
+///
+/// The CA in a token's Secret would not do. It is that of the cluster's inside, and the URL may lead to a front.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
     pub url: String,
     pub skip_tls: bool,
+    /// Base64 of the PEM. Without it the system's roots apply.
+    pub ca: Option<String>,
+    /// The kubeconfig's `tls-server-name`, for which Zuul has no place.
+    pub server_name: Option<String>,
+}
+
+impl Endpoint {
+    /// `kept` with this way to the server, if that changes it.
+    pub fn update(self, kept: &Connection) -> Option<Connection> {
+        let mut updated = kept.clone();
+        if let Connection::Cluster { host, skiptls, ca_crt, .. } = &mut updated {
+            (*host, *skiptls, *ca_crt) = (self.url, self.skip_tls, self.ca);
+        }
+        (updated != *kept).then_some(updated)
+    }
 }
 
 pub(super) struct Login {
     pub(super) client: Client,
-    pub(super) endpoint: Endpoint,
+    endpoint: Endpoint,
     auth: Option<AuthLayer>,
-    /// Base64 of the PEM.
-    ca: Option<String>,
+    /// The in-cluster CA, which the client reads again while it is rotated.
+    ca_file: Option<PathBuf>,
 }
 
 impl Login {
     /// Blocks: it reads files, and may run a credential plugin.
     pub(super) fn load(context: Option<&str>, in_flight: usize) -> Result<Self, Fault> {
-        let listed = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-        let files: Vec<PathBuf> = match listed {
-            Some(list) => std::env::split_paths(&list).collect(),
-            None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+        let config = kubeconfig::credentials(&kubeconfig::files(), context).map_err(Fault::Unreachable)?;
+        let skip_tls = config.accept_invalid_certs;
+        // kubectl refuses a CA beside insecure-skip-tls-verify.
+        let roots = config.root_cert.as_deref().filter(|_| !skip_tls);
+        let endpoint = Endpoint {
+            url: config.cluster_url.to_string().trim_end_matches('/').to_owned(),
+            skip_tls,
+            ca: roots.map(|certificates| BASE64_STANDARD.encode(pem(certificates))),
+            server_name: config.tls_server_name.clone().filter(|_| !skip_tls),
         };
-        let config = credentials(&files, context).map_err(Fault::Unreachable)?;
-        let url = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let endpoint = Endpoint { url, skip_tls: config.accept_invalid_certs };
-        let ca = config.root_cert.as_deref().map(|certificates| BASE64_STANDARD.encode(pem(certificates)));
+        let ca_file = config.root_cert_file.clone();
         let auth = config.auth_layer().map_err(|error| Fault::unreachable(&error))?;
         let client = client(config, auth.as_ref(), in_flight).map_err(|error| Fault::unreachable(&error))?;
-        Ok(Self { client, endpoint, auth, ca })
+        Ok(Self { client, endpoint, auth, ca_file })
+    }
+
+    pub(super) fn url(&self) -> &str {
+        &self.endpoint.url
+    }
+
+    pub(super) async fn endpoint(&self) -> Endpoint {
+        let mut endpoint = self.endpoint.clone();
+        if let Some(file) = &self.ca_file
+            && let Ok(current) = tokio::fs::read(file).await
+        {
+            endpoint.ca = Some(BASE64_STANDARD.encode(current));
+        }
+        endpoint
     }
 
     /// kube keeps a token fresh but does not show it, so it is read off a request that goes nowhere.
-    pub(super) async fn token(&self) -> Result<Option<Token>, Fault> {
+    pub(super) async fn token(&self) -> Result<Option<Secret>, Fault> {
         let read = |request: http::Request<String>| {
             let header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
             let bearer = header.and_then(|text| text.strip_prefix("Bearer "));
@@ -67,8 +98,7 @@ impl Login {
         let asking =
             ServiceBuilder::new().layer(auth).service_fn(read).oneshot(http::Request::new(String::new()));
         // Unboxed, the compiler cannot prove that the callers' futures are `Send`.
-        let bearer = asking.boxed().await.map_err(|error| Fault::unreachable(&*error))?.into_body();
-        Ok(bearer.map(|bearer| Token { bearer, ca: self.ca.clone() }))
+        Ok(asking.boxed().await.map_err(|error| Fault::unreachable(&*error))?.into_body())
     }
 }
 
@@ -79,33 +109,6 @@ fn pem(certificates: &[Vec<u8>]) -> String {
         format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", lines.join("\n"))
     };
     certificates.iter().map(block).collect()
-}
-
-/// The pod's own account is used only if no file exists: a broken one must not change who we are.
-fn credentials(files: &[PathBuf], context: Option<&str>) -> Result<Config, String> {
-    let names = files.iter().map(|file| file.display().to_string()).collect::<Vec<_>>().join(":");
-    let mut present = files.iter().filter(|file| file.try_exists().unwrap_or(true)).peekable();
-    if present.peek().is_none() {
-        return Config::incluster()
-            .map_err(|error| format!("no kubeconfig at {names}, and no in-cluster credentials ({error})"));
-    }
-    let mut merged = Kubeconfig::default();
-    for file in present {
-        let read = Kubeconfig::read_from(file).and_then(|next| merged.merge(next));
-        merged = read.map_err(|error| format!("{}: {}", file.display(), explain(&error)))?;
-    }
-    merged.current_context = context.map(str::to_owned).or(merged.current_context);
-    Config::try_from(merged).map_err(|error| format!("{names}: {}", explain(&error)))
-}
-
-fn explain(error: &KubeconfigError) -> String {
-    match error {
-        // The snippet would quote the lines around the fault, tokens included.
-        KubeconfigError::Parse(error) => error.without_snippet().to_string(),
-        KubeconfigError::LoadContext(name) => format!("there is no context named {name:?}"),
-        KubeconfigError::CurrentContextNotSet => "no current-context, and the provider has no context".into(),
-        other => other.to_string(),
-    }
 }
 
 /// kube's own stack has no way to set TCP options, so it is used only for its proxy support.
@@ -134,43 +137,4 @@ fn client(mut config: Config, auth: Option<&AuthLayer>, in_flight: usize) -> kub
         .map_err(BoxError::from)
         .service(pool);
     Ok(Client::new(service, config.default_namespace))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn kubeconfig(name: &str) -> String {
-        format!(
-            "current-context: {name}\n\
-             contexts: [{{name: {name}, context: {{cluster: {name}}}}}]\n\
-             clusters: [{{name: {name}, cluster: {{server: 'https://{name}.example'}}}}]\n"
-        )
-    }
-
-    fn server(texts: &[&str], context: Option<&str>) -> Result<String, String> {
-        let dir = tempfile::tempdir().unwrap();
-        let mut files = vec![dir.path().join("absent")];
-        for (index, text) in texts.iter().enumerate() {
-            files.push(dir.path().join(format!("file{index}")));
-            std::fs::write(&files[index + 1], text).unwrap();
-        }
-        credentials(&files, context).map(|config| config.cluster_url.host().unwrap().to_owned())
-    }
-
-    #[test]
-    fn the_files_that_exist_are_merged_and_the_first_wins() {
-        let files = [&*kubeconfig("east"), &*kubeconfig("west")];
-        assert_eq!(server(&files, None).unwrap(), "east.example");
-        assert_eq!(server(&files, Some("west")).unwrap(), "west.example");
-        assert!(server(&files, Some("north")).unwrap_err().ends_with(r#"there is no context named "north""#));
-    }
-
-    #[test]
-    fn a_broken_file_is_named_and_not_quoted() {
-        let error =
-            server(&["users:\n- name: a\n  user:\n    token: hunter2\n   oops: [\n"], None).unwrap_err();
-        assert!(error.contains("file0: ") && error.contains("line 5"), "{error}");
-        assert!(!error.contains("hunter2"), "{error}");
-    }
 }

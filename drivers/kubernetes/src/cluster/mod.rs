@@ -2,7 +2,9 @@
 //!
 //! kube builds the requests, but they are sent from here, because its `Api` hides the `Retry-After` header.
 
+mod discovery;
 mod fault;
+pub(crate) mod kubeconfig;
 mod lean;
 mod login;
 mod restart;
@@ -14,14 +16,13 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::api::{ApiResource, DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::client::Body;
-use kube::core::{DynamicObject, GroupVersionKind, ObjectList, Request, Resource};
+use kube::core::{DynamicObject, ObjectList, Request, Resource};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
-use slipway_driver::{Calls, Progress, lock};
+use slipway_driver::{Calls, Progress, Secret, lock};
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -34,7 +35,6 @@ use self::login::Login;
 use self::restart::Restart;
 use crate::backoff::Backoff;
 use crate::objects::Manifest;
-use crate::readiness::Token;
 
 const PAGE_SIZE: u32 = 500;
 
@@ -78,45 +78,38 @@ pub struct Cluster {
     context: Option<String>,
     calls: Calls,
     login: Mutex<Option<Arc<Login>>>,
+    last_url: std::sync::Mutex<Option<String>>,
     restart: std::sync::Mutex<Restart>,
 }
 
 impl Cluster {
     /// Credentials are read on first use, and again after the server was unreachable or refused them.
     pub fn new(context: Option<String>, calls: Calls) -> Self {
-        Self { context, calls, login: Mutex::default(), restart: Default::default() }
+        Self {
+            context,
+            calls,
+            login: Mutex::default(),
+            last_url: Default::default(),
+            restart: Default::default(),
+        }
     }
 
     pub async fn endpoint(&self) -> Result<Endpoint, Fault> {
-        Ok(self.login().await?.endpoint.clone())
+        Ok(self.login().await?.endpoint().await)
     }
 
-    /// The bearer token that a call would carry now, if any, and the CA that we trust.
-    pub async fn own_token(&self) -> Result<Option<Token>, Fault> {
+    pub async fn url(&self) -> Result<String, Fault> {
+        Ok(self.login().await?.url().to_owned())
+    }
+
+    /// The server of the latest login, for callers that cannot wait. There is one after any survey.
+    pub fn last_url(&self) -> Option<String> {
+        lock(&self.last_url).clone()
+    }
+
+    /// The bearer token that a call would carry now, if any.
+    pub async fn own_token(&self) -> Result<Option<Secret>, Fault> {
         self.login().await?.token().await
-    }
-
-    /// Whether the server has the collection's API group at all. Anyone who is logged in may ask.
-    pub async fn serves(&self, collection: &Collection) -> Result<bool, Fault> {
-        let ApiResource { group, version, .. } = &collection.kind;
-        let request = Request::new(format!("/apis/{group}")).get(version, &GetParams::default())?;
-        Ok(unless_missing(self.fetch::<IgnoredAny>(request).await)?.is_some())
-    }
-
-    /// Where the server keeps a kind, and whether it is namespaced. Anyone who is logged in may ask.
-    pub async fn discover(
-        &self,
-        api_version: &str,
-        kind: &str,
-    ) -> Result<Option<(ApiResource, bool)>, Fault> {
-        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        let root = if group.is_empty() { "/api".to_owned() } else { format!("/apis/{group}") };
-        let request = Request::new(root).get(version, &GetParams::default())?;
-        let served = unless_missing(self.fetch::<APIResourceList>(request).await)?.unwrap_or_default();
-        // Subresources, such as `pods/status`, have their parent's kind.
-        let found = served.resources.into_iter().find(|it| it.kind == kind && !it.name.contains('/'));
-        let kind = GroupVersionKind::gvk(group, version, kind);
-        Ok(found.map(|found| (ApiResource::from_gvk_with_plural(&kind, &found.name), found.namespaced)))
     }
 
     /// Fails unless the server knows who we are. Whether we may read the collection doesn't matter.
@@ -222,11 +215,11 @@ impl Cluster {
             match outcome {
                 Err(Fault::Unreachable(cause)) => {
                     self.forget(&login).await;
-                    Err(Fault::Unreachable(format!("{}: {cause}", login.endpoint.url)))
+                    Err(Fault::Unreachable(format!("{}: {cause}", login.url())))
                 }
                 Err(fault) if fault.is_about_login() => {
                     self.forget(&login).await;
-                    Err(Fault::Unreachable(format!("{} refuses the login: {fault}", login.endpoint.url)))
+                    Err(Fault::Unreachable(format!("{} refuses the login: {fault}", login.url())))
                 }
                 outcome => outcome,
             }
@@ -244,6 +237,7 @@ impl Cluster {
         let (context, in_flight) = (self.context.clone(), self.calls.limits().in_flight);
         let loading = tokio::task::spawn_blocking(move || Login::load(context.as_deref(), in_flight));
         let login = loading.await.map_err(|error| Fault::unreachable(&error))??;
+        *lock(&self.last_url) = Some(login.url().to_owned());
         Ok(current.insert(Arc::new(login)).clone())
     }
 

@@ -48,7 +48,7 @@ mod tests {
         let mut kind_of = |fault: &Fault, second| {
             restart.judge::<()>(Err(fault.clone()), start + Duration::from_secs(second)).unwrap_err().kind()
         };
-        let denial = Fault::refused(StatusCode::FORBIDDEN, &HeaderMap::new(), b"cannot get resource");
+        let denial = Fault::refused(StatusCode::FORBIDDEN, &HeaderMap::new(), br#"{"kind": "Status"}"#);
         let down = Fault::unreachable(&std::io::Error::from_raw_os_error(111));
         assert_eq!(kind_of(&denial, 0), ErrorKind::Never);
         kind_of(&down, 1);

@@ -84,10 +84,11 @@ impl Provider {
     }
 
     /// What the configuration tells of a node's record. `connection_type` is that of a pod.
-    pub fn foresee(&self, label: &Label, external_id: String) -> Details {
+    pub fn foresee(&self, label: &Label, external_id: String, cluster_url: Option<String>) -> Details {
         Details {
             external_id: Some(external_id),
             cloud: self.context.clone(),
+            cluster_url,
             connection_type: Some("kubectl".to_owned()),
             python_path: Some(label.python_path.clone()),
             shell_type: label.shell_type.clone(),

@@ -30,10 +30,15 @@ impl Manifests {
         for (step, collection) in steps.iter().zip(collections) {
             let manifest = Manifest { collection, name: step.name().to_owned(), body: step.object.clone() };
             let own = Progress::default();
-            let object = tokio::select! {
-                created = create(cluster, tenancy, step, &manifest, &own) => created?,
+            let created = tokio::select! {
+                created = create(cluster, tenancy, step, &manifest, &own) => created,
                 never = relay(step, &own, progress) => match never {},
             };
+            // A kind that the cluster has dropped looks like an outage until it is looked up again.
+            if created.is_err() {
+                self.kinds.lock().await.clear();
+            }
+            let object = created?;
             if let Some(rule) = rule(step) {
                 until_ready(cluster, step, &manifest.collection, object, rule, progress).await?;
             }

@@ -5,10 +5,10 @@ mod rights;
 use std::collections::BTreeMap;
 
 use http::StatusCode;
-use slipway_driver::{Diagnosis, Error, Order, Result, Survey};
+use slipway_driver::{Diagnosis, Error, ErrorKind, Order, Result, Survey};
 
 pub use self::rights::{Audit, RBAC, Rights};
-use crate::cluster::{Cluster, Fault};
+use crate::cluster::{Cluster, Endpoint};
 use crate::config::{Label, Provider};
 use crate::manifests::Step;
 use crate::objects::access::JobRole;
@@ -22,6 +22,11 @@ const BESIDE_THE_POINT: [&str; 4] =
 pub async fn login(cluster: &Cluster, survey: &Result<Survey>) -> Diagnosis {
     let fix = "check the provider's context, its server and user in KUBECONFIG, and the way to that server";
     match (survey, cluster.endpoint().await) {
+        (Ok(_), Ok(Endpoint { url, server_name: Some(name), .. })) => Diagnosis::warning(
+            "login",
+            format!("{url} accepts it, but Zuul cannot give jobs the tls-server-name {name}"),
+            "use a server URL that the certificate names, and leave tls-server-name out",
+        ),
         (Ok(_), Ok(endpoint)) => Diagnosis::ok("login", format!("{} accepts it", endpoint.url)),
         (Err(error), _) => Diagnosis::fault("login", error, fix),
         (_, Err(fault)) => Diagnosis::fault("login", fault, fix),
@@ -68,7 +73,7 @@ pub async fn dry_run(cluster: &Cluster, order: &Order, what: &str, manifest: &Ma
         {
             untried(order, format!("{what} could not be tried: {fault}"))
         }
-        Err(fault @ Fault::Unreachable(_)) => Diagnosis::fault(
+        Err(fault) if fault.kind() == ErrorKind::Unreachable => Diagnosis::fault(
             subject,
             format!("trying {what}: {fault}"),
             "check the API server, and run this again",
@@ -123,6 +128,8 @@ impl<T: Tenancy> Preflight<'_, T> {
         let mut audit = Audit::new(self.cluster, "", T::DRIVER);
         if T::MAKES_US_ADMIN {
             audit.require(Rights::on(&self.tenancy.request(&first.namespace).collection, &["create"])).await;
+            let price = "a project that has shut the launcher out passes for deleted";
+            audit.prefer(Rights::on(&self.tenancy.collection(), &["get"]), price).await;
             return audit.finish();
         }
         let has_pods = nodes.iter().any(|(_, label, _)| label.pod.is_some());

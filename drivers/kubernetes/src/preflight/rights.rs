@@ -78,6 +78,11 @@ impl<'a> Audit<'a> {
         Self { cluster, namespace, fix, found: Vec::new() }
     }
 
+    /// Names another way to make up for the rights that are asked for from here on.
+    pub fn or_else(&mut self, remedy: &str) {
+        self.fix = format!("{}, or {remedy}", self.fix);
+    }
+
     fn subject(&self) -> String {
         if self.namespace.is_empty() {
             "permissions".into()

@@ -72,23 +72,13 @@ pub(crate) fn name(object: &Object) -> String {
     format!("{kind} {within}{}", object.name_any())
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Token {
-    pub bearer: Secret,
-    /// Base64 of the PEM.
-    pub ca: Option<String>,
-}
-
 /// A service account's Secret is ready once the cluster has filled it in.
-pub fn token(secret: &Object) -> Readiness<Token> {
-    let data = &secret.data["data"];
-    let Some(encoded) = data["token"].as_str().filter(|encoded| !encoded.is_empty()) else {
+pub fn token(secret: &Object) -> Readiness<Secret> {
+    let Some(encoded) = secret.data["data"]["token"].as_str().filter(|encoded| !encoded.is_empty()) else {
         return Readiness::Waiting("the cluster has not issued the token yet".to_owned());
     };
     match BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
-        Some(bearer) => {
-            Readiness::Ready(Token { bearer: bearer.into(), ca: data["ca.crt"].as_str().map(str::to_owned) })
-        }
+        Some(bearer) => Readiness::Ready(bearer.into()),
         None => Readiness::Ended("the token is not text".to_owned()),
     }
 }

@@ -95,10 +95,10 @@ fn a_terminating_pod_is_not_ready() {
 }
 
 #[test]
-fn the_token_is_decoded_and_the_certificate_is_not() {
+fn the_token_is_decoded() {
     assert!(matches!(token(&object(json!({}))), Waiting(_)));
     let filled = object(json!({"data": {"token": "YWJj", "ca.crt": "cGVt"}}));
-    assert_eq!(token(&filled), Ready(Token { bearer: "abc".to_owned().into(), ca: Some("cGVt".into()) }));
+    assert_eq!(token(&filled), Ready("abc".to_owned().into()));
 }
 
 #[test]

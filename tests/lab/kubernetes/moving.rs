@@ -1,0 +1,53 @@
+//! A provider that is pointed at another cluster while it has nodes.
+
+use super::proxy::Mishap;
+use super::*;
+
+fn install_contexts(site: &mut Site, contexts: &[(&str, &Proxy)]) {
+    let context = |(name, _): &(&str, _)| json!({"name": name, "context": {"cluster": name, "user": "own"}});
+    let cluster = |(name, proxy): &(&str, &Proxy)| json!({"name": name, "cluster": {"server": proxy.url}});
+    let file = json!({
+        "contexts": Vec::from_iter(contexts.iter().map(context)),
+        "clusters": Vec::from_iter(contexts.iter().map(cluster)),
+        "users": [{"name": "own", "user": {"token": site.account.token}}],
+    });
+    install_kubeconfig(site, &file.to_string());
+}
+
+#[tokio::test]
+async fn a_node_is_deleted_in_the_cluster_that_its_record_names_or_not_at_all() {
+    join_all([("kubernetes", "/namespaces/*"), ("openshiftpods", "/pods/*")].map(async |(driver, nodes)| {
+        let mut site = Site::new().await;
+        // Both lead to the lab's cluster, but the new one denies having any node.
+        let (old, new) = (Cluster::proxy().await, Cluster::proxy().await);
+        new.always("GET", nodes, || Mishap::Refuse { code: 404, message: "not found" });
+        install_contexts(&mut site, &[("old", &old), ("new", &new)]);
+        let launcher = site.start(&pod_config(&site, driver, "context: old").await).await;
+        let leases = join_all([0; 3].map(|_| site.zuul.get(&["custom"]))).await;
+        launcher.stop().await;
+        let launcher = site.start(&pod_config(&site, driver, "context: new").await).await;
+        // Zuul wipes the connection after a job.
+        let used = || json!({"state": "used", "connection_port": null});
+        let is_deleted = async |site: &Site, index: usize| {
+            site.zuul.wait_until_gone(&leases[index].ids[0]).await;
+            get(site, &pod_of_node(&leases[index].nodes[0])).await.is_none()
+        };
+
+        site.zuul.give_back_as(&leases[0], used()).await;
+        assert!(is_deleted(&site, 0).await, "{driver}");
+
+        install_contexts(&mut site, &[("new", &new)]);
+        site.zuul.give_back_as(&leases[1], used()).await;
+        launcher.wait_for_log(&format!("the kubeconfig needs a context for {}", old.url)).await;
+        assert_eq!(site.zuul.node(&leases[1].ids[0]).await.unwrap()["state"], "deleting");
+        install_contexts(&mut site, &[("renamed", &old), ("new", &new)]);
+        assert!(is_deleted(&site, 1).await, "{driver}");
+
+        // Now it is one cluster, whose URL has changed.
+        new.mend();
+        install_contexts(&mut site, &[("new", &new)]);
+        site.zuul.give_back_as(&leases[2], used()).await;
+        assert!(is_deleted(&site, 2).await, "{driver}");
+    }))
+    .await;
+}
