@@ -62,6 +62,8 @@ pub struct Location {
     pub region: Option<String>,
     /// The URL of a cluster's API server.
     pub cluster_url: Option<String>,
+    /// Nodepool puts no mark on a floating IP, so only the record tells which one it made.
+    pub public_ipv4: Option<String>,
 }
 
 /// A node's resources in the backend.

@@ -118,6 +118,7 @@ impl Node {
         Location {
             cloud: text(&stored.get("cloud")),
             region: text(&stored.get("region")),
+            public_ipv4: text(&stored.get("public_ipv4")),
             cluster_url: text(&stored.get("cluster_url"))
                 .or_else(|| text(&stored.get("connection_port")["host"])),
         }
