@@ -130,7 +130,7 @@ pub(super) async fn audit(
     provider: &Name,
     backend: &dyn Backend,
 ) -> anyhow::Result<Audit> {
-    let mut audit = audit::run(session, provider, bounded(backend.list()).await?).await?;
+    let mut audit = audit::run(session, provider, bounded(backend.list()).await?, None).await?;
     // A node that a launcher deleted just after the listing has no record either.
     if !(audit.leaks.is_empty() && audit.unclaimed.is_empty()) {
         let again = bounded(backend.list()).await?;

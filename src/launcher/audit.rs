@@ -6,7 +6,7 @@
 use slipway_driver::{Listed, Name, SiteId};
 
 use crate::store::records::{Node, Record, Site};
-use crate::store::{Document, Fault, Found, Key, Mirror, Op, Read, Session, paths};
+use crate::store::{Baseline, Document, Fault, Found, Key, Mirror, Op, Read, Session, paths};
 
 const RECORDS_PER_READ: usize = 200;
 
@@ -33,7 +33,15 @@ pub fn suspects(provider: &str, mut listing: Vec<Listed>, mirror: &Mirror) -> Ve
 }
 
 /// Changes nothing. The `suspects` must have been listed before this call.
-pub async fn run(session: &dyn Session, provider: &Name, suspects: Vec<Listed>) -> Result<Audit, Fault> {
+///
+/// `baseline` is for a launcher's first audit after a connect. It compares times from different hosts, which in later
+/// audits could mistake a peer's node that has just been deleted for a forgotten one.
+pub async fn run(
+    session: &dyn Session,
+    provider: &Name,
+    suspects: Vec<Listed>,
+    baseline: Option<Baseline>,
+) -> Result<Audit, Fault> {
     // A write is answered by the leader even if it fails, and later reads show all that came before it.
     if let Err(lost @ Fault::Lost(_)) =
         session.write(&[Op::Check { path: Key::site().path(), version: None }]).await
@@ -41,7 +49,7 @@ pub async fn run(session: &dyn Session, provider: &Name, suspects: Vec<Listed>) 
         return Err(lost);
     }
     // The id comes from a label in the backend, and is about to become a path.
-    let (numbered, odd): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|it| number(it).is_some());
+    let (numbered, odd): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|it| it.node.sequence().is_some());
     let mut records = Vec::new();
     for batch in numbered.chunks(RECORDS_PER_READ) {
         records.extend(
@@ -53,7 +61,7 @@ pub async fn run(session: &dyn Session, provider: &Name, suspects: Vec<Listed>) 
         session.read(vec![Read::Data(Key::site().path()), Read::NextSequence(paths::NODES.into())]).await?;
     let site = found.first().and_then(parse::<Site>).map(|site| site.id);
     let next_node = if let Some(Found::NextSequence(next)) = found.last() { *next } else { 0 };
-    let mut audit = sort(provider, numbered.into_iter().zip(records), site, next_node);
+    let mut audit = sort(provider, numbered.into_iter().zip(records), site, next_node, baseline);
     audit.unclaimed.extend(odd);
     Ok(audit)
 }
@@ -63,6 +71,7 @@ fn sort(
     suspects: impl Iterator<Item = (Listed, Found)>,
     site: Option<SiteId>,
     next_node: u64,
+    baseline: Option<Baseline>,
 ) -> Audit {
     let mut audit = Audit { site, ..Audit::default() };
     for (resource, record) in suspects {
@@ -70,7 +79,12 @@ fn sort(
             Some(node) if belongs_to(&resource, provider, &node) => continue,
             // The tree has given its id to another node.
             Some(_) => false,
-            None if record == Found::Missing => number(&resource).is_some_and(|number| number < next_node),
+            None if record == Found::Missing => {
+                let earlier =
+                    baseline.filter(|it| made_at(&resource).is_some_and(|made| made <= it.at.micros()));
+                let next_node = earlier.map_or(next_node, |it| it.next_node);
+                resource.node.sequence().is_some_and(|number| number < next_node)
+            }
             // A record that cannot be read may be this resource's.
             None => continue,
         };
@@ -89,8 +103,9 @@ fn sort(
     audit
 }
 
-fn number(resource: &Listed) -> Option<u64> {
-    Some(resource.node.as_str()).filter(|id| id.bytes().all(|byte| byte.is_ascii_digit()))?.parse().ok()
+/// When the resource's record was made, in microseconds.
+fn made_at(resource: &Listed) -> Option<i64> {
+    resource.stamp.as_ref()?.record.parse().ok()
 }
 
 fn parse<T: Record>(found: &Found) -> Option<T> {
@@ -104,14 +119,20 @@ mod tests {
     use slipway_driver::Stamp;
 
     use super::*;
+    use crate::time::Time;
 
     /// Where a resource of node 5 ends up, when the tree has the id `us` and has issued `issued` node ids.
-    fn verdict(stamp: Option<(&str, &str)>, record: Option<Value>, issued: u64) -> &'static str {
+    fn verdict(
+        stamp: Option<(&str, &str)>,
+        record: Option<Value>,
+        issued: u64,
+        baseline: Option<Baseline>,
+    ) -> &'static str {
         let stamp = stamp.map(|(site, record)| Stamp { site: site.into(), record: record.into() });
         let resource = Listed { node: "0000000005".into(), stamp, ..Listed::default() };
         let data = |record: Value| Found::Data { bytes: record.to_string().into(), version: 0, ours: false };
         let suspect = (resource, record.map_or(Found::Missing, data));
-        let audit = sort("p", [suspect].into_iter(), Some("us".into()), issued);
+        let audit = sort("p", [suspect].into_iter(), Some("us".into()), issued, baseline);
         match (audit.leaks.len(), audit.unclaimed.len(), audit.proof_of_restore.is_some()) {
             (0, 0, false) => "recorded",
             (1, 0, false) => "leak",
@@ -144,7 +165,19 @@ mod tests {
             (Some(("us", "7")), record("p", Some("us")), 6, "restored"),
             (ours, Some(json!({"state": "odd"})), 6, "recorded"),
         ] {
-            assert_eq!(verdict(stamp, record.clone(), issued), expected, "{stamp:?} {record:?} {issued}");
+            assert_eq!(
+                verdict(stamp, record.clone(), issued, None),
+                expected,
+                "{stamp:?} {record:?} {issued}"
+            );
         }
+    }
+
+    #[test]
+    fn an_id_that_was_issued_again_after_a_restore_makes_no_leak_of_the_forgotten_node() {
+        let connect = |next_node| Some(Baseline { next_node, at: Time::from_seconds(2.0) });
+        assert_eq!(verdict(Some(("us", "1500000")), None, 9, connect(5)), "restored");
+        assert_eq!(verdict(Some(("us", "1500000")), None, 9, connect(6)), "leak");
+        assert_eq!(verdict(Some(("us", "2500000")), None, 9, connect(5)), "leak");
     }
 }

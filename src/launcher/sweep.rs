@@ -17,7 +17,7 @@ use super::providers::Providers;
 use super::tasks::{bounded, delete, spawn};
 use crate::observe::Meter;
 use crate::plan::{Check, Health, Own};
-use crate::store::{Mirror, Store};
+use crate::store::{Baseline, Mirror, Store};
 use crate::time::{Backoff, Time};
 
 const EVERY: Duration = Duration::from_secs(60);
@@ -30,8 +30,10 @@ pub struct Sweep {
     events: UnboundedSender<Event>,
     /// By provider, until its audit has ended.
     listings: BTreeMap<Name, Vec<Listed>>,
-    audits: BTreeMap<Name, (u64, AbortOnDropHandle<()>)>,
+    audits: BTreeMap<Name, (u64, Baseline, AbortOnDropHandle<()>)>,
     serials: u64,
+    /// By provider, the connect after which it was last audited.
+    audited: BTreeMap<Name, Baseline>,
     /// By provider that awaits its first audit.
     failed_listings: BTreeMap<Name, u32>,
     /// By provider and external id.
@@ -77,6 +79,7 @@ impl Sweep {
             listings: BTreeMap::new(),
             audits: BTreeMap::new(),
             serials: 0,
+            audited: BTreeMap::new(),
             failed_listings: BTreeMap::new(),
             deletions: BTreeMap::new(),
         }
@@ -121,20 +124,21 @@ impl Sweep {
             }
             condemn_twins(provider, listing, mirror, own, now);
             let suspects = audit::suspects(provider, listing.clone(), mirror);
+            let baseline = Some(mirror.baseline).filter(|it| self.audited.get(provider) != Some(it));
             self.serials += 1;
             let (name, serial, session, events) =
                 (provider.clone(), self.serials, store.shared_session(), self.events.clone());
             let task = spawn(async move {
                 let audit = match suspects.is_empty() {
                     true => Some(Audit::default()),
-                    false => audit::run(&*session, &name, suspects).await.ok(),
+                    false => audit::run(&*session, &name, suspects, baseline).await.ok(),
                 };
                 if audit.is_none() {
                     tokio::time::sleep(AFTER_FAILURE.first).await;
                 }
                 let _ = events.send(Event::Audited { provider: name, serial, audit });
             });
-            self.audits.insert(provider.clone(), (serial, task));
+            self.audits.insert(provider.clone(), (serial, mirror.baseline, task));
         }
     }
 
@@ -147,12 +151,14 @@ impl Sweep {
         providers: &Providers,
         meter: &Meter,
     ) {
-        if self.audits.get(&provider).is_none_or(|(current, _)| *current != serial) {
+        let Some(&(_, baseline, _)) = self.audits.get(&provider).filter(|(current, ..)| *current == serial)
+        else {
             return;
-        }
+        };
         self.audits.remove(&provider);
         let Some(Audit { site, leaks, unclaimed, proof_of_restore }) = audit else { return };
         self.listings.remove(&provider);
+        self.audited.insert(provider.clone(), baseline);
         own.unaudited.remove(&provider);
         if let Some(name) = proof_of_restore {
             tracing::warn!(

@@ -39,6 +39,15 @@ pub struct Mirror {
     stale: BTreeMap<Key, u32>,
     /// `None` while the copy is incomplete.
     whole_since: Option<Time>,
+    pub baseline: Baseline,
+}
+
+/// How far node ids had got at the last connect, before this launcher made any node. A restored tree issues ids a
+/// second time, so its later counts no longer show what it has forgotten.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Baseline {
+    pub next_node: u64,
+    pub at: Time,
 }
 
 impl Mirror {
@@ -62,6 +71,7 @@ impl Mirror {
             index: Index::default(),
             stale: BTreeMap::new(),
             whole_since: None,
+            baseline: Baseline::default(),
         }
     }
 

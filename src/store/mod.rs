@@ -21,7 +21,7 @@ pub use feed::{Access, News, Store, Ticket, make_directories};
 pub use images::{ImagePath, ImageRecord, ImageTree, Upload, Uploads};
 pub use index::{Class, Place, Scope, Tally};
 pub use lock::{Contender, Lock};
-pub use mirror::Mirror;
+pub use mirror::{Baseline, Mirror};
 pub use paths::Key;
 pub use session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
 pub use slot::{Body, Slot};

@@ -50,6 +50,13 @@ id! {
     SiteId
 }
 
+impl NodeId {
+    /// The number that ZooKeeper issued. `None` if the id, which may come from a backend's label, is not all digits.
+    pub fn sequence(&self) -> Option<u64> {
+        Some(self.as_str()).filter(|id| id.bytes().all(|byte| byte.is_ascii_digit()))?.parse().ok()
+    }
+}
+
 impl RequestId {
     /// The sequence number, or 0 if there is none.
     pub fn number(&self) -> usize {

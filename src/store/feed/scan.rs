@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::{Access, KEYS_PER_READ, Reply, Store};
 use crate::store::images::Uploads;
+use crate::store::mirror::Baseline;
 use crate::store::paths::{self, Key};
 use crate::store::session::{Fault, Found, Op, Read, Refusal, Session};
 
@@ -42,7 +43,8 @@ impl Store {
     }
 
     pub(super) fn list(&mut self) {
-        let listings = self.session.read(paths::MIRRORED.map(|dir| Read::Children(dir.to_owned())).into());
+        let children = paths::MIRRORED.into_iter().map(|dir| Read::Children(dir.to_owned()));
+        let listings = self.session.read(children.chain([Read::NextSequence(paths::NODES.into())]).collect());
         self.push(listings.map(Reply::Listed));
         self.read_images();
     }
@@ -53,6 +55,9 @@ impl Store {
     }
 
     pub(super) fn plan_scan(&mut self, listings: &[Found]) {
+        if let (None, Some(&Found::NextSequence(next_node))) = (self.mirror.whole_since(), listings.last()) {
+            self.mirror.baseline = Baseline { next_node, at: (self.clock)() };
+        }
         let mut keys: BTreeSet<Key> = self.mirror.keys().collect();
         for (dir, listing) in paths::MIRRORED.iter().zip(listings) {
             match listing {
