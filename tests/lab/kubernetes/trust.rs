@@ -19,7 +19,13 @@ async fn start_front(site: &Site, proxy: &Proxy) -> (String, AbortOnDropHandle<(
     assert!(openssl.output().unwrap().status.success());
     let (cert, key) =
         (CertificateDer::from_pem_file(cert).unwrap(), PrivateKeyDer::from_pem_file(key).unwrap());
-    let tls = rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![cert], key);
+    let tls =
+        rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let tls = tls
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![cert], key);
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, behind) =
