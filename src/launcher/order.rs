@@ -28,6 +28,7 @@ impl Launch {
             image: upload,
             adopted: !world.own.unlaunched.contains(id) && !world.own.work.contains_key(id),
             claim: node.claim(world.mirror.site().map(|site| &site.id)),
+            location: node.location(),
         };
         Some(Self { order, image })
     }

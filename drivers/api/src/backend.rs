@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::{
-    Claim, Diagnosis, HostId, KnownKeys, Listed, Name, NodeId, RequestFacts, Resource, Resources, Result,
+    Claim, Diagnosis, HostId, KnownKeys, Listed, Location, Name, NodeId, RequestFacts, Resource, Resources,
+    Result,
 };
 
 /// One provider's backend.
@@ -118,6 +119,8 @@ pub struct Order {
     /// Another launcher may have begun this launch, so look for its resource before making one.
     pub adopted: bool,
     pub claim: Claim,
+    /// What the record says so far. For an adopted launch, it is where the other launcher began it.
+    pub location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -34,6 +34,7 @@ impl Order {
             zone: None,
             image: None,
             adopted: false,
+            location: Default::default(),
             claim: Claim {
                 stamp: Stamp { site: "0".repeat(32).as_str().into(), record: "1700000000000000".into() },
                 is_legacy: false,

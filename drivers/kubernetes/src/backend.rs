@@ -134,6 +134,7 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         let steps =
             if label.manifests.is_empty() { Vec::new() } else { self.render(order, namespace).await? };
         let (owner, stamp) = (Owner::of_order(&self.provider.name, order), &order.claim.stamp);
+        Box::pin(self.clusters.delete_left_behind(self, order)).await?;
         self.ensure_namespace(&objects.namespace, owner, progress).await?;
 
         // Three chains run side by side. Within each the order matters: the cluster deletes a token whose

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use slipway_driver::{Calls, Location, lock};
+use slipway_driver::{Backend, Calls, Location, Order, Resource, Result, lock};
 use tokio::task::spawn_blocking;
 
 use crate::Pods;
@@ -36,11 +36,35 @@ impl Clusters {
         Self { provider, calls, current, former: Mutex::default(), aliases: Mutex::default() }
     }
 
+    /// Deletes what an adopted launch has left in a cluster from which the provider has moved. Once the launch ends, the
+    /// record no longer leads there.
+    pub async fn delete_left_behind(&self, backend: &impl Backend, order: &Order) -> Result<()> {
+        if !order.adopted {
+            return Ok(());
+        }
+        let url = self.current.cluster().url().await.map_err(|fault| fault.during("logging in"))?;
+        if self.is_current(&order.location, &url) {
+            return Ok(());
+        }
+        tracing::info!("Deleting what was begun before the provider was pointed at {url}");
+        let resource = Resource {
+            node: order.node.clone(),
+            pool: order.pool.clone(),
+            external_id: backend.foresee(order).external_id,
+            claim: order.claim.clone(),
+            location: order.location.clone(),
+            ..Resource::default()
+        };
+        backend.delete(&resource).await
+    }
+
+    fn is_current(&self, location: &Location, current_url: &str) -> bool {
+        (location.cloud.is_none() || location.cloud == self.provider.context) && fits(location, current_url)
+    }
+
     pub async fn locate(&self, location: &Location) -> Result<Place<'_>, Fault> {
         let current = self.current.cluster().url().await;
-        let is_usual = (location.cloud.is_none() || location.cloud == self.provider.context)
-            && current.as_ref().is_ok_and(|url| fits(location, url));
-        let contexts = match is_usual {
+        let contexts = match current.as_ref().is_ok_and(|url| self.is_current(location, url)) {
             true => None,
             false => spawn_blocking(kubeconfig::contexts)
                 .await

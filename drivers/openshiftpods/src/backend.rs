@@ -165,6 +165,7 @@ impl Backend for SharedNamespaces {
         let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
         // Boxed, so that its memory is free while the pod starts.
         let starting = Box::pin(async {
+            self.clusters.delete_left_behind(self, order).await?;
             let manifest = pod_manifest(&self.provider, self.credentials, order)?;
             pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, None, progress).await?;
             self.pods.create(&manifest, Owner::of_order(&self.provider.name, order), progress).await

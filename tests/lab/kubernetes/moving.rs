@@ -51,3 +51,23 @@ async fn a_node_is_deleted_in_the_cluster_that_its_record_names_or_not_at_all() 
     }))
     .await;
 }
+
+#[tokio::test]
+async fn a_launch_that_is_adopted_after_a_move_leaves_nothing_in_the_old_cluster() {
+    join_all([("kubernetes", "/namespaces/*"), ("openshiftpods", "/pods/*")].map(async |(driver, nodes)| {
+        let mut site = Site::new().await;
+        let (old, new) = (Cluster::proxy().await, Cluster::proxy().await);
+        install_contexts(&mut site, &[("old", &old), ("new", &new)]);
+        let _held = old.hold("POST", "/secrets");
+        let launcher = site.start(&pod_config(&site, driver, "context: old").await).await;
+        let request = site.zuul.submit(&["custom"]).await;
+        old.wait_for("the token", |call| call.is("POST", "/secrets")).await;
+        launcher.stop().await;
+
+        let _launcher = site.start(&pod_config(&site, driver, "context: new").await).await;
+        let lease = site.zuul.take(&request).await;
+        assert_eq!((&*lease.ids[0], &lease.nodes[0]["cluster_url"]), ("0000000000", &json!(new.url)));
+        assert_eq!(old.calls(|call| call.is("DELETE", nodes)).len(), 1, "{driver}");
+    }))
+    .await;
+}

@@ -24,6 +24,7 @@ fn objects(pool_keys: &str, label_keys: &str) -> NodeObjects {
         zone: None,
         image: None,
         adopted: false,
+        location: Default::default(),
         claim: Claim { stamp: Stamp { site: "5e".into(), record: "17".into() }, is_legacy: false },
         node: "0000000042".into(),
         pool: "ci".into(),

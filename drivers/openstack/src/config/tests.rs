@@ -49,6 +49,7 @@ pub fn order() -> Order {
         zone: None,
         image: None,
         adopted: false,
+        location: Default::default(),
         claim: Default::default(),
     }
 }
