@@ -224,9 +224,10 @@ async fn a_project_that_has_shut_the_launcher_out_does_not_pass_for_deleted() {
 #[tokio::test]
 async fn a_project_whose_rights_have_not_arrived_does_not_pass_for_deleted() {
     let (site, _) = site_with_nodepools_rights().await;
-    let config = config("SITE-slow").replace("launch-retries", "launch-timeout");
-    let _launcher = site.start(&config).await;
-    site.zuul.reasons_for_failing(&site.zuul.submit(&["project"]).await).await;
+    let launcher = site.start(&config("SITE-slow")).await;
+    let request = site.zuul.submit(&["project"]).await;
+    launcher.wait_for_log("have not arrived").await;
+    site.zuul.cancel(&request).await;
     site.zuul.wait_until_gone("0000000000").await;
     assert_eq!(site.cluster.namespaces().await, [""; 0]);
 }

@@ -157,9 +157,19 @@ async fn a_full_resource_quota_costs_no_attempt() {
 
     let namespace = first_namespace(&site);
     let spec = json!({"schedulerName": "nobody", "containers": [{"name": "other", "image": "other"}]});
-    let other = json!({"metadata": {"name": "other"}, "spec": spec});
-    create(&site, &format!("{}/pods", namespace_path(&namespace)), other).await;
+    let other = json!({"metadata": {"generateName": "other-"}, "spec": spec});
     impose_quota(&site, &namespace, json!({"pods": "1"})).await;
+    // Admission and the quota's controller read from caches, so only a refusal shows that the quota is full.
+    until("the quota to be full", async || {
+        let post = http::Request::post(format!("{}/pods", namespace_path(&namespace)));
+        let post = post.header("content-type", "application/json").body(other.to_string().into()).unwrap();
+        site.cluster
+            .client
+            .request::<Value>(post)
+            .await
+            .is_err_and(|it| it.to_string().contains("exceeded quota"))
+    })
+    .await;
     drop(held);
 
     launcher.wait_for_log("exceeded quota: small").await;
