@@ -165,8 +165,11 @@ mod tests {
             (Some("gone"), None, false, (None, true)),
             (None, Some("c"), false, (None, false)),
         ] {
-            let location =
-                Location { cloud: context.map(str::to_owned), cluster_url: host.map(url), region: None };
+            let location = Location {
+                cloud: context.map(str::to_owned),
+                cluster_url: host.map(url),
+                ..Location::default()
+            };
             let (chosen, is_certain) = choose(&location, Some(&url("b")), has_file.then_some(&contexts[..]));
             assert_eq!((chosen.map(|it| &*it.0), is_certain), expected, "{location:?}");
         }
