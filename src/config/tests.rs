@@ -82,7 +82,7 @@ fn zookeeper_settings() {
     let expected = ZooKeeper {
         servers: vec![server("zk_1.example.", 2281), server("2001:db8::1", 2181), server("::1", 2281)],
         chroot: Some("/ci".into()),
-        tls: Some(Tls { ca: "a".into(), cert: "b".into(), key: "c".into(), verify_hostname: true }),
+        tls: Some(Tls { ca: "a".into(), cert: "b".into(), key: "c".into(), verify_hostname: Some(true) }),
         timeout: Duration::from_millis(2500),
     };
     assert_eq!(config.zookeeper, expected);
@@ -201,7 +201,7 @@ fn the_secure_file_replaces_whole_settings() {
         "zookeeper-servers: [{host: '<fill in>', chroot: /old}]\nzookeeper-tls: {ca: a, cert: b, key: c}";
     let secure = "zookeeper-servers: [{host: zk}]\nzookeeper-tls: {}\nzookeeper-timeout: 1\ndiskimages: []";
     let (config, findings) = parse_with(main, Some(secure), &[]);
-    let tls = Some(Tls { ca: "a".into(), cert: "b".into(), key: "c".into(), verify_hostname: false });
+    let tls = Some(Tls { ca: "a".into(), cert: "b".into(), key: "c".into(), verify_hostname: None });
     assert_eq!(
         config.unwrap().zookeeper,
         ZooKeeper { servers: vec![server("zk", 2281)], tls, ..ZooKeeper::default() }

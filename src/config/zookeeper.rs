@@ -33,7 +33,8 @@ pub struct Tls {
     pub ca: PathBuf,
     pub cert: PathBuf,
     pub key: PathBuf,
-    pub verify_hostname: bool,
+    /// `None` checks the name if the server's certificate names any host.
+    pub verify_hostname: Option<bool>,
 }
 
 /// The settings that the secure file can replace.
@@ -100,7 +101,7 @@ impl Tls {
             return None;
         }
         let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require_ungated(key));
-        let verify_hostname = tls.get("verify-hostname").unwrap_or(false);
+        let verify_hostname = tls.get("verify-hostname");
         Some(Self { ca: ca?, cert: cert?, key: key?, verify_hostname })
     }
 }

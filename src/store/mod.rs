@@ -1,8 +1,8 @@
 //! ZooKeeper: its records and locks, our copy of them, and the transactions that change them.
 
 mod changes;
+mod connect;
 mod document;
-mod expiry;
 mod feed;
 mod images;
 mod index;
@@ -14,6 +14,7 @@ mod session;
 mod slot;
 mod tls;
 mod txn;
+mod x509;
 mod zookeeper;
 
 pub use document::{Document, Draft, LARGEST_RECORD};

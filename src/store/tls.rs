@@ -1,4 +1,4 @@
-//! The certificates for ZooKeeper, and finding out why a handshake fails.
+//! The certificates for ZooKeeper, and a handshake of our own, which tells more than the client's.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use zookeeper_client::TlsOptions;
 
-use super::expiry::not_after;
+use super::x509::{names_a_host, not_after};
 use crate::config;
 
 /// The files' contents, read afresh for each session so that rotated certificates are picked up.
@@ -25,12 +25,33 @@ pub struct Credentials {
     ca: String,
     cert: String,
     key: String,
-    verify_hostname: bool,
+    names: NameCheck,
     probe: Arc<ClientConfig>,
 }
 
-/// The outcome of a handshake, with the time at which the server's chain expires.
-pub type Greeting = anyhow::Result<Option<Timestamp>>;
+/// What a handshake has shown of a server.
+pub struct Greeting {
+    /// When its chain expires.
+    pub expiry: Option<Timestamp>,
+    pub name_was_checked: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the server's certificate does not name this host; use one of its names in zookeeper-servers, add this one to \
+     its subjectAltName, or set zookeeper-tls.verify-hostname to false"
+)]
+pub struct WrongName;
+
+/// `verify-hostname`.
+#[derive(Clone, Copy, Debug)]
+struct NameCheck(Option<bool>);
+
+impl NameCheck {
+    fn applies_to(self, certificate: &[u8]) -> bool {
+        self.0.unwrap_or_else(|| names_a_host(certificate).unwrap_or(true))
+    }
+}
 
 impl Credentials {
     pub fn load(tls: &config::Tls) -> anyhow::Result<Self> {
@@ -47,7 +68,8 @@ impl Credentials {
         let full = WebPkiServerVerifier::builder_with_provider(roots.clone(), crypto.clone())
             .build()
             .with_context(|| place("ca", &tls.ca))?;
-        let verifier = if tls.verify_hostname { full as _ } else { Arc::new(AnyName { full, roots }) as _ };
+        let names = NameCheck(tls.verify_hostname);
+        let verifier = Arc::new(Verifier { full, roots, names });
         let chain = certificates(&cert).with_context(|| place("cert", &tls.cert))?;
         let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
             .ok()
@@ -60,15 +82,15 @@ impl Credentials {
             .with_context(|| {
                 format!("{} is no X.509 v3 certificate for the key", place("cert", &tls.cert))
             })?;
-        Ok(Self { ca, cert, key, verify_hostname: tls.verify_hostname, probe: Arc::new(probe) })
+        Ok(Self { ca, cert, key, names, probe: Arc::new(probe) })
     }
 
-    pub fn options(&self) -> anyhow::Result<TlsOptions> {
+    pub fn options(&self, checks_names: bool) -> anyhow::Result<TlsOptions> {
         let options = TlsOptions::new().with_pem_ca(&self.ca)?.with_pem_identity(&self.cert, &self.key)?;
-        // SAFETY: no memory is at stake. The chain is still checked; only the name is not, because most
+        // SAFETY: no memory is at stake. The chain is still checked; only the name is not, because many
         // sites' ZooKeeper certificates name no host.
         #[expect(unsafe_code)]
-        Ok(if self.verify_hostname { options } else { unsafe { options.with_no_hostname_verification() } })
+        Ok(if checks_names { options } else { unsafe { options.with_no_hostname_verification() } })
     }
 
     /// By key of `zookeeper-tls`. A chain ends with its first certificate to go, and a bundle of CAs with its last.
@@ -78,12 +100,12 @@ impl Credentials {
         [("ca", ends(&self.ca).max()), ("cert", ends(&self.cert).min())].into_iter()
     }
 
-    pub async fn shake_hands(&self, server: &config::Server, patience: Duration) -> Greeting {
+    pub async fn shake_hands(&self, server: &config::Server, patience: Duration) -> anyhow::Result<Greeting> {
         let greeting = tokio::time::timeout(patience, self.greet(server)).await;
         greeting.ok().with_context(|| format!("no answer within {patience:?}"))?
     }
 
-    async fn greet(&self, server: &config::Server) -> Greeting {
+    async fn greet(&self, server: &config::Server) -> anyhow::Result<Greeting> {
         let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
         let name = ServerName::try_from(server.host.clone())?;
         let handshake = tokio_rustls::TlsConnector::from(self.probe.clone()).connect(name, socket);
@@ -91,7 +113,11 @@ impl Credentials {
         // With TLS 1.3 the verdict on our certificate only comes with the first read.
         stream.write_all(b"srvr").await.map_err(explain)?;
         stream.read_u8().await.map_err(explain)?;
-        Ok(stream.get_ref().1.peer_certificates().into_iter().flatten().filter_map(|it| not_after(it)).min())
+        let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        Ok(Greeting {
+            expiry: chain.iter().filter_map(|it| not_after(it)).min(),
+            name_was_checked: chain.first().is_none_or(|own| self.names.applies_to(own)),
+        })
     }
 }
 
@@ -101,7 +127,7 @@ fn explain(error: std::io::Error) -> anyhow::Error {
 
     let meaning = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            "the server's certificate does not name this host, and zookeeper-tls.verify-hostname is on"
+            return anyhow::Error::new(error).context(WrongName);
         }
         Some(InvalidCertificate(_)) => "the server's certificate fails the check against zookeeper-tls.ca",
         Some(AlertReceived(_)) => "the server refused the handshake; it may not trust zookeeper-tls.cert",
@@ -118,22 +144,25 @@ fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
-/// Checks all but the name, as the session's own verifier does.
 #[derive(Debug)]
-struct AnyName {
+struct Verifier {
     full: Arc<WebPkiServerVerifier>,
     roots: Arc<RootCertStore>,
+    names: NameCheck,
 }
 
-impl ServerCertVerifier for AnyName {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _name: &ServerName<'_>,
-        _ocsp: &[u8],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if self.names.applies_to(certificate) {
+            return self.full.verify_server_cert(certificate, intermediates, name, ocsp, now);
+        }
         let algorithms = default_provider().signature_verification_algorithms.all;
         let parsed = ParsedCertificate::try_from(certificate)?;
         verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;

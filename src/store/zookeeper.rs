@@ -1,18 +1,16 @@
-//! [`Session`] on a real ensemble, with the traps of zookeeper-client kept in this one place.
+//! [`Session`] on a real ensemble, which hides the traps of zookeeper-client.
 
-use std::convert::Infallible;
-use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use futures::future::{BoxFuture, join_all, maybe_done, pending, ready};
+use futures::future::{BoxFuture, ready};
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
-use tokio::time::{Instant, sleep, timeout_at};
 use zookeeper_client as zk;
 
+use super::connect::connect_to_any;
 use super::session::{Connector, Done, Event, Fault, Found, Mode, Op, Read, Refusal, Session};
-use super::tls::{Credentials, Greeting};
+use super::tls::Credentials;
 use crate::config;
 use crate::time::Time;
 
@@ -21,7 +19,6 @@ use crate::time::Time;
 const LARGEST_WRITE: usize = 1_000_000;
 /// Covers an operation's header, ACL and chroot.
 const OP_OVERHEAD: usize = 128;
-const NO_SESSION: &str = "TLS works, but the server gave no session; the ensemble may lack a quorum";
 
 pub struct ZooKeeper {
     creates_chroot: bool,
@@ -59,23 +56,7 @@ impl Connector for ZooKeeper {
 }
 
 async fn connect(settings: &config::ZooKeeper, creates_chroot: bool) -> anyhow::Result<zk::Client> {
-    let credentials = credentials(settings)?;
-    let tls = credentials.options()?;
-    let deadline = Instant::now() + settings.timeout;
-    let outcome = match try_each_server(settings, &credentials, tls.clone()).await {
-        // One that answers now may only have been slow.
-        Err(greetings) if greetings.iter().any(Result::is_ok) => {
-            timeout_at(deadline, try_each_server(settings, &credentials, tls)).await.unwrap_or(Err(greetings))
-        }
-        outcome => outcome,
-    };
-    let cause = |(server, greeting): (_, Greeting)| match greeting {
-        Ok(_) => format!("{}: {NO_SESSION}", address(server)),
-        Err(error) => format!("{}: {error:#}", address(server)),
-    };
-    let client = outcome.map_err(|greetings| {
-        anyhow!(Vec::from_iter(settings.servers.iter().zip(greetings).map(cause)).join("; "))
-    })?;
+    let client = connect_to_any(settings, &credentials(settings)?).await?;
     let Some(chroot) = &settings.chroot else { return Ok(client) };
     if client.check_stat(chroot).await?.is_none() {
         ensure!(creates_chroot, MissingChroot(chroot.clone()));
@@ -86,39 +67,6 @@ async fn connect(settings: &config::ZooKeeper, creates_chroot: bool) -> anyhow::
         );
     }
     client.chroot(chroot.clone()).map_err(|_| anyhow!("{chroot} is no valid chroot"))
-}
-
-/// The client reports every failed handshake alike, so each server is greeted once more to learn why.
-async fn try_each_server(
-    settings: &config::ZooKeeper,
-    credentials: &Credentials,
-    tls: zk::TlsOptions,
-) -> Result<zk::Client, Vec<Greeting>> {
-    // As long as the client waits for one server.
-    let patience = settings.timeout * 2 / 5;
-    let greet = |server| credentials.shake_hands(server, patience);
-    let mut greetings = pin!(maybe_done(join_all(settings.servers.iter().map(greet))));
-    // Silent servers would otherwise be waited for twice over.
-    let meanwhile = async {
-        sleep(patience).await;
-        greetings.as_mut().await;
-        pending::<Infallible>().await
-    };
-    let addresses = Vec::from_iter(settings.servers.iter().map(address)).join(",");
-    let connector =
-        zk::Client::connector().with_session_timeout(settings.timeout).with_tls(tls).with_fail_eagerly();
-    tokio::select! {
-        outcome = connector.secure_connect(&addresses) => if let Ok(client) = outcome {
-            return Ok(client);
-        },
-        never = meanwhile => match never {},
-    }
-    greetings.as_mut().await;
-    Err(greetings.take_output().unwrap_or_default())
-}
-
-fn address(config::Server { host, port }: &config::Server) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// Zuul and Nodepool create and delete below our znodes, so the ACL is open.

@@ -1,5 +1,7 @@
 //! TLS, locks, lost connections and restarts.
 
+mod host_names;
+
 use std::process::Stdio;
 
 use serde_json::json;
@@ -43,6 +45,26 @@ async fn a_failed_handshake_is_reported_with_its_cause() {
         let (code, _, errors) = site.run(&["list"]).await;
         assert!(code == 1 && errors.contains(cause), "{errors}");
     }
+}
+
+#[tokio::test]
+async fn only_the_daemon_creates_the_chroot() {
+    let site = Site::new().await;
+    site.configure(&config("", "", ""));
+    site.write("backup.json", "{}");
+    let commands = "list, request-list, delete 1, hold 1, erase p --force, image-unpause a, explain, quota, leaks, \
+                    import-image-data backup.json, request small, resource delete 1";
+    for command in commands.split(", ") {
+        let (code, output, errors) = site.run(&Vec::from_iter(command.split(' '))).await;
+        let named = errors.contains(&format!("the chroot /{} does not exist", site.name));
+        assert!(code == 1 && output.is_empty() && named, "{command}: {output}{errors}");
+    }
+    assert!(site.zuul.raw("/").await.is_none());
+
+    let first = site.start(&config("", "", "")).await;
+    assert_eq!(first.lines_with(&format!("Created the chroot /{}", site.name)).len(), 1);
+    assert_eq!(site.run(&["list"]).await.0, 0);
+    assert_eq!(site.start(&config("", "", "")).await.lines_with("Created the chroot"), [""; 0]);
 }
 
 /// kazoo's own lock. It prints whether a try-lock worked, and holds the lock until a line comes in.

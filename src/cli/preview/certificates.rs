@@ -22,7 +22,7 @@ pub async fn check(settings: &ZooKeeper) -> Vec<Diagnosis> {
     let servers = settings.servers.iter().map(async |server| {
         let subject = format!("server {} port {}", server.host, server.port);
         match credentials.shake_hands(server, settings.timeout).await {
-            Ok(end) => expiry(subject, end, now),
+            Ok(greeting) => expiry(subject, greeting.expiry, now),
             Err(error) => {
                 let fix = "check that the server runs, that this is its secureClientPort, and that both ends trust one CA";
                 Diagnosis::fault(subject, format!("{error:#}"), fix)
