@@ -4,6 +4,7 @@ use anyhow::Context;
 use slipway_yaml::{Section, Severity};
 
 use super::python::{self, Handler, Logger, Logging, ROOT};
+use super::rotation::Settings;
 
 pub(super) fn read(name: &str, text: &str) -> anyhow::Result<Logging> {
     let (logging, findings) = slipway_yaml::read(name, text, logging);
@@ -32,12 +33,19 @@ fn logging(top: &Section) -> Logging {
         logging.add_logger(name, logger);
     }
     for (name, section) in entries(top, "handlers") {
-        // The formatter is named once, below, and the rotation with its handler.
-        section.ignore(&["formatter", "encoding", "maxBytes", "backupCount", "when", "interval"]);
+        // The formatter is named once, below.
+        section.ignore(&["formatter", "encoding"]);
         let handler = Handler {
             class: section.get("()").or_else(|| section.require("class")).unwrap_or_default(),
             level: level(&section),
             target: section.get("filename").or_else(|| section.get("stream")),
+            rotation: Settings {
+                max_bytes: section.get("maxBytes"),
+                backups: section.get("backupCount"),
+                when: section.get("when"),
+                interval: section.get("interval"),
+                utc: section.get("utc"),
+            },
         };
         logging.handlers.insert(name, handler);
     }

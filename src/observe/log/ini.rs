@@ -5,7 +5,9 @@ use std::collections::HashMap;
 use anyhow::{Context, anyhow, bail, ensure};
 use configparser::ini::Ini;
 
-use super::python::{self, Handler, Logger, Logging, ROOT};
+use super::arguments::{Arguments, boolean, number, text};
+use super::python::{self, Handler, Logger, Logging, ROOT, Rotates};
+use super::rotation::Settings;
 
 const DEFAULT: &str = "DEFAULT";
 /// Of a value, as written and with each `%(key)s` filled in.
@@ -61,9 +63,7 @@ pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
     }
     for name in listed("handlers")? {
         let section = Section::find(&all, &format!("handler_{name}"))?;
-        let handler =
-            Handler { class: section.require("class")?, level: section.level()?, target: section.target()? };
-        logging.handlers.insert(name, handler);
+        logging.handlers.insert(name, section.handler()?);
     }
     logging.ignored.extend(listed("formatters")?.iter().map(|name| format!("formatter {name}")));
     Ok(logging)
@@ -119,27 +119,31 @@ impl<'a> Section<'a> {
         level.transpose().with_context(|| format!("[{}] level", self.name))
     }
 
-    /// A handler's first argument, by place or by name.
-    fn target(&self) -> anyhow::Result<Option<String>> {
-        let by_place = self.get("args")?.and_then(|args| literal(args.strip_prefix(['(', '['])?));
-        let by_name = self.get("kwargs")?.and_then(|kwargs| {
-            let (_, rest) = ["filename", "stream"].iter().find_map(|key| kwargs.split_once(key))?;
-            literal(rest.split_once([':', '='])?.1)
-        });
-        Ok(by_place.or(by_name))
+    fn handler(&self) -> anyhow::Result<Handler> {
+        let class = self.require("class")?;
+        let (args, kwargs) = (self.get("args")?.unwrap_or_default(), self.get("kwargs")?.unwrap_or_default());
+        let arguments = Arguments::new(&args, &kwargs);
+        let target = arguments.code(0, "filename").or_else(|| arguments.code(0, "stream")).and_then(text);
+        let rotation = rotation(&class, &arguments).with_context(|| format!("[{}]", self.name))?;
+        Ok(Handler { class, level: self.level()?, target, rotation })
     }
 }
 
-/// The plain string or standard stream that `code` starts with. Python would evaluate anything here.
-fn literal(code: &str) -> Option<String> {
-    let code = code.trim_start();
-    let (value, rest) = match code.chars().next()? {
-        quote @ ('\'' | '"') => code[1..].split_once(quote)?,
-        _ => ["sys.stdout", "sys.stderr"]
-            .into_iter()
-            .find_map(|name| Some((name, code.strip_prefix(name)?)))?,
-    };
-    let is_plain =
-        rest.trim_start().starts_with([',', ')', ']', '}']) && !value.contains('\\') && !value.contains("%(");
-    is_plain.then(|| value.to_owned())
+/// The places are those in the signatures of Python's two classes.
+fn rotation(class: &str, arguments: &Arguments) -> anyhow::Result<Settings> {
+    Ok(match Rotates::of(class) {
+        None => Settings::default(),
+        Some(Rotates::BySize) => Settings {
+            max_bytes: arguments.get(2, "maxBytes", number)?,
+            backups: arguments.get(3, "backupCount", number)?,
+            ..Settings::default()
+        },
+        Some(Rotates::ByTime) => Settings {
+            when: arguments.get(1, "when", text)?,
+            interval: arguments.get(2, "interval", number)?,
+            backups: arguments.get(3, "backupCount", number)?,
+            utc: arguments.get(6, "utc", boolean)?,
+            ..Settings::default()
+        },
+    })
 }

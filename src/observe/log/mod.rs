@@ -1,14 +1,17 @@
 //! The log, in Nodepool's layout so that a site's searches by event, request or node keep working.
 
+mod arguments;
 mod dict;
 mod ini;
 mod output;
 mod python;
+mod rotation;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
+use std::path::PathBuf;
 
 use serde_json::json;
 use tracing::field::{Field, Visit};
@@ -23,6 +26,7 @@ use tracing_subscriber::util::SubscriberInitExt;
 use super::printable;
 use output::Output;
 pub use output::{Destination, is_at};
+use rotation::Rotation;
 
 /// Our fields, and what the log calls them.
 const TAGS: [(&str, &str); 3] = [("event", "e"), ("request", "node_request"), ("node", "node")];
@@ -35,16 +39,22 @@ pub enum Layout {
 
 type Routes = BTreeMap<Destination, LevelFilter>;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Setup {
     routes: Routes,
+    rotations: BTreeMap<PathBuf, Rotation>,
     /// The parts of a logging file that have no effect.
     ignored: Vec<String>,
 }
 
 impl Setup {
     pub fn plain(level: LevelFilter, destination: Destination) -> Self {
-        Self { routes: [(destination, level)].into(), ignored: Vec::new() }
+        Self { routes: [(destination, level)].into(), ..Self::default() }
+    }
+
+    /// For a command. It may run as another user, whose new file the daemon could not write to.
+    pub fn without_rotation(self) -> Self {
+        Self { rotations: BTreeMap::new(), ..self }
     }
 
     pub fn remark(&self) -> Option<String> {
@@ -58,16 +68,18 @@ impl Setup {
 }
 
 pub fn start(setup: Setup, layout: Layout) -> anyhow::Result<()> {
-    subscriber(setup.routes, layout)?.init();
+    subscriber(setup, layout)?.init();
     Ok(())
 }
 
-fn subscriber(routes: Routes, layout: Layout) -> anyhow::Result<impl Subscriber + Send + Sync> {
+fn subscriber(setup: Setup, layout: Layout) -> anyhow::Result<impl Subscriber + Send + Sync> {
+    let Setup { routes, rotations, .. } = setup;
     // The spans that carry the tags are at INFO, and a log of warnings needs them too.
     let level = routes.values().copied().fold(LevelFilter::INFO, LevelFilter::max);
     // Libraries' debug lines can hold tokens, and their errors reach us as values, which we report once.
     let filter = Targets::new().with_default(LevelFilter::OFF).with_target("slipway", level);
-    let outputs = routes.into_iter().map(|(destination, level)| Ok((Output::open(destination)?, level)));
+    let outputs =
+        routes.into_iter().map(|(destination, level)| Ok((Output::open(destination, &rotations)?, level)));
     let lines = Lines { outputs: outputs.collect::<anyhow::Result<_>>()?, layout };
     Ok(tracing_subscriber::registry().with(lines).with(filter))
 }
@@ -120,6 +132,17 @@ struct Lines {
     layout: Layout,
 }
 
+impl Lines {
+    fn render(&self, fields: &Fields, level: &str, logger: &str) -> String {
+        match self.layout {
+            Layout::Text => {
+                fields.render(&format!("{} {level} {logger}", jiff::Zoned::now().strftime("%F %T,%3f")))
+            }
+            Layout::Json => fields.render_json(level, logger),
+        }
+    }
+}
+
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
     fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
         let Some(span) = context.span(id) else { return };
@@ -138,14 +161,14 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
             level => level.as_str(),
         };
         let logger = Vec::from_iter(event.metadata().target().split("::").take(2)).join(".");
-        let entry = match self.layout {
-            Layout::Text => {
-                fields.render(&format!("{} {level} {logger}", jiff::Zoned::now().strftime("%F %T,%3f")))
-            }
-            Layout::Json => fields.render_json(level, &logger),
-        };
+        let entry = self.render(&fields, level, &logger);
         for (output, _) in self.outputs.iter().filter(|(_, filter)| event.metadata().level() <= filter) {
             // With nowhere to log, there is nowhere to say so either.
+            if let Err(error) = output.rotate(entry.len()) {
+                let fields =
+                    Fields { message: format!("Cannot rotate this log: {error}"), ..Fields::default() };
+                let _ = output.write(self.render(&fields, "ERROR", "slipway.observe").as_bytes());
+            }
             let _ = output.write(entry.as_bytes());
         }
     }

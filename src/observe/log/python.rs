@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, bail};
 use tracing::level_filters::LevelFilter;
 
+use super::rotation::{Rotation, Settings};
 use super::{Destination, Setup, dict, ini};
 use crate::config::Text;
 
@@ -34,6 +35,19 @@ pub(super) struct Handler {
     pub level: Option<u32>,
     /// The file's name, or the stream.
     pub target: Option<String>,
+    pub rotation: Settings,
+}
+
+pub(super) enum Rotates {
+    BySize,
+    ByTime,
+}
+
+impl Rotates {
+    pub fn of(class: &str) -> Option<Self> {
+        let kind = class.strip_suffix("RotatingFileHandler")?;
+        Some(if kind.ends_with("Timed") { Self::ByTime } else { Self::BySize })
+    }
 }
 
 pub(super) fn level(text: &str) -> anyhow::Result<u32> {
@@ -85,7 +99,7 @@ impl Logging {
     }
 
     fn resolve(self, fallback: Destination) -> anyhow::Result<Setup> {
-        let mut setup = Setup { routes: BTreeMap::new(), ignored: self.ignored };
+        let mut setup = Setup { ignored: self.ignored, ..Setup::default() };
         let others = self.loggers.keys().filter(|name| !LINEAGE.contains(&name.as_str()));
         setup.ignored.extend(others.map(|name| format!("logger {name}")));
 
@@ -105,6 +119,10 @@ impl Logging {
                 self.handlers.get(name).with_context(|| format!("handler {name} is not defined"))?;
             only_null &= handler.kind() == "NullHandler";
             if let Some(destination) = handler.destination(name, &mut setup.ignored)? {
+                let rotation = handler.rotation().with_context(|| format!("handler {name}"))?;
+                if let (Destination::File(path), Some(rotation)) = (&destination, rotation) {
+                    setup.rotations.entry(path.clone()).or_insert(rotation);
+                }
                 let level = filter(threshold.max(handler.level.unwrap_or(NOTSET)));
                 let route = setup.routes.entry(destination).or_insert(level);
                 *route = level.max(*route);
@@ -122,6 +140,14 @@ impl Handler {
         self.class.rsplit('.').next().unwrap_or_default()
     }
 
+    fn rotation(&self) -> anyhow::Result<Option<Rotation>> {
+        match Rotates::of(&self.class) {
+            None => Ok(None),
+            Some(Rotates::BySize) => Ok(self.rotation.by_size()),
+            Some(Rotates::ByTime) => self.rotation.by_time().map(Some),
+        }
+    }
+
     fn destination(&self, name: &str, ignored: &mut Vec<String>) -> anyhow::Result<Option<Destination>> {
         Ok(match (self.kind(), self.target.as_deref()) {
             ("NullHandler", _) => None,
@@ -131,9 +157,6 @@ impl Handler {
                 let Some(path) = path else {
                     bail!("handler {name} has no file name, or one that only Python could work out");
                 };
-                if kind.contains("Rotating") {
-                    ignored.push(format!("the rotation of {path} (use logrotate)"));
-                }
                 Some(Destination::File(path.into()))
             }
             _ => {

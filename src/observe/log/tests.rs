@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use super::rotation::Settings;
 use super::*;
 
 const INI: &str = "
@@ -43,7 +44,7 @@ version: 1
 formatters: {simple: {format: '%(asctime)s %(message)s'}}
 handlers:
   console: {class: logging.StreamHandler, stream: 'ext://sys.stdout', level: WARNING}
-  debug: {class: logging.handlers.TimedRotatingFileHandler, filename: '/logs/debug#1.log', when: midnight}
+  debug: {class: logging.handlers.TimedRotatingFileHandler, filename: '/logs/debug#1.log', when: midnight, backupCount: 30}
   normal: {class: logging.FileHandler, filename: /logs/normal.log, level: 20, formatter: simple}
 loggers:
   nodepool: {level: DEBUG, handlers: [debug, normal]}
@@ -71,10 +72,47 @@ fn both_formats_give_the_same_routes_however_they_were_saved() {
         for text in [clean, &from_windows, &clean.replace('\n', "\r"), &clean.replace('\n', "\n  ")] {
             let setup = parse(name, text).unwrap();
             assert_eq!(setup.routes, routes.clone().into(), "{text}");
-            let rotation = "the rotation of /logs/debug#1.log (use logrotate)";
-            assert_eq!(setup.ignored, ["formatter simple", "logger kazoo", rotation]);
+            assert_eq!(setup.ignored, ["formatter simple", "logger kazoo"]);
+            let nightly =
+                Settings { when: Some("midnight".into()), backups: Some(30), ..Settings::default() };
+            assert_eq!(setup.rotations, [("/logs/debug#1.log".into(), nightly.by_time().unwrap())].into());
         }
     }
+}
+
+#[test]
+fn a_rotation_is_read_from_arguments_by_place_and_by_name() {
+    let by_size = Some(Rotation::BySize { max_bytes: 10 << 20, backups: 5 });
+    let hourly = Settings { utc: Some(true), ..Settings::default() }.by_time().ok();
+    for (class, arguments, expected) in [
+        ("", "args=('a,(b', 'a', 10*1024*1024, 5)", by_size),
+        ("", "args=['a', 'a', (10 * 1024**2)]\nkwargs={'backupCount': 5,}", by_size),
+        ("", "kwargs=dict(maxBytes=10_485_760, filename='a', backupCount=5)", by_size),
+        ("", "args=('a', 'a', 1000)", None),
+        ("", "args=('a', 'a', 0, 5)", None),
+        ("Timed", "args=('a', 'h', 1, 0, None, False, True)", hourly),
+        ("Timed", "args=('a',)\nkwargs={\"utc\": True}", hourly),
+    ] {
+        let text = format!(
+            "[loggers]\nkeys=root\n[handlers]\nkeys=h\n[logger_root]\nhandlers=h\n\
+             [handler_h]\nclass=handlers.{class}RotatingFileHandler\n{arguments}"
+        );
+        assert_eq!(parse("l.conf", &text).unwrap().rotations.into_values().next(), expected, "{arguments}");
+    }
+}
+
+#[test]
+fn a_rotation_that_fails_is_reported_once_and_loses_no_line() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("log");
+    std::fs::create_dir(directory.path().join("log.1")).unwrap();
+    let mut setup = Setup::plain(LevelFilter::INFO, Destination::File(path.clone()));
+    setup.rotations.insert(path.clone(), Rotation::BySize { max_bytes: 1, backups: 1 });
+    tracing::subscriber::with_default(subscriber(setup, Layout::Text).unwrap(), || {
+        (0..4).for_each(|_| tracing::info!("a line"));
+    });
+    let log = std::fs::read_to_string(path).unwrap();
+    assert_eq!(["a line", "Cannot rotate this log"].map(|text| log.matches(text).count()), [4, 1], "{log}");
 }
 
 #[test]
@@ -112,6 +150,9 @@ fn a_bad_file_is_refused_with_its_cause() {
         ("l.conf", INI.replace("keys=root", "keys root"), "[loggers] has no keys"),
         ("l.conf", INI.replace("level=INFO", "level INFO"), "[handler_normal] has a line without `=`"),
         ("l.conf", INI.replace("#1.log'", "' + os.uname()[1]"), "handler debug has no file name"),
+        ("l.conf", INI.replace("1, 30", "1, days"), "[handler_debug]: backupCount: expected a plain value"),
+        ("l.conf", INI.replace("1, 30", "0, 30"), "handler debug: interval: expected 1 or more"),
+        ("l.yaml", YAML.replace("midnight", "W7"), "handler debug: when: expected S, M, H, D"),
         ("l.conf", INI.replace("%(logs)s", "%(here)s"), "handler debug has no file name"),
     ] {
         let error = format!("{:#}", parse(name, &text).unwrap_err());
@@ -124,7 +165,8 @@ fn libraries_stay_silent_and_warnings_keep_their_tags() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("log");
     for level in [LevelFilter::DEBUG, LevelFilter::WARN] {
-        let subscriber = subscriber([(Destination::File(path.clone()), level)].into(), Layout::Json).unwrap();
+        let subscriber =
+            subscriber(Setup::plain(level, Destination::File(path.clone())), Layout::Json).unwrap();
         tracing::subscriber::with_default(subscriber, || {
             let _span = tracing::info_span!("launch", node = "7").entered();
             tracing::error!(target: "kube_client", "Bearer secret");
