@@ -1,5 +1,7 @@
 //! The binary in the place of Nodepool's programs: names, flags, the pid file, signals and log files.
 
+mod package;
+
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -98,6 +100,24 @@ async fn the_daemon_detaches_serves_and_follows_a_rotated_log() {
 }
 
 #[tokio::test]
+async fn the_daemon_rotates_by_size_and_by_time() {
+    let site = site().await;
+    let logging = "{version: 1, root: {level: INFO, handlers: [sized, timed]}, handlers: {
+        sized: {class: logging.handlers.RotatingFileHandler, filename: log, maxBytes: 100, backupCount: 2},
+        timed: {class: logging.handlers.TimedRotatingFileHandler, filename: daily, when: midnight, utc: true}}}";
+    site.write("logging.yaml", logging);
+    let last_written = "2020-04-05T12:00Z".parse::<jiff::Timestamp>().unwrap().into();
+    std::fs::File::open(site.write("daily", "old\n")).unwrap().set_modified(last_written).unwrap();
+    let launcher = site.spawn(&["launcher", "-f", "-cnodepool.yaml", "-llogging.yaml"]);
+    site.zuul.get(&["small"]).await;
+    launcher.stop().await;
+    assert_eq!(read(&site, "daily.2020-04-05"), "old\n");
+    let lines = ["log", "log.1", "log.2", "log.3"].map(|file| read(&site, file).lines().count());
+    assert_eq!(lines, [1, 1, 1, 0]);
+    assert!(read(&site, "daily").ends_with(&read(&site, "log")));
+}
+
+#[tokio::test]
 async fn a_pid_file_that_names_a_running_process_is_left_alone() {
     let site = site().await;
     let ours = format!("{}\n", std::process::id());
@@ -153,6 +173,7 @@ async fn in_the_foreground_there_is_no_pid_file_and_json_on_request() {
 #[tokio::test]
 async fn each_name_has_argparses_habits() {
     let site = site().await;
+    site.zuul.create("/nodepool", b"", zookeeper_client::CreateMode::Persistent).await;
     for name in ["nodepool", "nodepool-launcher"] {
         let (code, version, _) = run(&site, name, &["--vers"]).await;
         assert!(code == 0 && version.starts_with("Nodepool version: "), "{version}");
