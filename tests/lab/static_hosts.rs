@@ -1,5 +1,6 @@
 //! The `static` driver, against a real sshd.
 
+mod keys;
 mod scanning;
 
 use std::collections::BTreeSet;
@@ -68,7 +69,7 @@ async fn a_host_has_a_record_for_each_slot_and_a_used_one_comes_back() {
         "type": ["metal", "big"], "launcher": "static driver", "provider": "rack", "pool": "main",
         "external_id": "127.0.0.1", "hostname": "127.0.0.1", "interface_ip": "127.0.0.1",
         "public_ipv4": "127.0.0.1", "connection_type": "ssh", "connection_port": sshd.port, "username": "ci",
-        "python_path": "/usr/bin/python3", "shell_type": "sh", "host_keys": sshd.keys,
+        "python_path": "/usr/bin/python3", "shell_type": "sh", "host_keys": [sshd.keys[2]],
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(&first.nodes[0][key], value, "{key}");
@@ -237,13 +238,13 @@ async fn a_host_that_fails_is_not_handed_out_and_rejoins_unaided() {
 }
 
 #[tokio::test]
-async fn a_changed_key_stops_a_host_with_host_key_and_is_accepted_without() {
+async fn a_changed_key_stops_a_host_with_host_key_and_is_accepted_where_the_file_says_so() {
     let (site, old, new) = tokio::join!(Site::new(), Sshd::start(&["ed25519"]), Sshd::start(&["ed25519"]));
     let (pinned, loose) = (old.host().await, old.host().await);
     let launcher = site
         .start(&config_of(&[
             provider("strict", &[entry(pinned.port, json!({"host-key": old.keys[0], "labels": "big"}))]),
-            provider("easy", &[entry(loose.port, json!({}))]),
+            provider("easy", &[entry(loose.port, json!({"accept-changed-host-key": true}))]),
         ]))
         .await;
     site.zuul.wait_for_spares(2).await;

@@ -57,7 +57,8 @@ impl Fleet {
             for (target, hosts) in by_target {
                 let (sender, receiver) = mpsc::unbounded_channel();
                 errands.insert(target.clone(), sender);
-                tasks.spawn(Lookout::new(target, hosts, self.board.clone()).run(lanes.clone(), receiver));
+                let lookout = Lookout::new(self.provider.name.clone(), target, hosts, self.board.clone());
+                tasks.spawn(lookout.run(lanes.clone(), receiver));
             }
             Lookouts { errands, _tasks: tasks }
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use slipway_driver::{HostId, KnownKeys, lock};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use crate::host::{Host, Probed, Verdict};
 use crate::trust::texts;
@@ -13,6 +13,8 @@ use crate::trust::texts;
 pub(crate) struct Board {
     state: Mutex<State>,
     pub changed: Notify,
+    /// Marked when a change of the remembered keys has stopped a host, which its lookout may take to be well.
+    pub stopped: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -54,8 +56,15 @@ impl Board {
             if before.get(&id.address()) != known.get(&id.address()) {
                 entry.verdict = judge(&entry.host, &entry.probed, known);
                 self.changed.notify_one();
+                if matches!(entry.verdict, Some(Err(_))) {
+                    self.stopped.send_replace(());
+                }
             }
         }
+    }
+
+    pub fn is_stopped(&self, host: &HostId) -> bool {
+        lock(&self.state).hosts.get(host).is_some_and(|entry| matches!(entry.verdict, Some(Err(_))))
     }
 
     /// Of each host that has been probed. `None` until its keys are remembered.

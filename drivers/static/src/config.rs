@@ -17,12 +17,13 @@ const MOST_SLOTS: u32 = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Provider {
+    pub name: Name,
     pub pools: BTreeMap<Name, Pool>,
     pub hosts: BTreeMap<HostId, Arc<Host>>,
 }
 
 impl Provider {
-    pub fn read(provider: &Section) -> Self {
+    pub fn read(name: &Name, provider: &Section) -> Self {
         for key in ["rate-limit", "max-calls-in-flight", "call-timeout"] {
             if provider.has(key) {
                 provider.note(key, "has no effect on static hosts, which each have their own timeout");
@@ -49,7 +50,7 @@ impl Provider {
             }
             pool.hosts = Some(Hosts::from_iter(members().map(|it| (it.id.clone(), it.offer.clone()))).into());
         }
-        Self { pools, hosts }
+        Self { name: name.clone(), pools, hosts }
     }
 }
 

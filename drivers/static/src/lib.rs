@@ -31,8 +31,8 @@ impl Driver for Static {
         "static"
     }
 
-    fn read(&self, _: &Name, provider: &Section) -> Offer {
-        let provider = Provider::read(provider);
+    fn read(&self, name: &Name, provider: &Section) -> Offer {
+        let provider = Provider::read(name, provider);
         Offer {
             pools: provider.pools.clone(),
             // Nothing is launched.

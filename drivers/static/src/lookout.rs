@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use slipway_driver::Name;
 use slipway_keyscan::{Depth, HostKey, Target};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -33,6 +34,7 @@ impl Default for Lanes {
 pub(crate) type Errand = oneshot::Sender<()>;
 
 pub(crate) struct Lookout {
+    provider: Name,
     target: Target,
     hosts: Vec<Arc<Host>>,
     board: Arc<Board>,
@@ -42,11 +44,12 @@ pub(crate) struct Lookout {
 }
 
 impl Lookout {
-    pub fn new(target: Target, hosts: Vec<Arc<Host>>, board: Arc<Board>) -> Self {
-        Self { target, hosts, board, keys: Vec::new(), pace: Pace::new(Instant::now()) }
+    pub fn new(provider: Name, target: Target, hosts: Vec<Arc<Host>>, board: Arc<Board>) -> Self {
+        Self { provider, target, hosts, board, keys: Vec::new(), pace: Pace::new(Instant::now()) }
     }
 
     pub async fn run(mut self, lanes: Arc<Lanes>, mut errands: mpsc::UnboundedReceiver<Errand>) {
+        let mut stopped = self.board.stopped.subscribe();
         loop {
             let (due, lane) =
                 (self.pace.due, if self.pace.is_retrying() { &lanes.retries } else { &lanes.rounds });
@@ -56,6 +59,13 @@ impl Lookout {
             };
             tokio::select! {
                 _turn = own_turn => self.probe(&[]).await,
+                Ok(()) = stopped.changed(), if !self.pace.is_retrying() => {
+                    if self.hosts.iter().any(|host| self.board.is_stopped(&host.id)) {
+                        self.pace.record(0, false, Instant::now());
+                    }
+                    // No probe was made, so those who have asked for one still need it.
+                    continue;
+                }
                 Some(_errand) = errands.recv() => {
                     // If not, the last probe is only moments old and has to do.
                     if self.pace.may_probe(Instant::now()) {
@@ -90,8 +100,10 @@ impl Lookout {
         let changed = self.keys.iter().any(|key| !shown.contains(key));
         if changed && let Some(host) = self.hosts.iter().find(|host| matches!(host.trust, Trust::Any)) {
             tracing::warn!(
-                "The host key of {} has changed, and is accepted because of accept-changed-host-key. The host now has {}",
+                "The host key of {} in provider {} has changed, and is accepted because of accept-changed-host-key. \
+                 The host now has {}",
                 host.id,
+                self.provider,
                 HostKey::fingerprints(shown)
             );
         }

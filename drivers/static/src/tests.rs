@@ -11,7 +11,7 @@ const OTHER_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIB8z8kbt7PTipmYtP1i
 
 /// The provider, and the paths of the warnings.
 fn read(text: &str) -> (Provider, Vec<String>) {
-    let (provider, findings) = slipway_yaml::read("f", text, Provider::read);
+    let (provider, findings) = slipway_yaml::read("f", text, |it| Provider::read(&"rack".into(), it));
     let provider = provider.unwrap_or_else(|| panic!("{findings:#?}"));
     let warnings = findings.into_iter().filter(|finding| finding.severity == Severity::Warning);
     (provider, warnings.map(|finding| finding.path).collect())
