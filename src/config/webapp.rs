@@ -6,7 +6,7 @@ use slipway_yaml::Section;
 pub struct Webapp {
     pub address: String,
     pub port: u16,
-    /// Whether our own routes show job names and backends' messages. The port has no login.
+    /// Whether the routes show job names and backends' messages. The port has no login.
     pub details: bool,
 }
 

@@ -109,6 +109,16 @@ impl Table {
         Self { columns: select(self.columns, &kept), ..self }
     }
 
+    /// Empties the columns that tell of jobs and projects.
+    pub fn without_details(mut self) -> Self {
+        for (index, (key, _)) in self.columns.iter().enumerate() {
+            if nodes::ABOUT_JOBS.contains(key) {
+                self.rows.iter_mut().for_each(|row| row[index] = Value::Null);
+            }
+        }
+        self
+    }
+
     pub fn json(&self) -> String {
         python_json(self)
     }

@@ -34,6 +34,8 @@ const COLUMNS: &[Column] = &[
     ("driver_data", "Driver Data"),
 ];
 const BRIEF_COLUMNS: usize = 9;
+/// Zuul writes a held node's project, job and reason into the first two, and any node's project into the third.
+pub(super) const ABOUT_JOBS: [&str; 3] = ["hold_job", "comment", "user_data"];
 
 /// A node has to match one entry of each list that is not empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -77,14 +77,19 @@ impl Cache {
         if let Some((.., page)) = pages.iter().find(|(known, ..)| *known == query) {
             return Some(page.clone().reply(content_type, request));
         }
-        let copy = inspector.look(move |view| Some(listing.copy(view.mirror.as_ref().ok()?, view.now)));
-        let Some(tabulate) = copy.await? else { return Some(unavailable("ZooKeeper is out of reach")) };
+        let copy = inspector.look(move |view| {
+            Some((listing.copy(view.mirror.as_ref().ok()?, view.now), view.config.webapp.details))
+        });
+        let Some((tabulate, details)) = copy.await? else {
+            return Some(unavailable("ZooKeeper is out of reach"));
+        };
         // The lock goes along, because the rendering carries on when its client hangs up.
         let rendering = tokio::task::spawn_blocking(move || {
+            let table = if details { tabulate() } else { tabulate().without_details() };
             let page = Page::new(match &query.fields {
-                Some(fields) => tabulate().only(fields).text(),
-                None if content_type == TEXT => tabulate().text(),
-                None => tabulate().json(),
+                Some(fields) => table.only(fields).text(),
+                None if content_type == TEXT => table.text(),
+                None => table.json(),
             });
             pages.truncate(MOST_PAGES - 1);
             pages.push_front((query, Instant::now(), page.clone()));
