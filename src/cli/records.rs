@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use slipway_driver::{Backend, NodeId, SiteId};
+use slipway_driver::{Backend, NodeId, RequestId, SiteId};
 use tokio::time::timeout;
 
 use super::next_news;
 use crate::launcher;
-use crate::store::records::{Node, NodeDraft, NodeState, Site};
+use crate::store::records::{Node, NodeDraft, NodeState, RequestState, Site};
 use crate::store::{Done, Fault, Key, Mirror, News, Store, Then, Txn};
 use crate::time::Time;
 
@@ -21,6 +21,10 @@ pub enum Unavailable {
     Gone(NodeId),
     #[error("node {0} is locked: a job or a launcher is using it")]
     Locked(NodeId),
+    #[error("node {0} belongs to the fulfilled request {1}: a job is about to use it")]
+    HandedOver(NodeId, RequestId),
+    #[error("node {0} is held; `slipway delete {0}` ends the hold")]
+    Held(NodeId),
 }
 
 /// The node is marked first, so that a launcher finishes the work if this does not.
@@ -43,57 +47,61 @@ pub async fn finish_deleting(store: &mut Store, backend: &dyn Backend, id: &Node
     commit(store, removal).await.map(drop)
 }
 
-/// Removes a node's record and leaves its resource alone, unless a job or a launcher is counting on it.
+/// Removes a node's record, unless a job or a launcher is counting on it. A sweep then finds its resource.
 pub async fn remove(store: &mut Store, id: &NodeId) -> anyhow::Result<()> {
+    remove_if(store, id, |_| Ok(())).await
+}
+
+/// As [`remove`], if `check` passes the very record that is removed.
+pub async fn remove_if(
+    store: &mut Store,
+    id: &NodeId,
+    check: impl Fn(&Node) -> Result<(), Unavailable>,
+) -> anyhow::Result<()> {
     let removal = |store: &Store| {
         let (mirror, mut txn) = (store.mirror(), Txn::default());
-        ensure_unallocated(mirror, id, unlocked(mirror, id)?)?;
+        check(available(mirror, id, &mut txn)?)?;
         txn.remove(mirror, id);
         Ok(txn)
     };
     commit(store, removal).await.map(drop)
 }
 
-fn unlocked<'a>(mirror: &'a Mirror, id: &NodeId) -> Result<&'a Node, Unavailable> {
-    let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
-    if mirror.lock(&id.into()).is_theirs() { Err(Unavailable::Locked(id.clone())) } else { Ok(node) }
-}
-
-fn ensure_unallocated(mirror: &Mirror, id: &NodeId, node: &Node) -> anyhow::Result<()> {
-    if let Some(request) = node.allocated_to.as_ref().filter(|it| mirror.request(it).is_some()) {
-        anyhow::bail!("node {id} is allocated to request {request}: a job is about to use it");
-    }
-    Ok(())
-}
-
-/// As [`rewrite`], unless a request is counting on the node.
+/// Changes a node's record under its lock, unless a job or a launcher is counting on it.
 pub async fn edit(
     store: &mut Store,
     id: &NodeId,
     then: Then,
     change: impl Fn(NodeDraft) -> NodeDraft,
 ) -> anyhow::Result<()> {
-    rewrite(store, id, then, |mirror, node| {
-        ensure_unallocated(mirror, id, node)?;
-        Ok(change(node.edit()))
-    })
-    .await
-}
-
-/// Changes a node's record under its lock.
-pub async fn rewrite(
-    store: &mut Store,
-    id: &NodeId,
-    then: Then,
-    change: impl Fn(&Mirror, &Node) -> anyhow::Result<NodeDraft>,
-) -> anyhow::Result<()> {
     let update = |store: &Store| {
         let (mirror, mut txn) = (store.mirror(), Txn::default());
-        let node = unlocked(mirror, id)?;
-        txn.update(mirror, id, Some(change(mirror, node)?.0.to_bytes()), then);
+        let draft = change(available(mirror, id, &mut txn)?.edit());
+        txn.update(mirror, id, Some(draft.0.to_bytes()), then);
         Ok(txn)
     };
     commit(store, update).await.map(drop)
+}
+
+/// No lock protects a node between its request's fulfilment and its job's start. A launcher can fulfil the request
+/// without writing the node, so `txn` is made to fail if the request has changed.
+fn available<'a>(mirror: &'a Mirror, id: &NodeId, txn: &mut Txn) -> Result<&'a Node, Unavailable> {
+    let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
+    if mirror.lock(&id.into()).is_theirs() {
+        return Err(Unavailable::Locked(id.clone()));
+    }
+    let request =
+        node.allocated_to.as_ref().filter(|it| node.state == NodeState::Ready && !mirror.is_gone(it));
+    if let Some(request) = request {
+        if mirror
+            .request(request)
+            .is_some_and(|it| it.state == RequestState::Fulfilled && it.nodes.contains(id))
+        {
+            return Err(Unavailable::HandedOver(id.clone(), request.clone()));
+        }
+        txn.require_unchanged(mirror, request);
+    }
+    Ok(node)
 }
 
 /// Makes the site's id if no launcher has yet.

@@ -75,6 +75,14 @@ impl Txn {
         self.ops.push(Op::Check { path: key.into().path(), version: None });
     }
 
+    /// Fails if the record is gone, or has been written since the mirror read it, or since it was made if the mirror
+    /// has yet to read it. Its lock does not matter.
+    pub fn require_unchanged(&mut self, mirror: &Mirror, key: impl Into<Key>) {
+        let key = key.into();
+        let version = mirror.version_and_lock(&key).0.unwrap_or(0);
+        self.ops.push(Op::Check { path: key.path(), version: Some(version) });
+    }
+
     /// Fails if another launcher has passed the same guard, in a transaction that the mirror does not show yet.
     pub fn guard(&mut self, name: Name) {
         self.guards.push(name);

@@ -127,6 +127,9 @@ pub struct Order {
 pub struct BuiltImage {
     pub id: String,
     pub name: Option<String>,
+    /// The ids of its build and its upload, from the builder's mark.
+    pub build: String,
+    pub upload: Option<String>,
 }
 
 /// A node that was ready, perhaps under another launcher. Its pool and label are in this backend's offer.

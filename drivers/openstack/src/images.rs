@@ -11,10 +11,13 @@ struct Image {
     id: String,
     name: Option<String>,
     nodepool_build_id: Option<String>,
+    nodepool_upload_id: Option<String>,
 }
 
 pub async fn built(session: &Session) -> Result<Vec<BuiltImage>> {
     let images: Vec<Image> = list(session, Call::get(Service::Image, &["images"]), "images").await?;
-    let built = images.into_iter().filter(|image| image.nodepool_build_id.is_some());
-    Ok(built.map(|Image { id, name, .. }| BuiltImage { id, name }).collect())
+    let built = |Image { id, name, nodepool_build_id, nodepool_upload_id }| {
+        Some(BuiltImage { id, name, build: nodepool_build_id?, upload: nodepool_upload_id })
+    };
+    Ok(images.into_iter().filter_map(built).collect())
 }

@@ -86,14 +86,20 @@ pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
     .await
 }
 
-/// Waits for the node's lock and, as in Nodepool, heeds no allocation. Gives whether there is such a node.
+/// Waits for the node's lock. Gives whether there is such a node.
 async fn set_state(store: &mut Store, id: &NodeId, state: NodeState, then: Then) -> anyhow::Result<bool> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
+    let (deadline, mut is_waiting) = (Instant::now() + LOCK_PATIENCE, false);
     loop {
-        let written = records::rewrite(store, id, then, |_, node| Ok(node.edit().state(state, Time::now())));
+        let written = records::edit(store, id, then, |node| node.state(state, Time::now()));
         let Err(error) = written.await else { return Ok(true) };
-        if let Unavailable::Gone(_) = error.downcast()? {
-            return Ok(false);
+        match error.downcast()? {
+            Unavailable::Gone(_) => return Ok(false),
+            Unavailable::Locked(_) if is_waiting => {}
+            Unavailable::Locked(_) => {
+                eprintln!("Waiting for the lock of node {id}");
+                is_waiting = true;
+            }
+            refusal => return Err(refusal.into()),
         }
         let Ok(news) = timeout_at(deadline, next_news(store)).await else {
             bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeSet;
 
+use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
-use slipway_driver::NodeId;
+use slipway_driver::{BuiltImage, NodeId};
 
 use super::{config, with_store, znodes};
+use crate::cli::records::{self, Unavailable};
 use crate::cli::{Format, print, snapshot};
 use crate::launcher::{Loader, bounded};
+use crate::observe::line;
 use crate::observe::tables::{Table, python_json};
-use crate::store::records::Node;
-use crate::store::{ImageTree, Key, Mirror, Session};
+use crate::store::records::{Node, NodeState};
+use crate::store::{ImageTree, Mirror, Session, Store};
 
 const REMOVALS_AT_ONCE: usize = 32;
 
@@ -64,9 +67,31 @@ pub async fn erase(loader: &Loader, provider: &str, force: bool) -> anyhow::Resu
         let destinations = mirror.uploads.tree.destinations.iter().filter(|path| path.provider() == provider);
         remove_all(store.session(), destinations.map(|path| path.0.clone())).await?;
         print(format!("Erasing node data for {provider}..."))?;
-        remove_all(store.session(), nodes_of(mirror, provider).map(|(id, _)| Key::from(id).path())).await
+        let ids = Vec::from_iter(nodes_of(mirror, provider).map(|(id, _)| id.clone()));
+        erase_nodes(store, &ids).await
     })
     .await
+}
+
+/// A sweep deletes the resource of a node that has no record, so the nodes that someone is using keep theirs.
+async fn erase_nodes(store: &mut Store, ids: &[NodeId]) -> anyhow::Result<()> {
+    let mut kept = 0;
+    for id in ids {
+        let not_held = |node: &Node| match node.state {
+            NodeState::Hold => Err(Unavailable::Held(id.clone())),
+            _ => Ok(()),
+        };
+        let Err(error) = records::remove_if(store, id, not_held).await else { continue };
+        match error.downcast()? {
+            Unavailable::Gone(_) => {}
+            why => {
+                eprintln!("Not erased: {}", line(&why.to_string()));
+                kept += 1;
+            }
+        }
+    }
+    ensure!(kept == 0, "{kept} of {} nodes were not erased; run this again once they are free", ids.len());
+    Ok(())
 }
 
 fn confirm(provider: &str) -> anyhow::Result<bool> {
@@ -91,15 +116,26 @@ pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyh
     .await;
     // Read second, so that an upload which ends meanwhile does not pass for an alien.
     let tree = snapshot(loader, |store| store.mirror().uploads.tree.clone()).await?;
-    let known = BTreeSet::from_iter(tree.uploads.iter().filter_map(|upload| {
-        let facts = upload.facts().filter(|facts| facts.state == "ready")?;
-        Some((upload.path.provider(), facts.external_id?))
-    }));
     let mut rows = Vec::new();
     for (provider, images) in listings {
-        let aliens = images.iter().filter(|image| !known.contains(&(&**provider, image.id.clone())));
+        let aliens = images.iter().filter(|image| is_alien(image, &tree));
         rows.extend(aliens.map(|image| [json!(provider), json!(image.name), json!(image.id)]));
     }
     let columns = [("provider", "Provider"), ("name", "Name"), ("image_id", "Image ID")];
     format.print(&Table::new(columns, rows)).map(drop)
+}
+
+/// Any provider's upload counts, because two providers can see the same images.
+fn is_alien(image: &BuiltImage, tree: &ImageTree) -> bool {
+    !tree.uploads.iter().any(|upload| {
+        upload.facts().is_some_and(|facts| match facts.state.as_str() {
+            "ready" => facts.external_id.as_ref() == Some(&image.id),
+            // The builder stores the image's id only when the upload has ended.
+            "uploading" => {
+                upload.path.build() == image.build
+                    && image.upload.as_ref().is_none_or(|number| number == upload.path.upload())
+            }
+            _ => false,
+        })
+    })
 }
