@@ -1,76 +1,117 @@
 //! One provider at work: what is the same for every kind of label.
 
-use std::pin::pin;
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Listed, Order, Progress,
-    Resource, Result, Survey,
+    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Listed, Location, Order,
+    Progress, Resource, ResourceKind, Result, Survey, lock,
 };
 use slipway_keyscan::Scanner;
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::access::Access;
-use crate::capsule::Capsules;
+use crate::attachments::FLOATING_IPS;
 use crate::config::{Kind, Label, Provider};
-use crate::ports::{self, PortSweep};
 use crate::refusals::Refusals;
-use crate::servers::Servers;
-use crate::session::{Service, Session, is_quota};
+use crate::region::Region;
+use crate::session::{Session, is_quota};
+
+/// The names of a cloud and of one of its regions. `None` is the default one.
+type RegionKey = (Option<String>, Option<String>);
 
 pub struct Project {
     provider: Arc<Provider>,
-    session: Arc<Session>,
-    servers: Servers,
-    capsules: Capsules,
+    calls: Calls,
+    /// Where the provider launches.
+    home: Region,
+    /// Where it has nodes from an earlier configuration.
+    former: Mutex<BTreeMap<RegionKey, Arc<Region>>>,
     scanner: Scanner,
     refusals: Refusals,
-    port_sweep: Mutex<PortSweep>,
     /// The last survey is out of date.
     changed: Arc<Notify>,
 }
 
 impl Project {
     pub fn new(provider: Arc<Provider>, calls: Calls) -> Self {
-        let session = Arc::new(Session::new(provider.cloud.clone(), provider.region.clone(), calls));
+        let session = Session::new(provider.cloud.clone(), provider.region.clone(), calls.clone());
         let changed = Arc::<Notify>::default();
         Self {
-            servers: Servers::new(provider.clone(), session.clone(), changed.clone()),
-            capsules: Capsules::new(provider.clone(), session.clone()),
+            home: Region::new(provider.clone(), session, changed.clone()),
+            former: Mutex::default(),
             scanner: Scanner::default(),
             refusals: Refusals::default(),
-            port_sweep: Mutex::default(),
             provider,
-            session,
+            calls,
             changed,
         }
     }
 
+    /// Whether nothing in the location differs from the provider's present cloud and region.
+    async fn is_home(&self, Location { cloud, region, .. }: &Location) -> bool {
+        let agrees =
+            |named: &Option<String>, present: Option<&String>| named.is_none() || named.as_ref() == present;
+        if agrees(cloud, self.provider.cloud.as_ref()) && agrees(region, self.provider.region.as_ref()) {
+            return true;
+        }
+        let present = self.home.session.cloud().await;
+        present.is_ok_and(|it| agrees(cloud, Some(&it.name)) && agrees(region, it.region.as_ref()))
+    }
+
+    fn former(&self, Location { cloud, region, .. }: &Location) -> Arc<Region> {
+        let cloud = cloud.clone().or_else(|| self.provider.cloud.clone());
+        let mut former = lock(&self.former);
+        let entry = former.entry((cloud.clone(), region.clone())).or_insert_with(|| {
+            let session = Session::new(cloud, region.clone(), self.calls.clone()).or_first_region();
+            Arc::new(Region::new(self.provider.clone(), session, Arc::default()))
+        });
+        entry.clone()
+    }
+
+    async fn delete_node(&self, resource: &Resource) -> Result<()> {
+        let Location { cloud, region, .. } = &resource.location;
+        if self.is_home(&resource.location).await {
+            let was_there = self.home.delete_node(resource).await?;
+            // A record with a cloud and no region is from before the provider named one.
+            let may_be_elsewhere = cloud.is_some() && region.is_none() && self.provider.region.is_some();
+            if was_there || !may_be_elsewhere {
+                return Ok(());
+            }
+        }
+        let outcome = self.former(&resource.location).delete_node(resource).await;
+        let [cloud, region] = [cloud, region].map(|name| name.as_deref().unwrap_or("(default)"));
+        outcome
+            .map(drop)
+            .map_err(|error| error.during(format!("the node is in cloud {cloud}, region {region}")))
+    }
+
     async fn attempt(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (pool, label) = self.provider.ordered(order)?;
+        let Region { servers, capsules, .. } = &self.home;
         match &label.kind {
             Kind::Server(server) => {
                 progress.waiting("Nova has not accepted the server yet");
-                let (find, make) = (self.servers.find(order), self.servers.ask_for(order, pool, server));
+                let (find, make) = (servers.find(order), servers.ask_for(order, pool, server));
                 let id = find_or_make(order, progress, find, make).await?;
                 let ready = async {
-                    let details = self.servers.start(&id, order, pool, progress).await?;
+                    let details = servers.start(&id, order, pool, progress).await?;
                     self.finish(label, &server.image.access, details, progress).await
                 };
                 let result = ready.await;
                 if result.is_err() && server.console_log {
-                    self.servers.log_console(&id).await;
+                    servers.log_console(&id).await;
                 }
                 result.map_err(|error| error.during(format!("server {id}")))
             }
             Kind::Capsule(capsule) => {
                 progress.waiting("Zun has not accepted the capsule yet");
-                let (find, make) = (self.capsules.find(order), self.capsules.ask_for(order, pool, capsule));
+                let (find, make) = (capsules.find(order), capsules.ask_for(order, pool, capsule));
                 let id = find_or_make(order, progress, find, make).await?;
                 let ready = async {
-                    let details = self.capsules.start(&id, order, pool, progress).await?;
+                    let details = capsules.start(&id, order, pool, progress).await?;
                     self.finish(label, &capsule.access, details, progress).await
                 };
                 ready.await.map_err(|error| error.during(format!("capsule {id}")))
@@ -91,8 +132,11 @@ impl Project {
             Some(host) => access.scan(&self.scanner, host, self.provider.boot_timeout, progress).await?,
             None => Vec::new(),
         };
-        let cloud = self.session.cloud().await?;
-        Ok(Details { cloud: Some(cloud.name.clone()), host_keys: Some(host_keys), ..details })
+        let cloud = self.home.session.cloud().await?;
+        // Nodepool records only the provider's own key. But the default of `clouds.yaml` can change.
+        let has_choice = self.home.session.has_several_regions().await?;
+        let region = cloud.region.clone().filter(|_| has_choice);
+        Ok(Details { cloud: Some(cloud.name.clone()), region, host_keys: Some(host_keys), ..details })
     }
 }
 
@@ -117,17 +161,10 @@ impl Backend for Project {
     async fn survey(&self) -> Result<Survey> {
         let mut survey = Survey::default();
         // Asked first, so that a provider without labels also learns of a bad login.
-        let has_nova = self.session.has(Service::Compute).await?;
-        if self.provider.server_labels().next().is_some() {
-            if !has_nova {
-                return Err(Error::new(
-                    ErrorKind::Unreachable,
-                    "the catalog has no compute service in this region",
-                ));
-            }
-            survey = self.servers.survey().await?;
+        if self.home.has_nova().await? && self.provider.has_servers() {
+            survey = self.home.servers.survey().await?;
         }
-        self.capsules.survey(&mut survey).await?;
+        self.home.capsules.survey(&mut survey).await?;
         for (key, label) in self.provider.labels() {
             if let Kind::Flawed(why) = &label.kind {
                 survey.labels.insert(key, Err(Error::new(ErrorKind::Never, why)));
@@ -145,71 +182,38 @@ impl Backend for Project {
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let result = self.attempt(order, progress).await;
-        result.inspect(|_| self.refusals.launched(&order.pool)).map_err(|error| {
+        result.inspect(|_| self.refusals.launched(order)).map_err(|error| {
             if is_quota(&error.message) {
                 self.changed.notify_one();
             }
-            self.refusals.judge(order, error, jiff::Timestamp::now().as_duration().as_secs_f64())
+            self.refusals.judge(order, error, Instant::now())
         })
     }
 
     async fn delete(&self, resource: &Resource) -> Result<()> {
-        // A record does not say which kind its node is, and its label may have changed or gone.
-        let as_server = async {
-            if self.session.has(Service::Compute).await? {
-                self.servers.delete(resource).await
-            } else {
-                Ok(false)
-            }
-        };
-        let (as_server, as_capsule) = (pin!(as_server), pin!(self.capsules.delete(resource)));
-        // Once one service has removed the node, trouble with the other does not matter.
-        match select(as_server, as_capsule).await.factor_first() {
-            (Ok(true), _) => Ok(()),
-            (first, second) => match second.await? {
-                true => Ok(()),
-                false => first.map(drop),
-            },
+        match &resource.kind {
+            ResourceKind::Node => self.delete_node(resource).await,
+            ResourceKind::Attachment(kind) => self.home.attachments.delete(kind, resource).await,
         }
     }
 
     async fn list(&self) -> Result<Vec<Listed>> {
-        let servers = async {
-            if self.session.has(Service::Compute).await? { self.servers.list().await } else { Ok(Vec::new()) }
-        };
-        match tokio::join!(servers, self.capsules.list()) {
-            (Ok(servers), Ok(capsules)) => Ok([servers, capsules].concat()),
-            // One service's trouble must not shield the other's leaks. The survey reports an outage.
-            (Ok(found), Err(error)) | (Err(error), Ok(found)) => {
-                if error.kind != ErrorKind::Unreachable {
-                    tracing::warn!("Cannot look for all leaks in provider {}: {error}", self.provider.name);
-                }
-                Ok(found)
-            }
-            (Err(error), Err(_)) => Err(error),
-        }
+        self.home.list().await
     }
 
     async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {
-        if !self.session.has(Service::Network).await? {
+        if !self.provider.clean_floating_ips {
             return Ok(Vec::new());
         }
-        let (mut ports, mut addresses) = (Ok(0), Ok(0));
-        if let Some(interval) = self.provider.port_cleanup_interval {
-            ports = self.port_sweep.lock().await.run_if_due(&self.session, interval).await;
-        }
-        if self.provider.clean_floating_ips {
-            addresses = ports::sweep_floating_ips(&self.session).await;
-        }
-        Ok(vec![("ports", ports?), ("floatingips", addresses?)])
+        Ok(vec![(FLOATING_IPS, self.home.attachments.clean_floating_ips().await?)])
     }
 
     async fn built_images(&self) -> Result<Vec<BuiltImage>> {
-        crate::images::built(&self.session).await
+        crate::images::built(&self.home.session).await
     }
 
     async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
-        crate::preflight::run(&self.provider, &self.session, survey, orders).await
+        crate::preflight::run(&self.provider, &self.home.session, survey, orders).await
     }
 
     async fn alert(&self) -> Alert {

@@ -1,24 +1,27 @@
 //! The `openstack` driver: Nova servers and Zun capsules.
 //!
 //! `config` reads a provider, offline. [`session`] logs in with what [`clouds`] finds, and sends every call.
-//! `backend` hands each order to its kind of label, `servers` or `capsule`. The other modules serve all kinds.
+//! `backend` hands each order to its kind of label, `servers` or `capsule`, and each deletion to the `region` that
+//! its record names. The other modules serve all kinds.
 
 mod access;
 mod addresses;
+mod attachments;
 mod backend;
 mod capsule;
 pub mod clouds;
 mod config;
-mod floating;
 mod images;
 mod listing;
+mod mark;
 mod names;
 mod networks;
-mod ports;
 mod preflight;
 mod preview;
 mod refusals;
+mod region;
 mod replies;
+mod security_groups;
 mod servers;
 pub mod session;
 mod tags;

@@ -6,9 +6,9 @@ use serde_json::Value;
 use slipway_driver::{Diagnosis, Error, ErrorKind, Order, Result, Survey};
 
 use crate::config::{ImageSource, Kind, Pool, Provider, ServerLabel};
-use crate::names;
 use crate::replies::{found, list, list_if_offered};
 use crate::session::{Call, Service, Session};
+use crate::{names, security_groups};
 
 pub async fn run(
     provider: &Provider,
@@ -48,10 +48,12 @@ async fn label(
         return Err(error.clone());
     }
     let (pool, label) = provider.ordered(order)?;
+    if session.has(Service::Network).await? {
+        security_groups::ids(session, &pool.security_groups).await?;
+    }
     let Kind::Server(server) = &label.kind else { return Ok("Zun answers; only a launch tries the spec") };
     image_by_id(session, server).await?;
     key_pair(session, server).await?;
-    security_groups(session, pool).await?;
     zones(session, pool).await?;
     Ok("the project has its flavor, image and networks")
 }
@@ -69,17 +71,6 @@ async fn key_pair(session: &Session, label: &ServerLabel) -> Result<()> {
     let Some(name) = &label.key_name else { return Ok(()) };
     let pairs: Vec<Value> = list(session, Call::get(Service::Compute, &["os-keypairs"]), "keypairs").await?;
     among("key pair", name, "the user", &texts(&pairs, "/keypair/name"))
-}
-
-async fn security_groups(session: &Session, pool: &Pool) -> Result<()> {
-    if pool.security_groups.is_empty() || !session.has(Service::Network).await? {
-        return Ok(());
-    }
-    let call = Call::get(Service::Network, &["security-groups"]);
-    let groups: Vec<Value> = list(session, call, "security_groups").await?;
-    let (ids, known) = (texts(&groups, "/id"), texts(&groups, "/name"));
-    let mut named = pool.security_groups.iter().filter(|group| !ids.contains(&group.as_str()));
-    named.try_for_each(|group| among("security group", group, "the project", &known))
 }
 
 async fn zones(session: &Session, pool: &Pool) -> Result<()> {

@@ -11,7 +11,11 @@ pub fn preview(provider: &Provider, order: &Order) -> Result<Vec<Part>> {
     let order = Order { zone: Some(zone), ..order.clone() };
     let (kind, body) = match &label.kind {
         Kind::Server(server) => ("Server", servers::preview(&provider.name, &order, pool, server)?),
-        Kind::Capsule(label) => ("Capsule", capsule::body(&provider.name, &order, pool, label)),
+        Kind::Capsule(label) => {
+            let volumes =
+                label.new_volumes.iter().map(|(_, size)| format!("<id of a new volume of {size} GiB>"));
+            ("Capsule", capsule::body(&provider.name, &order, pool, label, &Vec::from_iter(volumes)))
+        }
         Kind::Flawed(why) => return Err(Error::new(ErrorKind::Never, why)),
     };
     let name = body.pointer("/server/name").or(body.pointer("/template/metadata/name"));

@@ -33,7 +33,7 @@ pub async fn list_if_offered<T: DeserializeOwned>(
     }
 }
 
-/// `None` for a 404.
+/// `None` for the service's own 404.
 pub fn found<T>(reply: Result<T, Fault>) -> Result<Option<T>, Fault> {
     match reply {
         Err(fault) if fault.code() == Some(404) => Ok(None),

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::Deserializer;
 use serde_json::{Map, Value};
-use slipway_driver::{Listed, NodeId, Order, Templates};
+use slipway_driver::{Order, Templates};
 use slipway_yaml::Section;
 
-// Nodepool's names. Each launcher cleans up after the other by them.
-const NODE: &str = "nodepool_node_id";
-const POOL: &str = "nodepool_pool_name";
-const PROVIDER: &str = "nodepool_provider_name";
+use crate::mark::Mark;
+use crate::replies::or_default;
+
 /// Characters in a value. Nova and Zun refuse more, and a job's long name must not fail its launch.
 const LONGEST: usize = 255;
 
@@ -40,22 +40,13 @@ impl Properties {
     pub fn tags(&self, provider: &str, order: &Order) -> Tags {
         let properties = self.fixed.clone().into_iter().chain(self.dynamic.fill(&order.request));
         let properties = properties.map(|(key, value)| (key, value.chars().take(LONGEST).collect()));
-        let ownership = [(NODE, order.node.as_str()), (POOL, &*order.pool), (PROVIDER, provider)];
-        properties.chain(ownership.map(|(key, value)| (key.to_owned(), value.to_owned()))).collect()
+        properties.chain(Mark::new(provider, order).tags()).collect()
     }
 }
 
-/// The node that the tags name, if they are this provider's.
-pub fn node<'a>(tags: &'a Tags, provider: &str) -> Option<&'a str> {
-    tags.get(NODE).filter(|_| tags.get(PROVIDER).is_some_and(|name| name == provider)).map(String::as_str)
-}
-
-/// `None` unless the tags are this provider's.
-pub fn resource(tags: &Tags, provider: &str, external_id: &str) -> Option<Listed> {
-    Some(Listed {
-        node: NodeId::from(node(tags, provider)?),
-        pool: tags.get(POOL).map_or("", String::as_str).into(),
-        external_id: external_id.to_owned(),
-        ..Listed::default()
-    })
+/// Reads tags, and leaves out values that are no text: others' resources can have any.
+pub fn texts<'de, D: Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
+    let all: Value = or_default(from)?;
+    let entries = all.as_object().into_iter().flatten();
+    Ok(entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect())
 }

@@ -14,6 +14,8 @@ pub struct Label {
     /// Zun enforces no quota, so this is all that limits capsules.
     pub cost: Resources,
     pub access: Access,
+    /// Those that go with the capsule: each one's place in the spec's `volumes`, and its GiB.
+    pub new_volumes: Vec<(usize, u64)>,
     spec: Value,
     properties: Properties,
 }
@@ -22,13 +24,20 @@ impl Label {
     pub fn read(label: &Section) -> Self {
         let spec = label.require::<Section>("spec").map_or(Value::Null, |spec| read_spec(&spec));
         let properties = Properties::read(label, "labels", "dynamic-labels");
-        Self { cost: cost(&spec), access: Access::read(label), spec, properties }
+        let volumes = items(&spec["volumes"]).map(|volume| &volume["cinder"]).enumerate();
+        let removed = volumes.filter(|(_, cinder)| cinder["autoRemove"] == true);
+        let new_volumes = removed.filter_map(|(at, cinder)| Some((at, cinder["size"].as_u64()?))).collect();
+        Self { cost: cost(&spec), access: Access::read(label), new_volumes, spec, properties }
     }
 
-    pub(super) fn template(&self, provider: &str, order: &Order) -> Value {
+    pub(super) fn template(&self, provider: &str, order: &Order, volumes: &[String]) -> Value {
+        let mut spec = self.spec.clone();
+        for ((at, _), id) in self.new_volumes.iter().zip(volumes) {
+            spec["volumes"][at]["cinder"] = json!({"volumeID": id});
+        }
         let metadata =
             json!({"name": format!("np{}", order.node), "labels": self.properties.tags(provider, order)});
-        json!({"kind": "capsule", "metadata": metadata, "spec": self.spec})
+        json!({"kind": "capsule", "metadata": metadata, "spec": spec})
     }
 }
 
@@ -58,6 +67,7 @@ fn read_spec(spec: &Section) -> Value {
 fn read_container(container: &Section, volumes: &[&str]) -> Value {
     // Zun gives containers names of its own.
     container.ignore(&["name"]);
+    container.sections("ports").iter().for_each(check_port);
     let each =
         |key, read: &dyn Fn(&Section) -> Value| Value::from_iter(container.sections(key).iter().map(read));
     let read = json!({
@@ -69,7 +79,6 @@ fn read_container(container: &Section, volumes: &[&str]) -> Value {
         "stdin": container.get::<bool>("stdin"),
         "tty": container.get::<bool>("tty"),
         "env": Map::from_iter(container.sections("env").iter().filter_map(read_variable)),
-        "ports": each("ports", &read_port),
         "volumeMounts": each("volumeMounts", &|mount| read_mount(mount, volumes)),
         "resources": container.section("resources").map(|resources| read_resources(&resources)),
     });
@@ -82,11 +91,12 @@ fn read_variable(variable: &Section) -> Option<(String, Value)> {
     Some((name?, value.into()))
 }
 
-fn read_port(port: &Section) -> Value {
+/// As in a pod, a port only informs. Zun is not told of it, or it would open the port to the world.
+fn check_port(port: &Section) {
     port.ignore(&["name"]);
-    let (number, protocol) =
-        (port.require::<u16>("containerPort"), one_of(port, "protocol", &["TCP", "UDP"]));
-    finish(port, json!({"containerPort": number, "protocol": protocol}))
+    port.require::<u16>("containerPort");
+    one_of(port, "protocol", &["TCP", "UDP"]);
+    refuse_the_rest(port);
 }
 
 fn read_mount(mount: &Section, volumes: &[&str]) -> Value {
@@ -121,7 +131,6 @@ fn read_volume(volume: &Section) -> Value {
     let Some(cinder) = cinder else { return Value::Null };
     let size = cinder.get::<u32>("size").filter(|size| *size > 0);
     let read = match (size, cinder.get::<String>("volumeID")) {
-        // Without this, Zun would leave a volume behind for every node.
         (Some(size), None) => json!({"size": size, "autoRemove": cinder.get("autoRemove").unwrap_or(true)}),
         (None, Some(id)) => json!({"volumeID": id}),
         _ => {
@@ -228,13 +237,13 @@ mod tests {
             "initContainers": [{"image": "i", "resources": {"requests": {"cpu": 2.0, "memory": 96}}}],
             "containers": [
                 {"image": "a", "command": ["sleep"], "args": ["60"], "workDir": "/w", "env": {"N": "010", "E": ""},
-                 "ports": [{"containerPort": 22}], "volumeMounts": [{"name": "work", "mountPath": "/w"}],
+                 "volumeMounts": [{"name": "work", "mountPath": "/w"}],
                  "resources": {"requests": {"cpu": 0.5, "memory": 256}}},
                 {"image": "b", "resources": {"requests": {"memory": 1024}}},
                 {"image": "c"},
             ],
         });
-        assert_eq!(label.spec, expected);
+        assert_eq!((&label.spec, &label.new_volumes[..]), (&expected, &[(0, 5)][..]));
         assert_eq!(
             json!(label.cost),
             json!({"cores": 2, "instances": 1, "ram": 1280, "volumes": 1, "volume-gb": 5})

@@ -8,17 +8,18 @@ mod zun;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Calls, Error, ErrorKind, Listed, Result, Survey};
+use slipway_driver::{Calls, Error, ErrorKind, ResourceKind, Result, Survey};
 
 pub use self::label::Label;
 pub use self::launch::body;
+pub use self::zun::versioned;
 use self::zun::{Capsule, Zun};
+use crate::attachments::{Attachments, Devices};
 use crate::config::{Kind, Provider};
-use crate::floating::FloatingIps;
 use crate::listing::{Listing, Source};
+use crate::mark::Mark;
 use crate::networks::Networks;
 use crate::session::{Service, Session};
-use crate::tags;
 
 /// For how long a provider without capsule labels waits for Zun.
 const GLANCE_AT_ZUN: Duration = Duration::from_secs(5);
@@ -28,7 +29,7 @@ pub struct Capsules {
     session: Arc<Session>,
     all: Listing<Zun>,
     networks: Listing<Neutron>,
-    floating: FloatingIps,
+    attachments: Arc<Attachments>,
 }
 
 struct Neutron(Arc<Session>);
@@ -42,11 +43,11 @@ impl Source for Neutron {
 }
 
 impl Capsules {
-    pub fn new(provider: Arc<Provider>, session: Arc<Session>) -> Self {
+    pub fn new(provider: Arc<Provider>, session: Arc<Session>, attachments: Arc<Attachments>) -> Self {
         Self {
             all: Listing::new(Zun(session.clone())),
             networks: Listing::new(Neutron(session.clone())),
-            floating: FloatingIps::new(provider.name.clone(), session.clone()),
+            attachments,
             provider,
             session,
         }
@@ -54,50 +55,40 @@ impl Capsules {
 
     /// Adds the capsule labels' health to a survey of the servers.
     pub async fn survey(&self, survey: &mut Survey) -> Result<()> {
-        if !self.are_configured() {
+        if !self.provider.has_capsules() {
             return Ok(());
         }
-        let own = match self.has_zun().await? {
-            true => self.own().await,
-            false => {
-                Err(Error::new(ErrorKind::Never, "the cloud has no container service (Zun) in this region"))
-            }
-        };
-        if let Err(error) = own {
+        if let Err(error) = self.all_if_known().await.and_then(|all| all.ok_or_else(no_zun)) {
             let labels = self.provider.labels().filter(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
             survey.labels.extend(labels.map(|(key, _)| (key, Err(error.clone()))));
         }
         Ok(())
     }
 
-    pub async fn list(&self) -> Result<Vec<Listed>> {
-        Ok(self.own_if_any().await?.into_iter().map(|(resource, _)| resource).collect())
+    /// `None` if the provider can do without Zun, and that is absent or silent.
+    pub async fn list(&self) -> Result<Option<Devices>> {
+        let listed = |(capsule, mark): (&Capsule, Mark)| mark.listed(&capsule.uuid, ResourceKind::Node);
+        Ok(self.all_if_known().await?.map(|all| Devices {
+            ids: all.iter().map(|capsule| capsule.uuid.clone()).collect(),
+            listed: self.marked(&all).map(listed).collect(),
+        }))
     }
 
-    /// This provider's capsules, from a listing that begins now.
-    async fn own(&self) -> Result<Vec<(Listed, Capsule)>> {
-        let with_node = |capsule: &Capsule| {
-            Some((tags::resource(&capsule.tags(), &self.provider.name, &capsule.uuid)?, capsule.clone()))
-        };
-        Ok(self.all.next().await?.iter().filter_map(with_node).collect())
+    fn marked<'a>(&self, all: &'a [Capsule]) -> impl Iterator<Item = (&'a Capsule, Mark)> {
+        all.iter().filter_map(|it| Some((it, Mark::in_tags(&it.labels, &self.provider.name)?)))
     }
 
     /// Capsules can outlive their label. But a provider that has only servers must not suffer from a broken Zun.
-    async fn own_if_any(&self) -> Result<Vec<(Listed, Capsule)>> {
-        if !self.has_zun().await? {
-            Ok(Vec::new())
-        } else if self.are_configured() {
-            self.own().await
-        } else {
-            Ok(Calls::within(GLANCE_AT_ZUN, self.own()).await.and_then(Result::ok).unwrap_or_default())
+    async fn all_if_known(&self) -> Result<Option<Arc<Vec<Capsule>>>> {
+        match (self.session.has(Service::Container).await?, self.provider.has_capsules()) {
+            (true, true) => self.all.next().await.map(Some),
+            (true, false) => Ok(Calls::within(GLANCE_AT_ZUN, self.all.next()).await.and_then(Result::ok)),
+            (false, true) if !self.provider.has_servers() => Err(no_zun()),
+            (false, _) => Ok(None),
         }
     }
+}
 
-    fn are_configured(&self) -> bool {
-        self.provider.labels().any(|(_, label)| matches!(label.kind, Kind::Capsule(_)))
-    }
-
-    async fn has_zun(&self) -> Result<bool> {
-        Ok(self.session.has(Service::Container).await?)
-    }
+fn no_zun() -> Error {
+    Error::new(ErrorKind::Never, "the cloud has no container service (Zun) in this region")
 }

@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde_json::Value;
 use slipway_driver::Result;
 
 use crate::addresses::Address;
@@ -13,7 +12,7 @@ use crate::listing::Source;
 use crate::networks::Networks;
 use crate::replies::{list, or_default};
 use crate::session::{Call, Service, Session};
-use crate::tags::Tags;
+use crate::tags::{Tags, texts};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -22,8 +21,8 @@ pub struct Capsule {
     #[serde(deserialize_with = "or_default")]
     pub status: String,
     pub status_reason: Option<String>,
-    /// Others' capsules can have labels of any type.
-    labels: Value,
+    #[serde(deserialize_with = "texts")]
+    pub labels: Tags,
     /// By the network's id.
     #[serde(deserialize_with = "or_default")]
     addresses: BTreeMap<String, Vec<Attachment>>,
@@ -35,11 +34,6 @@ struct Attachment {
 }
 
 impl Capsule {
-    pub fn tags(&self) -> Tags {
-        let labels = self.labels.as_object().into_iter().flatten();
-        labels.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned()))).collect()
-    }
-
     pub fn has_address(&self) -> bool {
         self.addresses.values().any(|attachments| !attachments.is_empty())
     }

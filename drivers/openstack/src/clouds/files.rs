@@ -3,9 +3,17 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use serde_json::Value;
 use slipway_yaml::{Finding, MAX_BYTES, Section, Severity};
+
+static EXCLUDED: OnceLock<PathBuf> = OnceLock::new();
+
+/// Keeps the process's search for OpenStack's files from taking this one, which is Slipway's own `secure.yaml`.
+pub fn exclude_file(path: &Path) {
+    EXCLUDED.get_or_init(|| path.to_owned());
+}
 
 /// All that a search for a cloud depends on.
 #[derive(Clone, Default)]
@@ -14,6 +22,8 @@ pub struct Surroundings {
     pub variables: BTreeMap<String, String>,
     /// Where to look for files, in order.
     pub directories: Vec<PathBuf>,
+    /// Passed over in those directories, by whatever path it is reached.
+    pub excluded: Option<PathBuf>,
 }
 
 /// A file that was found. Every scalar in it is text, as written, so that a password `0123` stays that.
@@ -31,7 +41,7 @@ impl Surroundings {
     }
 
     pub(super) fn with_usual_directories(variables: BTreeMap<String, String>) -> Self {
-        let mut this = Self { variables, directories: Vec::new() };
+        let mut this = Self { variables, directories: Vec::new(), excluded: EXCLUDED.get().cloned() };
         let user = this.variable("XDG_CONFIG_HOME").map(PathBuf::from);
         let home = this.variable("HOME").map(|home| Path::new(home).join(".config"));
         let system = std::env::split_paths(this.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg"));
@@ -49,6 +59,8 @@ impl Surroundings {
         let usual = self.directories.iter().flat_map(|directory| {
             ["yaml", "yml", "json"].map(|extension| directory.join(stem).with_extension(extension))
         });
+        let excluded = self.excluded.as_ref().and_then(|path| path.canonicalize().ok());
+        let usual = usual.filter(|path| excluded.is_none() || path.canonicalize().ok() != excluded);
         for path in variable.and_then(|name| self.variable(name)).map(PathBuf::from).into_iter().chain(usual)
         {
             match read(&path) {

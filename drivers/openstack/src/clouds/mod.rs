@@ -9,7 +9,7 @@ mod tests;
 
 pub(crate) use self::access::{Access, Route};
 use self::choice::Choice;
-pub use self::files::Surroundings;
+pub use self::files::{Surroundings, exclude_file};
 use self::keys::Keys;
 
 /// The keys whose values must appear in no message.
@@ -18,6 +18,7 @@ pub(crate) const SECRETS: [&str; 3] = ["password", "token", "application_credent
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cloud {
     pub name: String,
+    pub region: Option<String>,
     /// Servers are reached at their private addresses.
     pub private: bool,
     pub force_ipv4: bool,
@@ -67,6 +68,7 @@ impl Cloud {
         let source = cloud.text("floating_ip_source")?.unwrap_or_default().to_lowercase();
         Ok(Self {
             name: choice.name.clone(),
+            region: cloud.text("region_name")?.map(Into::into),
             private: cloud.flag("private")?.unwrap_or(false),
             force_ipv4: force_ipv4 == Some(true) || prefer_ipv6 == Some(false),
             floating_ips: settings.get("floating_ip_source").is_none()

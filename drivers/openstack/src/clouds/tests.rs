@@ -19,7 +19,7 @@ fn find(
     files.iter().for_each(|(path, text)| std::fs::write(root.path().join(path), text).unwrap());
     let root = root.path().to_str().unwrap();
     let variables = variables.iter().map(|(name, value)| (name.to_string(), value.replace("$ROOT", root)));
-    let surroundings = Surroundings { variables: variables.collect(), directories };
+    let surroundings = Surroundings { variables: variables.collect(), directories, excluded: None };
     Cloud::find_in(&surroundings, name, region).map_err(|why| why.replace(root, ""))
 }
 

@@ -30,7 +30,7 @@ pub struct Provider {
     pub launch_timeout: Duration,
     pub boot_timeout: Duration,
     pub clean_floating_ips: bool,
-    pub port_cleanup_interval: Option<Duration>,
+    pub sweeps_ports: bool,
     pub pools: BTreeMap<Name, Pool>,
 }
 
@@ -70,7 +70,6 @@ impl Provider {
         let images = Images::read(provider);
         let seconds = |key, default| provider.get(key).unwrap_or(Duration::from_secs(default));
         let attempts = provider.get::<i64>("launch-retries").unwrap_or(3);
-        let port_cleanup_interval = provider.get::<i64>("port-cleanup-interval").unwrap_or(600);
         let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, &images));
         Self {
             name: name.clone(),
@@ -80,8 +79,7 @@ impl Provider {
             launch_timeout: seconds("launch-timeout", 3600),
             boot_timeout: seconds("boot-timeout", 60),
             clean_floating_ips: provider.get("clean-floating-ips").unwrap_or(false),
-            port_cleanup_interval: (port_cleanup_interval > 0)
-                .then(|| Duration::from_secs(port_cleanup_interval.unsigned_abs())),
+            sweeps_ports: provider.get::<i64>("port-cleanup-interval").is_none_or(|seconds| seconds > 0),
             pools: provider.named_by("pools", "name", Names::Unchecked).into_iter().map(pool).collect(),
         }
     }
@@ -105,6 +103,23 @@ impl Provider {
             Kind::Server(server) => Some(&**server),
             _ => None,
         })
+    }
+
+    pub fn has_servers(&self) -> bool {
+        self.server_labels().next().is_some()
+    }
+
+    pub fn has_capsules(&self) -> bool {
+        self.labels().any(|(_, label)| matches!(label.kind, Kind::Capsule(_)))
+    }
+
+    pub fn has_volumes(&self) -> bool {
+        self.makes_volumes() || self.server_labels().any(|label| label.volume.is_some())
+    }
+
+    /// Whether a capsule label has volumes that we make and delete ourselves.
+    pub fn makes_volumes(&self) -> bool {
+        self.labels().any(|(_, label)| matches!(&label.kind, Kind::Capsule(it) if !it.new_volumes.is_empty()))
     }
 
     /// What the configuration tells of a node's record.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use slipway_driver::{Connection, RequestFacts};
+use slipway_driver::{Claim, Connection, RequestFacts, Stamp};
 use slipway_yaml::Severity;
 
 use super::*;
@@ -49,8 +49,8 @@ pub fn order() -> Order {
         zone: None,
         image: None,
         adopted: false,
+        claim: Claim { stamp: Stamp { site: "here".into(), record: "15".into() }, is_legacy: false },
         location: Default::default(),
-        claim: Default::default(),
     }
 }
 
@@ -62,7 +62,7 @@ fn defaults_are_those_of_nodepool() {
         (provider.attempts, provider.boot_timeout.as_secs(), provider.launch_timeout.as_secs()),
         (3, 60, 3600)
     );
-    assert_eq!(provider.port_cleanup_interval, Some(Duration::from_secs(600)));
+    assert!(provider.sweeps_ports);
     assert!(pool.auto_floating_ip && label.host_key_checking && !provider.clean_floating_ips);
     let expected = Details {
         image_id: Some("stock".into()),

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use slipway_driver::{Details, Error, ErrorKind, Order, Progress, Result};
+use slipway_driver::{Details, Error, ErrorKind, Order, Progress, Result, lock};
 
 use super::catalog::Recipe;
 use super::roster::{News, Trail};
 use super::server::Server;
 use super::{Servers, request};
 use crate::config::{Pool, ServerLabel};
+use crate::mark::Mark;
 use crate::names::printable;
 use crate::replies::parse;
 use crate::session::{Call, Service};
@@ -19,15 +20,25 @@ const LISTINGS_FOR_A_FAULT: u32 = 3;
 const CONSOLE_LINES: u32 = 2000;
 
 impl Servers {
-    /// Waits until the server is active, and gives it a floating IP if it needs one.
+    /// Waits until the server is active, marks its ports and volumes, and gives it a floating IP if it needs one.
     pub async fn start(&self, id: &str, order: &Order, pool: &Pool, progress: &Progress) -> Result<Details> {
         let networks = self.recipe(order).await?.networks;
         let server = self.until_active(id, progress).await?;
         let (mut addresses, access) = (server.addresses(), server.access_addresses());
-        if pool.auto_floating_ip && networks.routing.needs_floating_ip(&addresses, &access) {
+        let mark = Mark::new(&self.provider.name, order);
+        let floating = async {
+            if !(pool.auto_floating_ip && networks.routing.needs_floating_ip(&addresses, &access)) {
+                return Ok(None);
+            }
             progress.waiting(format!("server {id} has no active floating IP yet"));
-            addresses.extend(self.floating.provide(id, &order.node, &networks).await?);
-        }
+            self.attachments.floating_ip(id, &mark, &networks).await
+        };
+        let (floating, (), ()) = tokio::join!(
+            floating,
+            self.attachments.mark_ports(id, &mark),
+            self.attachments.mark_volumes(server.volumes(true), id, &mark),
+        );
+        addresses.extend(floating?);
         let details = Details {
             external_id: Some(id.to_owned()),
             host_id: server.host_id.clone(),
@@ -62,13 +73,16 @@ impl Servers {
     /// The id of the server that an earlier call or launcher has made for the order.
     pub async fn find(&self, order: &Order) -> Result<Option<String>> {
         let roster = self.roster.next().await?;
-        let mut tagged = roster.tagged(&self.provider.name, &order.node);
-        Ok(tagged.find(|server| !server.is_leaving()).map(|server| server.id.clone()))
+        let mut marked = roster.marked(&self.provider.name);
+        Ok(marked
+            .find(|(server, mark)| mark.suits(order) && !server.is_leaving())
+            .map(|(it, _)| it.id.clone()))
     }
 
     /// Gives the new server's id.
     pub async fn ask_for(&self, order: &Order, pool: &Pool, label: &ServerLabel) -> Result<String> {
         const STEP: &str = "creating the server";
+        lock(&self.sites).insert(order.claim.stamp.site.clone());
         let recipe = self.recipe(order).await?;
         let newest = self.session.max_microversion(Service::Compute).await.map_err(|it| it.during(STEP))?;
         let version = newest.map(|newest| newest.min(request::NEWEST_NEEDED));
@@ -104,9 +118,9 @@ impl Servers {
                 }
             };
             let server = match news.await {
-                Ok(News::Seen(server)) => server,
-                Ok(News::Gone) => return failed("it was deleted while it was starting"),
+                Ok(News::Seen(server)) if !server.is_gone() => server,
                 Ok(News::Nothing) => continue,
+                Ok(_) => return failed("it was deleted while it was starting"),
                 // The server is none the worse for a failed listing.
                 Err(error) => {
                     progress.waiting(error.message);

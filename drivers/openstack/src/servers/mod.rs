@@ -14,36 +14,44 @@ mod server;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
 
-use slipway_driver::{Listed, Result, Survey};
+use slipway_driver::{ResourceKind, Result, SiteId, Survey, lock};
 use tokio::sync::Notify;
 
 use self::catalog::Lookups;
 pub use self::preview::preview;
 use self::roster::Nova;
+use crate::attachments::{Attachments, Devices};
 use crate::config::Provider;
-use crate::floating::FloatingIps;
 use crate::listing::Listing;
 use crate::session::Session;
-use crate::tags;
 
 pub struct Servers {
     provider: Arc<Provider>,
     session: Arc<Session>,
     roster: Listing<Nova>,
     catalog: Listing<Lookups>,
-    floating: FloatingIps,
+    attachments: Arc<Attachments>,
+    /// Those for which servers were ordered, and so ours. A survey is not told.
+    sites: Mutex<BTreeSet<SiteId>>,
     changed: Arc<Notify>,
 }
 
 impl Servers {
     /// `changed` is told when a survey would give another result.
-    pub fn new(provider: Arc<Provider>, session: Arc<Session>, changed: Arc<Notify>) -> Self {
+    pub fn new(
+        provider: Arc<Provider>,
+        session: Arc<Session>,
+        attachments: Arc<Attachments>,
+        changed: Arc<Notify>,
+    ) -> Self {
         Self {
             roster: Listing::new(Nova(session.clone())),
             catalog: Listing::new(Lookups::new(provider.clone(), session.clone())),
-            floating: FloatingIps::new(provider.name.clone(), session.clone()),
+            sites: Mutex::default(),
+            attachments,
             provider,
             session,
             changed,
@@ -57,16 +65,19 @@ impl Servers {
         };
         let roster = self.roster.next().await?;
         Ok(Survey {
-            limits: limits.less_others(&roster, &catalog.flavors, &self.provider.name),
+            limits: limits.less_others(&roster, &catalog.flavors, &self.provider.name, &lock(&self.sites)),
             labels: catalog.recipes.iter().map(cost).collect(),
             zones: self.provider.pools.keys().map(|pool| (pool.clone(), catalog.zones.clone())).collect(),
             ..Survey::default()
         })
     }
 
-    pub async fn list(&self) -> Result<Vec<Listed>> {
+    pub async fn list(&self) -> Result<Devices> {
         let roster = self.roster.next().await?;
-        let staying = roster.existing().filter(|server| !server.is_leaving());
-        Ok(staying.filter_map(|it| tags::resource(&it.metadata, &self.provider.name, &it.id)).collect())
+        let staying = roster.marked(&self.provider.name).filter(|(server, _)| !server.is_leaving());
+        Ok(Devices {
+            ids: roster.existing().map(|server| server.id.clone()).collect(),
+            listed: staying.map(|(server, mark)| mark.listed(&server.id, ResourceKind::Node)).collect(),
+        })
     }
 }

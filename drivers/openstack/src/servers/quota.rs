@@ -1,7 +1,9 @@
 //! The project's limits, less what is not this provider's.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
-use slipway_driver::{Amount, Resources, Result};
+use slipway_driver::{Amount, Resources, Result, SiteId};
 
 use super::Servers;
 use super::catalog::Flavor;
@@ -9,7 +11,6 @@ use super::roster::Roster;
 use super::server::Server;
 use crate::config::{VOLUME_GB, VOLUMES};
 use crate::session::{Call, Fault, Service};
-use crate::tags;
 
 const NOVA: [(&str, &str); 3] = [
     (Resources::INSTANCES, "maxTotalInstances"),
@@ -57,8 +58,18 @@ impl Servers {
 }
 
 impl Limits {
-    pub fn less_others(&self, roster: &Roster, flavors: &[Flavor], provider: &str) -> Resources {
-        let is_ours = |server: &Server| tags::node(&server.metadata, provider).is_some();
+    /// Until one of our `sites` is known, every server with the provider's name counts as ours.
+    pub fn less_others(
+        &self,
+        roster: &Roster,
+        flavors: &[Flavor],
+        provider: &str,
+        sites: &BTreeSet<SiteId>,
+    ) -> Resources {
+        let is_ours = |server: &Server| {
+            let Some(mark) = server.mark(provider) else { return false };
+            sites.is_empty() || mark.stamp.is_none_or(|stamp| sites.contains(&stamp.site))
+        };
         let mut others = Resources::default();
         for server in roster.existing().filter(|server| !is_ours(server)) {
             others += &cost(server, flavors);

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use slipway_driver::{NodeId, Result};
+use slipway_driver::Result;
 use tokio::time::Instant;
 
 use super::server::Server;
 use crate::listing::Source;
+use crate::mark::Mark;
 use crate::replies::{found, parse, parse_each};
-use crate::session::{Call, Service, Session};
-use crate::tags;
+use crate::session::{Call, Fault, Service, Session};
 
 /// Not every change moves a server's time of update: a new address does not.
 const WHOLE_EVERY: Duration = Duration::from_secs(45);
@@ -46,9 +46,18 @@ impl Roster {
         self.servers.values().filter(|server| !server.is_gone())
     }
 
-    pub fn tagged(&self, provider: &str, node: &NodeId) -> impl Iterator<Item = &Arc<Server>> {
-        self.existing().filter(move |server| tags::node(&server.metadata, provider) == Some(node.as_str()))
+    /// Those that exist and carry the provider's name.
+    pub fn marked(&self, provider: &str) -> impl Iterator<Item = (&Arc<Server>, Mark)> {
+        self.existing().filter_map(move |server| Some((server, server.mark(provider)?)))
     }
+}
+
+/// A call for servers, in the microversion that tells all that we read of them.
+async fn detailed(session: &Session, path: &[&str]) -> Result<Call, Fault> {
+    let newest = session.max_microversion(Service::Compute).await?;
+    let version = newest.map(|newest| newest.min(WITH_FLAVORS));
+    let call = Call::get(Service::Compute, path);
+    Ok(version.into_iter().fold(call, |call, (major, minor)| call.microversion(major, minor)))
 }
 
 pub struct Nova(pub Arc<Session>);
@@ -57,11 +66,8 @@ impl Source for Nova {
     type Contents = Roster;
 
     async fn list(&self, last: Option<&Roster>) -> Result<Roster> {
-        let listing = |fault: crate::session::Fault| fault.during("listing servers");
-        let mut call = Call::get(Service::Compute, &["servers", "detail"]);
-        if self.0.max_microversion(Service::Compute).await.map_err(listing)? >= Some(WITH_FLAVORS) {
-            call = call.microversion(WITH_FLAVORS.0, WITH_FLAVORS.1);
-        }
+        let listing = |fault: Fault| fault.during("listing servers");
+        let mut call = detailed(&self.0, &["servers", "detail"]).await.map_err(listing)?;
         let base = last.filter(|last| last.whole_at.elapsed() < WHOLE_EVERY);
         let base = base.and_then(|last| Some((last, last.changes_since?)));
         if let Some((_, since)) = base {
@@ -129,8 +135,8 @@ impl Trail {
     }
 
     pub async fn ask(&self, session: &Session) -> Result<News> {
-        let reply = found(session.send(Call::get(Service::Compute, &["servers", &self.id])).await);
-        match reply.map_err(|fault| fault.during("looking for the server"))? {
+        let reply = async { found(session.send(detailed(session, &["servers", &self.id]).await?).await) };
+        match reply.await.map_err(|fault| fault.during("looking for the server"))? {
             Some(reply) => Ok(News::of(Arc::new(parse("server", &reply["server"])?))),
             None => Ok(News::Gone),
         }
@@ -139,7 +145,7 @@ impl Trail {
 
 impl News {
     fn of(server: Arc<Server>) -> Self {
-        if server.is_gone() { Self::Gone } else { Self::Seen(server) }
+        if server.is_gone() && !server.is_soft_deleted() { Self::Gone } else { Self::Seen(server) }
     }
 }
 

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::addresses::Address;
+use crate::mark::Mark;
 use crate::replies::or_default;
-use crate::tags::Tags;
+use crate::tags::{Tags, texts};
 
 /// Every field may be missing or null: one odd server of someone else's must not spoil a listing.
 #[derive(Debug, Default, Deserialize)]
@@ -27,6 +28,8 @@ pub struct Server {
     /// Its `vcpus` and `ram` from microversion 2.47, and its `id` before.
     pub flavor: Value,
     fault: Value,
+    #[serde(rename = "os-extended-volumes:volumes_attached")]
+    volumes: Value,
     #[serde(deserialize_with = "or_default")]
     addresses: Map<String, Value>,
     #[serde(rename = "accessIPv4")]
@@ -37,7 +40,22 @@ pub struct Server {
 
 impl Server {
     pub fn is_gone(&self) -> bool {
-        matches!(&*self.status, "DELETED" | "SOFT_DELETED")
+        self.status == "DELETED" || self.is_soft_deleted()
+    }
+
+    /// It has left Nova's quota and listings, but keeps its ports and volumes.
+    pub fn is_soft_deleted(&self) -> bool {
+        self.status == "SOFT_DELETED"
+    }
+
+    pub fn mark(&self, provider: &str) -> Option<Mark> {
+        Mark::in_tags(&self.metadata, provider)
+    }
+
+    /// The ids of the volumes that Nova is to delete with it, or of those that it is to keep.
+    pub fn volumes(&self, to_delete: bool) -> impl Iterator<Item = &str> {
+        let all = self.volumes.as_array().into_iter().flatten();
+        all.filter(move |it| it["delete_on_termination"] == to_delete).filter_map(|it| it["id"].as_str())
     }
 
     pub fn is_leaving(&self) -> bool {
@@ -64,9 +82,4 @@ impl Server {
     pub fn access_addresses(&self) -> Vec<IpAddr> {
         self.access_ipv4.iter().chain(&self.access_ipv6).filter_map(|text| text.parse().ok()).collect()
     }
-}
-
-fn texts<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Tags, D::Error> {
-    let all: Map<String, Value> = or_default(from)?;
-    Ok(all.into_iter().filter_map(|(key, value)| Some((key, value.as_str()?.to_owned()))).collect())
 }

@@ -45,6 +45,7 @@ fn a_plain_request_has_nothing_optional() {
         "metadata": {
             "groups": "sky,stock,l",
             "nodepool_node_id": "0000000007", "nodepool_pool_name": "p", "nodepool_provider_name": "sky",
+            "slipway_site": "here", "slipway_record": "15",
         },
     });
     assert_eq!(body("", "cloud-image: stock", &order(), &recipe, None).unwrap(), expected);
@@ -55,7 +56,7 @@ fn a_plain_request_has_nothing_optional() {
 #[test]
 fn a_full_request_has_every_key() {
     let label = "diskimage: built, key-name: k, userdata: hi, boot-from-volume: true, volume-size: 9, \
-        volume-type: fast, instance-properties: {groups: own, n: 7, tenant: x, nodepool_node_id: '1'}, \
+        volume-type: fast, instance-properties: {groups: own, n: 7, tenant: x, nodepool_node_id: '1', slipway_site: x}, \
         dynamic-instance-properties: {tenant: '{request.tenant_name}', job: '{request.requestor_data[job_name]}'}";
     let recipe =
         Recipe { flavor: "f".into(), interfaces: vec!["n2".into(), "n1".into()], ..Recipe::default() };
@@ -72,6 +73,7 @@ fn a_full_request_has_every_key() {
         "metadata": {
             "groups": "own", "n": "7", "tenant": "acme", "job": "j".repeat(255),
             "nodepool_node_id": "0000000007", "nodepool_pool_name": "p", "nodepool_provider_name": "sky",
+            "slipway_site": "here", "slipway_record": "15",
         },
     });
     assert_eq!(body(&uploaded, 67).unwrap(), expected);
@@ -82,9 +84,13 @@ fn a_full_request_has_every_key() {
 #[test]
 fn the_limits_are_less_what_others_use() {
     let tags = |provider| json!({"nodepool_provider_name": provider, "nodepool_node_id": "1"});
+    let stamped =
+        |site| json!({"nodepool_provider_name": "sky", "nodepool_node_id": "1", "slipway_site": site});
     let servers = json!([
         {"id": "ours", "metadata": tags("sky"), "flavor": {"vcpus": 50, "ram": 50}},
         {"id": "theirs", "metadata": tags("sea"), "flavor": {"vcpus": 4, "ram": 100}},
+        {"id": "namesake", "metadata": stamped("there")},
+        {"id": "stamped", "metadata": stamped("here")},
         {"id": "listed", "metadata": {"n": 1}, "flavor": {"id": "id-small-ssd"}},
         {"id": "unlisted", "metadata": null, "addresses": null, "flavor": {"id": "retired"}},
         {"id": "deleted", "status": "DELETED", "flavor": {"vcpus": 50, "ram": 50}},
@@ -98,7 +104,11 @@ fn the_limits_are_less_what_others_use() {
             json!({"size": 8, "status": "creating", "attachments": []}),
         ],
     };
-    let left =
-        limits.less_others(&Roster::whole(serde_json::from_value(servers).unwrap()), &flavors(), "sky");
-    assert_eq!(json!(left), json!({"instances": 7, "cores": 14, "ram": 0, "volume-gb": 94}));
+    let left = limits.less_others(
+        &Roster::whole(serde_json::from_value(servers).unwrap()),
+        &flavors(),
+        "sky",
+        &["here".into()].into(),
+    );
+    assert_eq!(json!(left), json!({"instances": 6, "cores": 14, "ram": 0, "volume-gb": 94}));
 }

@@ -78,6 +78,10 @@ impl Call {
         Self { method: Method::POST, body: Some(body), ..Self::get(service, path) }
     }
 
+    pub fn put(service: Service, path: &[&str], body: Value) -> Self {
+        Self { method: Method::PUT, ..Self::post(service, path, body) }
+    }
+
     pub fn delete(service: Service, path: &[&str]) -> Self {
         Self { method: Method::DELETE, ..Self::get(service, path) }
     }

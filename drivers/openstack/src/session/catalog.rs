@@ -34,6 +34,15 @@ pub(super) fn endpoint(catalog: &[Entry], service: Service, route: &Route, proje
     Some(if lacks_project { with_path(&url, segments(&url).chain([project])) } else { url })
 }
 
+/// The regions that offer any of these routes' services, in the order of the routes and then of the catalog.
+pub(super) fn regions<'a>(catalog: &'a [Entry], routes: impl Iterator<Item = &'a Route>) -> Vec<&'a str> {
+    let offering = routes.flat_map(|route| {
+        catalog.iter().filter(|it| it.interface == route.interface && route.types.contains(&it.service_type))
+    });
+    let mut seen = BTreeSet::new();
+    offering.filter_map(|entry| entry.region.as_deref()).filter(|name| seen.insert(*name)).collect()
+}
+
 /// Why nothing at all can be found on this route, if that is so.
 pub(super) fn mismatch(catalog: &[Entry], route: &Route) -> Option<String> {
     let lacks = |what: &str, wanted: &str, known: BTreeSet<&str>| {

@@ -8,6 +8,8 @@ use serde_json::Value;
 use slipway_driver::refusal::{one_line, retry_after};
 use slipway_driver::{Error, ErrorKind, Overload};
 
+use super::Service;
+
 /// Whether Nova, Neutron or Cinder says, in a refusal or a server's fault, that a quota of the project is used up.
 pub fn is_quota(message: &str) -> bool {
     let message = message.to_lowercase();
@@ -19,6 +21,8 @@ pub fn is_quota(message: &str) -> bool {
 pub enum Fault {
     /// The service answered with an error.
     Refused { code: u16, message: String, retry_after: Option<Duration> },
+    /// Something on the way answered in the service's place, so its status says nothing of the resource.
+    Intercepted { code: u16, message: String },
     /// There is no login, no connection or no answer. The call may still have taken effect.
     Unreachable(String),
     /// The answer makes no sense.
@@ -28,10 +32,20 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub(super) fn refused(code: StatusCode, headers: &HeaderMap, body: &str) -> Self {
-        let words = serde_json::from_str(body).ok().as_ref().and_then(words).map(one_line);
-        let message = words.unwrap_or_else(|| one_line(&format!("{code} {body}")));
-        Self::Refused { code: code.as_u16(), message, retry_after: retry_after(code, headers) }
+    pub(super) fn refused(service: Service, code: StatusCode, headers: &HeaderMap, text: &str) -> Self {
+        let body = serde_json::from_str(text).unwrap_or_default();
+        let (words, retry_after) = (words(&body).map(one_line), retry_after(code, headers));
+        let is_believed = match code {
+            StatusCode::NOT_FOUND => is_own_not_found(service, &body),
+            // These ask for a login or a pause, whoever sends them.
+            _ => words.is_some() || code == StatusCode::UNAUTHORIZED || retry_after.is_some(),
+        };
+        if !is_believed {
+            let message = one_line(&format!("the {service} service did not answer itself: {code} {text}"));
+            return Self::Intercepted { code: code.as_u16(), message };
+        }
+        let message = words.unwrap_or_else(|| one_line(&format!("{code} {text}")));
+        Self::Refused { code: code.as_u16(), message, retry_after }
     }
 
     /// The status with which the service itself refused the call. A failed login has none.
@@ -44,12 +58,12 @@ impl Fault {
 
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Unreachable(_) => ErrorKind::Unreachable,
-            Self::Garbled(_) => ErrorKind::TryAgain,
+            Self::Unreachable(_) | Self::Intercepted { .. } | Self::Garbled(_) => ErrorKind::Unreachable,
             Self::Unsendable(_) => ErrorKind::Never,
             Self::Refused { code, message, .. } => match code {
                 401 | 429 | 502..=504 => ErrorKind::Unreachable,
                 _ if is_quota(message) => ErrorKind::NoRoom,
+                500.. => ErrorKind::Unreachable,
                 // Not 400: Nova also gives that for a full subnet, and for an id that has just gone stale.
                 403 | 405 | 406 | 415 | 422 => ErrorKind::Never,
                 _ => ErrorKind::TryAgain,
@@ -72,6 +86,7 @@ impl From<Fault> for Error {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Refused { message, .. }
+        | Self::Intercepted { message, .. }
         | Self::Unreachable(message)
         | Self::Garbled(message)
         | Self::Unsendable(message)) = self;
@@ -94,6 +109,17 @@ fn words(body: &Value) -> Option<&str> {
     let zun = &body["errors"][0];
     let places = [&zun["detail"], &zun["title"], &body["message"]].into_iter().chain(wrapped);
     places.filter_map(Value::as_str).find(|text| !text.trim().is_empty())
+}
+
+/// Whether the body is the one with which this service says that a resource does not exist.
+fn is_own_not_found(service: Service, body: &Value) -> bool {
+    let has_text = |pointer| body.pointer(pointer).and_then(Value::as_str).is_some_and(|it| !it.is_empty());
+    match service {
+        Service::Compute | Service::Volume => has_text("/itemNotFound/message"),
+        Service::Network => has_text("/NeutronError/message"),
+        Service::Image => has_text("/message") && body["code"] == "404 Not Found",
+        Service::Container => has_text("/errors/0/detail") && body["errors"][0]["request_id"].is_string(),
+    }
 }
 
 /// The outer layers of an HTTP client say nothing useful.
@@ -119,14 +145,48 @@ mod tests {
                 NoRoom,
             ),
             (400, r#"{"errors": [{"title": "Invalid", "detail": "$"}]}"#, "Invalid input", TryAgain),
-            (404, r#"{"message": "$", "code": "404 Not Found"}"#, "No image found", TryAgain),
+            (404, r#"{"itemNotFound": {"message": "$"}}"#, "Instance 1 could not be found.", TryAgain),
             (401, r#"{"error": {"message": "$"}}"#, "It requires authentication.", Unreachable),
-            (502, "<p>down</p>\n<p>sorry</p>", "502 Bad Gateway <p>down</p> <p>sorry</p>", Unreachable),
-            (500, "", "500 Internal Server Error", TryAgain),
+            (500, r#"{"computeFault": {"message": "$"}}"#, "Unexpected API Error", Unreachable),
         ] {
             let status = StatusCode::from_u16(code).unwrap();
-            let fault = Fault::refused(status, &HeaderMap::new(), &body.replace('$', message));
+            let fault =
+                Fault::refused(Service::Compute, status, &HeaderMap::new(), &body.replace('$', message));
             assert_eq!((fault.code(), &*fault.to_string(), fault.kind()), (Some(code), message, kind));
+        }
+    }
+
+    #[test]
+    fn only_the_services_own_body_says_that_there_is_none() {
+        use Service::*;
+        for (body, believed_from) in [
+            (r#"{"itemNotFound": {"code": 404, "message": "m"}}"#, &[Compute, Volume][..]),
+            (r#"{"NeutronError": {"type": "PortNotFound", "message": "m"}}"#, &[Network]),
+            (r#"{"message": "m", "code": "404 Not Found", "title": "Not Found"}"#, &[Image]),
+            (r#"{"errors": [{"request_id": "", "status": 404, "detail": "m"}]}"#, &[Container]),
+            ("404 page not found", &[]),
+            ("", &[]),
+            (r#"{"message": "no Route matched with those values"}"#, &[]),
+            (r#"{"error": {"code": 404, "message": "m"}}"#, &[]),
+        ] {
+            for service in Service::ALL {
+                let fault = Fault::refused(service, StatusCode::NOT_FOUND, &HeaderMap::new(), body);
+                let expected = match believed_from.contains(&service) {
+                    true => (Some(404), ErrorKind::TryAgain),
+                    false => (None, ErrorKind::Unreachable),
+                };
+                assert_eq!((fault.code(), fault.kind()), expected, "{service}: {body}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_proxys_page_is_an_outage_whatever_its_status() {
+        for status in [StatusCode::FORBIDDEN, StatusCode::INTERNAL_SERVER_ERROR, StatusCode::BAD_GATEWAY] {
+            let fault =
+                Fault::refused(Service::Network, status, &HeaderMap::new(), "<p>down</p>\n<p>sorry</p>");
+            assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Unreachable));
+            assert!(fault.to_string().ends_with(&format!("{status} <p>down</p> <p>sorry</p>")), "{fault}");
         }
     }
 }

@@ -22,7 +22,7 @@ use url::Url;
 use super::catalog::{self, Entry};
 use super::fault::root_cause;
 use super::{Call, Fault, Service};
-use crate::clouds::{Access, Cloud, SECRETS};
+use crate::clouds::{Access, Cloud, Route, SECRETS};
 
 /// Without `call-timeout` or `api_timeout`. Busy clouds take more than half of this for one page of servers.
 const DEADLINE: Duration = Duration::from_secs(60);
@@ -32,6 +32,7 @@ const USUAL_LIFETIME: Duration = Duration::from_secs(3600);
 pub(super) struct Login {
     pub cloud: Arc<Cloud>,
     pub project: String,
+    pub has_several_regions: bool,
     /// By Keystone's clock alone, so that ours may be wrong.
     pub lifetime: Duration,
     client: AsyncOpenStack,
@@ -51,7 +52,8 @@ struct Endpoint {
 pub(super) type Reply = (Value, Option<Timestamp>);
 
 impl Login {
-    pub async fn new(cloud: Arc<Cloud>, calls: Calls) -> Result<Self, String> {
+    /// With `takes_first_region`, a catalog of several regions needs no choice.
+    pub async fn new(cloud: Arc<Cloud>, calls: Calls, takes_first_region: bool) -> Result<Self, String> {
         let access = &cloud.access;
         let (config, deadline) = (sdk_config(access)?, calls.deadline(terms(access)));
         let connect = || async {
@@ -77,8 +79,20 @@ impl Login {
                 })
             }));
         }
+        let has_several_regions = catalog::regions(&catalog, access.routes.values()).len() > 1;
+        let unsettled = access.routes.values().filter(|route| route.region.is_none() && route.url.is_none());
+        let mut choices = catalog::regions(&catalog, unsettled);
+        if choices.len() > 1 && !takes_first_region {
+            choices.sort_unstable();
+            return Err(one_line(&format!(
+                "the catalog has the regions {}; choose one with the provider's region-name",
+                choices.join(", ")
+            )));
+        }
         let mut endpoints = BTreeMap::new();
         for (service, route) in &access.routes {
+            let first = choices.first().filter(|_| choices.len() > 1).map(|name| (*name).to_owned());
+            let route = &Route { region: route.region.clone().or(first), ..route.clone() };
             let Some(url) = catalog::endpoint(&catalog, *service, route, &project) else { continue };
             let pace = Calls::new(CallLimits { gap: route.gap, ..CallLimits::default() });
             let (max_microversion, throttled_discovery) = Default::default();
@@ -89,7 +103,15 @@ impl Login {
             return Err(one_line(why.as_deref().unwrap_or("the catalog has no service that we can use")));
         }
         let lifetime = token.issued_at.and_then(|issued| (token.expires_at - issued).to_std().ok());
-        Ok(Self { lifetime: lifetime.unwrap_or(USUAL_LIFETIME), cloud, project, client, endpoints, calls })
+        Ok(Self {
+            lifetime: lifetime.unwrap_or(USUAL_LIFETIME),
+            cloud,
+            project,
+            has_several_regions,
+            client,
+            endpoints,
+            calls,
+        })
     }
 
     pub fn has(&self, service: Service) -> bool {
@@ -109,6 +131,10 @@ impl Login {
                 Ok((document, _)) => document,
                 // Some clouds hide the document.
                 Err(fault) if matches!(fault.code(), Some(403..=405)) => Value::Null,
+                // A proxy may hide it too, unless it says the same of every path.
+                Err(Fault::Intercepted { code: 403..=405, .. }) if service == Service::Compute => {
+                    self.send(&Call::get(service, &["limits"])).await.map(|_| Value::Null)?
+                }
                 Err(fault) => return Err(fault),
             };
             Ok(max_microversion(&document))
@@ -138,7 +164,7 @@ impl Login {
                 // A proxy's error page may repeat the request.
                 body = body.replace(token.expose_secret(), "***");
             }
-            return Err(Fault::refused(reply.status(), reply.headers(), &body));
+            return Err(Fault::refused(call.service, reply.status(), reply.headers(), &body));
         }
         let date =
             reply.headers().get(DATE).and_then(|date| jiff::fmt::rfc2822::parse(date.to_str().ok()?).ok());

@@ -30,6 +30,7 @@ pub struct Session {
     surroundings: Arc<Surroundings>,
     cloud: Option<String>,
     region: Option<String>,
+    takes_first_region: bool,
     calls: Calls,
     state: Mutex<State>,
     /// Held by the one call that is logging in.
@@ -67,11 +68,22 @@ impl Session {
             surroundings: Arc::new(surroundings),
             cloud,
             region,
+            takes_first_region: false,
             calls,
             state,
             logging_in,
             throttled_login,
         }
+    }
+
+    /// Where no region is chosen, takes the first that has Nova. That is where Nodepool puts such a provider's nodes.
+    #[must_use]
+    pub fn or_first_region(self) -> Self {
+        Self { takes_first_region: true, ..self }
+    }
+
+    pub async fn has_several_regions(&self) -> Result<bool, Fault> {
+        Ok(self.login().await?.has_several_regions)
     }
 
     pub async fn cloud(&self) -> Result<Arc<Cloud>, Fault> {
@@ -135,7 +147,7 @@ impl Session {
                 self.state().login.take_if(|(present, _)| Arc::ptr_eq(present, &login));
                 work(self.login().await?).await
             }
-            Err(fault @ (Fault::Unreachable(_) | Fault::Unsendable(_))) => {
+            Err(fault @ (Fault::Unreachable(_) | Fault::Intercepted { .. } | Fault::Unsendable(_))) => {
                 self.renew_soon();
                 Err(fault)
             }
@@ -206,7 +218,7 @@ impl Session {
             (self.surroundings.clone(), self.cloud.clone(), self.region.clone());
         let find = move || Cloud::find_in(&surroundings, name.as_deref(), region.as_deref());
         let cloud = Arc::new(tokio::task::spawn_blocking(find).await.map_err(|error| error.to_string())??);
-        Login::new(cloud.clone(), self.calls.clone()).await.map_err(|why| {
+        Login::new(cloud.clone(), self.calls.clone(), self.takes_first_region).await.map_err(|why| {
             let keystone = cloud.access.auth_url.origin().ascii_serialization();
             format!("logging in to cloud {} at {keystone}: {why}", cloud.name)
         })
