@@ -4,6 +4,7 @@ mod calls;
 mod capsules;
 mod login;
 mod mishaps;
+mod ownership;
 mod room;
 pub mod servers;
 mod strays;

@@ -62,6 +62,7 @@ impl User {
             .header("x-auth-token", &self.token);
         let request = match service {
             "zun" => request.header("openstack-api-version", "container 1.32"),
+            "cinder" => request.header("openstack-api-version", "volume 3.27"),
             _ => request,
         };
         let request = request.body(body.map(|body| body.to_string()).unwrap_or_default()).unwrap();

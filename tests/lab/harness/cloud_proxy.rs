@@ -20,6 +20,7 @@ struct Weather {
     down: bool,
     page_size: Option<usize>,
     hidden: Vec<String>,
+    has_second_region: bool,
     tokens: HashSet<String>,
     expired: HashSet<String>,
 }
@@ -64,6 +65,11 @@ impl CloudProxy {
         self.weather.lock().unwrap().hidden.push(service.to_owned());
     }
 
+    /// Adds the region `Two` to the catalog. It has the same services, below `/two`.
+    pub fn add_second_region(&self) {
+        self.weather.lock().unwrap().has_second_region = true;
+    }
+
     /// Every token that Keystone has given through this proxy.
     pub fn tokens(&self) -> HashSet<String> {
         self.weather.lock().unwrap().tokens.clone()
@@ -99,7 +105,7 @@ const LISTINGS: [&str; 11] = [
 impl Weather {
     fn redirect(&self, request: &mut Request<String>) -> anyhow::Result<()> {
         anyhow::ensure!(!self.down, "the cloud is down");
-        let path = request.uri().path();
+        let path = request.uri().path().trim_start_matches("/two");
         let service = SERVICES.into_iter().find(|service| path[1..].starts_with(service));
         let service = service.ok_or_else(|| anyhow::anyhow!("no service at {path}"))?;
         let mut query: Vec<_> = request.uri().query().into_iter().flat_map(|it| it.split('&')).collect();
@@ -119,12 +125,21 @@ impl Weather {
         Ok(())
     }
 
-    fn note_login(&mut self, reply: &mut Response<String>) -> anyhow::Result<()> {
+    fn note_login(&mut self, reply: &mut Response<String>, proxy: &str) -> anyhow::Result<()> {
         let Some(token) = reply.headers().get("x-subject-token") else { return Ok(()) };
         self.tokens.insert(token.to_str()?.to_owned());
         let mut body: Value = serde_json::from_str(reply.body())?;
         if let Some(Value::Array(catalog)) = body.pointer_mut("/token/catalog") {
             catalog.retain(|service| !self.hidden.iter().any(|name| service["name"] == **name));
+            for service in catalog.iter_mut().filter(|_| self.has_second_region) {
+                let Some(name) = SERVICES.into_iter().find(|name| service["name"] == *name) else { continue };
+                let twins = service["endpoints"].to_string().replace("RegionOne", "Two");
+                let twins = twins.replace(&origin(name), &format!("{proxy}/two/{name}"));
+                service["endpoints"]
+                    .as_array_mut()
+                    .unwrap()
+                    .extend(serde_json::from_str::<Vec<Value>>(&twins)?);
+            }
         }
         *reply.body_mut() = body.to_string();
         Ok(())
@@ -136,7 +151,7 @@ impl Upstream for Cloud {
     async fn forward(&self, mut request: Request<String>, proxy: &str) -> anyhow::Result<Response<Body>> {
         self.0.lock().unwrap().redirect(&mut request)?;
         let mut reply = send(request).await?;
-        self.0.lock().unwrap().note_login(&mut reply)?;
+        self.0.lock().unwrap().note_login(&mut reply, proxy)?;
 
         let rewrite = |text: String| {
             SERVICES.iter().fold(text, |text, name| text.replace(&origin(name), &format!("{proxy}/{name}")))

@@ -2,15 +2,20 @@
 
 use serde_json::json;
 
+use super::servers::record_stamp;
+use super::strays::{foreign_server, leak_tags};
 use super::{site_with_project, site_with_proxy};
 use crate::harness::cloud::id;
 use crate::harness::proxy::Mishap;
 use crate::harness::sshd::Sshd;
 
-const SMALL: &str = "spec: {containers: [{image: alpine, resources: {requests: {cpu: 500m, memory: 64Mi}}}]}";
+pub const SMALL: &str =
+    "spec: {containers: [{image: alpine, resources: {requests: {cpu: 500m, memory: 64Mi}}}]}";
+const WITH_VOLUME: &str = "spec: {volumes: [{name: work, cinder: {size: 2}}], \
+                           containers: [{image: alpine, volumeMounts: [{name: work, mountPath: /work}]}]}";
 
 /// The label is `capsule`. `pool` has more keys, each followed by a comma.
-fn config(pool: &str, label: &str) -> String {
+pub fn config(pool: &str, label: &str) -> String {
     let label = format!("{{name: capsule, type: capsule, {label}}}");
     let pool = format!("{{name: SITE, host-key-checking: false, {pool} labels: [{label}]}}");
     format!(
@@ -19,7 +24,7 @@ fn config(pool: &str, label: &str) -> String {
 }
 
 /// Adds a pool with the label `server`.
-fn with_servers(config: &str) -> String {
+pub fn with_servers(config: &str) -> String {
     let servers = "{name: servers, host-key-checking: false, \
                    labels: [{name: server, cloud-image: lab-image, flavor-name: lab.small}]}";
     config
@@ -57,6 +62,7 @@ async fn a_capsule_of_two_containers_is_launched_and_leaves_nothing() {
     let labels = json!({
         "team": "ci", "tenant": "acme",
         "nodepool_node_id": lease.ids[0], "nodepool_pool_name": site.name, "nodepool_provider_name": site.name,
+        "slipway_site": node["slipway_site"], "slipway_record": record_stamp(node),
     });
     assert_eq!((&capsule["labels"], &capsule["status"]), (&labels, &json!("Running")));
     let containers = capsule["containers"].as_array().unwrap();
@@ -74,14 +80,40 @@ async fn a_capsule_of_two_containers_is_launched_and_leaves_nothing() {
 #[tokio::test]
 async fn a_capsules_new_volume_goes_with_it() {
     let (site, project) = site_with_project().await;
-    let label = "spec: {volumes: [{name: work, cinder: {size: 2}}], \
-                 containers: [{image: alpine, volumeMounts: [{name: work, mountPath: /work}]}]}";
-    let _launcher = site.start(&config("", label)).await;
+    let _launcher = site.start(&config("", WITH_VOLUME)).await;
     let lease = site.zuul.get(&["capsule"]).await;
     assert_eq!(project.member.list("cinder", "/volumes/detail").await[0]["size"], 2);
     assert_eq!(lease.nodes[0]["resources"]["volume-gb"], 2);
     site.zuul.give_back(&lease).await;
     project.wait_until_empty().await;
+}
+
+#[tokio::test]
+async fn a_capsule_that_finds_no_host_leaves_no_volume() {
+    let (site, project) = site_with_project().await;
+    let _launcher = site.start(&config("availability-zones: [nowhere],", WITH_VOLUME)).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["capsule"]).await).await;
+    assert!(reasons[0].contains("not enough hosts"), "{reasons:?}");
+    project.wait_until_empty().await;
+}
+
+#[tokio::test]
+async fn a_capsule_gets_the_pools_security_groups_before_its_floating_ip_and_opens_no_port() {
+    let (site, project, proxy) = site_with_proxy().await;
+    let body = json!({"security_group": {"name": "ci"}});
+    let group = project.member.call("neutron", "POST", "/security-groups", Some(body)).await.unwrap();
+    let label = "spec: {containers: [{image: alpine, ports: [{containerPort: 22}]}]}";
+    let _launcher = site.start(&config("security-groups: [ci],", label)).await;
+    let held = proxy.hold("POST", "/floatingips");
+    let request = site.zuul.submit(&["capsule"]).await;
+    proxy.wait_for("the floating IP", |call| call.is("POST", "/floatingips")).await;
+    let ports = project.member.list("neutron", "/ports").await;
+    assert_eq!(ports[0]["security_groups"], json!([group["security_group"]["id"]]));
+    // Zun's Docker driver opens each port of a template to 0.0.0.0/0.
+    let create = proxy.calls(|call| call.is("POST", "/capsules")).remove(0);
+    assert!(!create.body.contains("containerPort"), "{create:?}");
+    drop(held);
+    site.zuul.take(&request).await;
 }
 
 #[tokio::test]
@@ -117,8 +149,7 @@ async fn a_broken_zun_does_not_keep_a_servers_record() {
 #[tokio::test]
 async fn a_broken_zun_does_not_stop_the_sweep_of_servers() {
     let (site, project, proxy) = site_with_proxy().await;
-    let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
-    let (leak, _) = super::strays::foreign_server(&project, "lab.small", tags).await;
+    let (leak, _) = foreign_server(&project, "lab.small", leak_tags(&site).await).await;
     proxy.always("GET", "/capsules", || Mishap::Refuse { code: 500, message: "the database is away" });
     let launcher = site.start(&with_servers(&config("", SMALL))).await;
     assert!(launcher.wait_for_log("Cannot look for all leaks").await.contains("the database is away"));
@@ -167,7 +198,8 @@ async fn the_sweep_takes_only_our_leaked_capsules_even_after_their_label_has_gon
     let (site, project) = site_with_project().await;
     let mut ids = Vec::new();
     for provider in [&*site.name, "other"] {
-        let labels = json!({"nodepool_node_id": "0000000099", "nodepool_provider_name": provider, "odd": 1});
+        let mut labels = leak_tags(&site).await;
+        (labels["nodepool_provider_name"], labels["odd"]) = (provider.into(), 1.into());
         let template = json!({"template": {
             "kind": "capsule", "metadata": {"labels": labels}, "spec": {"containers": [{"image": "alpine"}]},
         }});

@@ -6,6 +6,7 @@ use slipway_driver::{CallLimits, Calls, ErrorKind};
 use slipway_openstack::clouds::Surroundings;
 use slipway_openstack::session::{Call, Fault, Service, Session};
 
+use super::servers::config;
 use super::{site_with_project, site_with_proxy};
 use crate::harness::Site;
 use crate::harness::cloud::{Project, endpoint};
@@ -70,6 +71,21 @@ async fn a_wrong_password_is_tried_once_for_many_calls_and_a_mended_file_is_pick
 
     change(&site, &mut project, "auth", right);
     limits(&session).await.unwrap();
+}
+
+#[tokio::test]
+async fn slipways_own_secure_file_does_not_hide_openstacks() {
+    let (mut site, mut project) = site_with_project().await;
+    let password = project.clouds["clouds"]["lab"]["auth"]["password"].take();
+    project.install(&site);
+    std::fs::create_dir(site.path("openstack")).unwrap();
+    let secure = json!({"clouds": {"lab": {"auth": {"password": password}}}});
+    std::fs::write(site.path("openstack/secure.yaml"), secure.to_string()).unwrap();
+    site.env.push(("XDG_CONFIG_HOME".into(), site.path("").display().to_string()));
+    let own = site.write("secure.yaml", &site.zookeeper_settings());
+    site.configure(&config("cloud: lab", "", &[("small", "")]));
+    let (_, out, _) = site.run(&["-s", own.to_str().unwrap(), "doctor"]).await;
+    assert!(out.contains("the cloud accepts it"), "{out}");
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::servers::{config, server_of};
-use super::strays::{foreign_server, until_running};
+use super::strays::{foreign_server, leak_tags, until_running};
 use super::*;
 use crate::harness::eventually;
 use crate::harness::proxy::Mishap;
@@ -70,6 +70,21 @@ async fn a_server_is_found_by_its_tags_after_a_lost_reply_or_a_crash() {
     assert!(left.len() == 1 && left[0]["port_id"].is_string(), "{left:?}");
 }
 
+#[tokio::test]
+async fn a_server_error_or_a_proxys_page_spends_no_attempt() {
+    let (site, _project, proxy) = site_with_proxy().await;
+    proxy.plan("GET", "/networks", Mishap::BareNotFound);
+    proxy.plan("POST", "/servers", Mishap::Refuse { code: 500, message: "the database is away" });
+    proxy.plan("POST", "/servers", Mishap::BareNotFound);
+    let config = config("cloud: lab-private, launch-retries: 1", "", &[("small", "")]);
+    let launcher = site.start(&config).await;
+    launcher.wait_for_log("the network service did not answer itself").await;
+    // A reload surveys at once.
+    site.configure(&config.replace("launch-retries: 1", "launch-retries: 1, boot-timeout: 61"));
+    site.zuul.get(&["small"]).await;
+    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 3);
+}
+
 fn still_booting() -> Mishap {
     Mishap::MutateReply(|reply| {
         let active =
@@ -98,8 +113,7 @@ async fn a_slow_boot_survives_a_crash_a_rolling_upgrade_and_their_sweeps() {
         old.signal(signal);
         old.exit_code().await;
         // Made while no launcher runs, so that its deletion shows that the new one has swept.
-        let tags = json!({"nodepool_provider_name": site.name, "nodepool_node_id": "0000000099"});
-        let (leak, _) = foreign_server(&project, "lab.small", tags).await;
+        let (leak, _) = foreign_server(&project, "lab.small", leak_tags(&site).await).await;
         let new = site.start(&config).await;
         new.wait_for_log(&format!("[node_request: {request}] Adopted the request")).await;
         eventually("the sweep", async || proxy.calls(|call| call.is("DELETE", &leak)).pop()).await;

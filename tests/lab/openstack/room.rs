@@ -50,12 +50,13 @@ async fn quota_errors_in_disguise_make_the_request_wait() {
 }
 
 #[tokio::test]
-async fn a_run_of_no_valid_host_pauses_the_pool_and_ends_only_an_old_request() {
+async fn a_run_of_no_valid_host_pauses_the_pool_and_keeps_even_an_old_request() {
     let (site, project) = site_with_project().await;
     let launcher = site
         .start(&config("cloud: lab-private", "", &[("huge", "flavor-name: lab.nohost, console-log: true")]))
         .await;
-    let request = site.zuul.submit(&["huge"]).await;
+    let old = json!({"created_time": crate::harness::now() - 3600.0});
+    let request = site.zuul.submit_with("200", &["huge"], old).await;
     launcher.wait_for_logs("No valid host", 2).await;
     let line = launcher.wait_for_log("the cloud keeps finding no host").await;
     assert!(line.contains("attempt 3"), "{line}");
@@ -64,13 +65,5 @@ async fn a_run_of_no_valid_host_pauses_the_pool_and_ends_only_an_old_request() {
     assert_eq!(site.zuul.request(&request).await["declined_by"].as_array().map_or(0, Vec::len), 0);
     site.zuul.cancel(&request).await;
     until("its nodes to go", async || site.zuul.nodes().await.is_empty()).await;
-
-    let old = json!({"created_time": crate::harness::now() - 3600.0});
-    let request = site.zuul.submit_with("200", &["huge"], old).await;
-    let reasons = site.zuul.reasons_for_failing(&request).await;
-    assert!(
-        reasons[0].contains("over 30 minutes old") && reasons[0].contains("No valid host"),
-        "{reasons:?}"
-    );
     project.wait_until_empty().await;
 }

@@ -90,6 +90,7 @@ async fn each_kind_of_server_is_fulfilled_and_leaves_nothing() {
     let metadata = json!({
         "groups": format!("{},lab-image,floating", site.name), "team": "ci", "tenant": "lab",
         "nodepool_node_id": public.ids[0], "nodepool_pool_name": "main", "nodepool_provider_name": site.name,
+        "slipway_site": node["slipway_site"], "slipway_record": record_stamp(node),
     });
     assert_has(
         &server,
@@ -120,6 +121,10 @@ async fn each_kind_of_server_is_fulfilled_and_leaves_nothing() {
         assert!(server.is_none_or(|it| it["status"] == "DELETED"), "the record went before its server");
     }
     project.wait_until_empty().await;
+}
+
+pub fn record_stamp(node: &Value) -> String {
+    format!("{:.0}", node["created_time"].as_f64().unwrap() * 1e6)
 }
 
 fn assert_has(record: &Value, expected: &Value) {
