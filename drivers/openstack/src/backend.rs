@@ -90,6 +90,11 @@ impl Project {
 
     async fn attempt(&self, order: &Order, progress: &Progress) -> Result<Details> {
         let (pool, label) = self.provider.ordered(order)?;
+        if order.adopted && !self.is_home(&order.location).await {
+            tracing::info!("Deleting what was begun before the provider changed its cloud or region");
+            let Order { node, pool, claim, location, .. } = order.clone();
+            self.delete_node(&Resource { node, pool, claim, location, ..Resource::default() }).await?;
+        }
         let Region { servers, capsules, .. } = &self.home;
         match &label.kind {
             Kind::Server(server) => {
@@ -132,11 +137,18 @@ impl Project {
             Some(host) => access.scan(&self.scanner, host, self.provider.boot_timeout, progress).await?,
             None => Vec::new(),
         };
+        Ok(Details { host_keys: Some(host_keys), ..details })
+    }
+
+    /// Adds the cloud and the region, which replace those of an attempt under an earlier configuration.
+    async fn locate(&self, order: &Order, details: Details) -> Result<Details> {
         let cloud = self.home.session.cloud().await?;
-        // Nodepool records only the provider's own key. But the default of `clouds.yaml` can change.
-        let has_choice = self.home.session.has_several_regions().await?;
-        let region = cloud.region.clone().filter(|_| has_choice);
-        Ok(Details { cloud: Some(cloud.name.clone()), region, host_keys: Some(host_keys), ..details })
+        // Nodepool records only the provider's own `region-name`. But the default of `clouds.yaml` can change.
+        let is_needed = self.provider.region.is_some()
+            || order.location.region.is_some()
+            || self.home.session.has_several_regions().await?;
+        let region = is_needed.then(|| cloud.region.clone().unwrap_or_default());
+        Ok(Details { cloud: Some(cloud.name.clone()), region, ..details })
     }
 }
 
@@ -181,7 +193,7 @@ impl Backend for Project {
     }
 
     async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
-        let result = self.attempt(order, progress).await;
+        let result = async { self.locate(order, self.attempt(order, progress).await?).await }.await;
         result.inspect(|_| self.refusals.launched(order)).map_err(|error| {
             if is_quota(&error.message) {
                 self.changed.notify_one();

@@ -180,15 +180,6 @@ impl Project {
             .unwrap();
     }
 
-    /// A network of the project's own, with no router. Gives its id.
-    pub async fn add_network(&self, name: &str) -> String {
-        let network = id(&self.member.create("neutron", "network", json!({"name": name})).await);
-        let subnet =
-            json!({"network_id": network, "ip_version": 4, "cidr": "127.79.0.0/24", "enable_dhcp": false});
-        self.member.create("neutron", "subnet", subnet).await;
-        network
-    }
-
     /// Such as `{"instances": 1}` for Nova, `{"port": 0}` for Neutron or `{"volumes": 0}` for Cinder.
     pub async fn set_quota(&self, service: &str, limits: Value) {
         let (path, key) =

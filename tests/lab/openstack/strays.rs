@@ -37,7 +37,7 @@ pub async fn until_running(project: &Project, server: &str) {
 
 /// The tags of a node that this site has made and forgotten.
 pub async fn leak_tags(site: &Site) -> Value {
-    const SITE: &str = "/slipway/v1/site";
+    const SITE: &str = "/slipway/v1/site/id";
     if site.zuul.raw(SITE).await.is_none() {
         site.zuul.create(SITE, br#"{"id": "this"}"#, CreateMode::Persistent).await;
     }
