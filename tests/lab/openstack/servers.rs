@@ -25,9 +25,10 @@ pub fn config(provider: &str, pool: &str, labels: &[(&str, &str)]) -> String {
     )
 }
 
+/// `None` once it is deleted, which Nova shows a moment before it answers 404.
 pub async fn server_of(project: &Project, node: &Value) -> Option<Value> {
     let path = format!("/servers/{}", node["external_id"].as_str().unwrap());
-    Some(project.member.get("nova", &path).await?["server"].take())
+    Some(project.member.get("nova", &path).await?["server"].take()).filter(|it| it["status"] != "DELETED")
 }
 
 #[tokio::test]
@@ -118,7 +119,7 @@ async fn each_kind_of_server_is_fulfilled_and_leaves_nothing() {
     for (id, node) in [&public, &private].into_iter().flat_map(|lease| lease.ids.iter().zip(&lease.nodes)) {
         site.zuul.wait_until_gone(id).await;
         let server = server_of(&project, node).await;
-        assert!(server.is_none_or(|it| it["status"] == "DELETED"), "the record went before its server");
+        assert!(server.is_none(), "the record went before its server");
     }
     project.wait_until_empty().await;
 }
