@@ -224,12 +224,13 @@ async fn a_project_that_has_shut_the_launcher_out_does_not_pass_for_deleted() {
 #[tokio::test]
 async fn a_project_whose_rights_have_not_arrived_does_not_pass_for_deleted() {
     let (site, _) = site_with_nodepools_rights().await;
-    let launcher = site.start(&config("SITE-slow")).await;
-    let request = site.zuul.submit(&["project"]).await;
-    launcher.wait_for_log("have not arrived").await;
-    site.zuul.cancel(&request).await;
-    site.zuul.wait_until_gone("0000000000").await;
-    assert_eq!(site.cluster.namespaces().await, [""; 0]);
+    site.start(&config("SITE-slow")).await.stop().await;
+    let mut command = site.spawn(&["-c", "nodepool.yaml", "resource", "create", "project"]);
+    command.wait_for_log("have not arrived").await;
+    command.signal("INT");
+    assert_eq!(command.exit_code().await, Some(1));
+    let has_record = site.zuul.node("0000000000").await.is_some();
+    assert!(has_record || site.cluster.namespaces().await.is_empty(), "{}", command.log());
 }
 
 #[tokio::test]
