@@ -24,7 +24,7 @@ pub struct Args {
     /// Where the name is listed with several ports
     #[arg(long)]
     port: Option<u16>,
-    /// Accept only if the host has a key with this fingerprint, as `ssh-keygen -l` prints it
+    /// Accept only the key with this fingerprint, as `ssh-keygen -l` prints it
     #[arg(long, value_name = "SHA256:...")]
     fingerprint: Option<String>,
     #[command(flatten)]
@@ -61,14 +61,12 @@ async fn accept(args: &Args, address: HostAddress, store: &mut Store) -> anyhow:
     );
     let target = Target { host: address.name.clone(), port: address.port, depth: Depth::Keys };
     let scan = while_reading(store, target.probe(SCAN_TIMEOUT, &[])).await?;
-    let shown = scan.with_context(|| format!("cannot read the keys of {address}"))?.keys;
+    let mut shown = scan.with_context(|| format!("cannot read the keys of {address}"))?.keys;
     if let Some(wanted) = &args.fingerprint {
-        let matches = |key: &HostKey| key.fingerprint().split(' ').any(|word| word == wanted);
-        ensure!(
-            shown.iter().any(matches),
-            "nothing was accepted: {address} has {}",
-            HostKey::fingerprints(&shown)
-        );
+        let all = HostKey::fingerprints(&shown);
+        // Each key comes from a connection of its own, so one key does not vouch for the others.
+        shown.retain(|key| key.fingerprint().split(' ').any(|word| word == wanted));
+        ensure!(!shown.is_empty(), "nothing was accepted: {address} has {all}");
     }
     let known = store.mirror().known_keys().get(&address).into_iter().flatten();
     let before = Vec::from_iter(known.flat_map(|text| HostKey::find_in(text)));

@@ -15,7 +15,8 @@ async fn site_and_two_sshds() -> (Site, Sshd, Sshd) {
 
 #[tokio::test]
 async fn a_changed_key_stops_the_host_across_restarts_until_it_is_accepted() {
-    let (site, old, new) = site_and_two_sshds().await;
+    let (site, old, new) =
+        tokio::join!(Site::new(), Sshd::start(&["ed25519"]), Sshd::start(&["ed25519", "ecdsa"]));
     let host = old.host().await;
     let file = config(&[entry(host.port, json!({}))]);
     let launcher = site.start(&file).await;
@@ -46,7 +47,7 @@ async fn a_changed_key_stops_the_host_across_restarts_until_it_is_accepted() {
     assert_eq!(code, 0, "{errors}");
     let told: Value = serde_json::from_str(&output).unwrap();
     assert!(told["accepted"][0].as_str().unwrap().contains(shown) && told["before"] != told["accepted"]);
-    assert_eq!(site.zuul.take(&waiting).await.nodes[0]["host_keys"], json!(new.keys));
+    assert_eq!(site.zuul.take(&waiting).await.nodes[0]["host_keys"], json!([new.keys[0]]));
 }
 
 #[tokio::test]
