@@ -33,7 +33,7 @@ async fn leaks(site: &Site) -> [Vec<String>; 3] {
 }
 
 async fn wait_for_unclaimed(site: &Site, launcher: &Launcher, count: usize) {
-    let line = format!("slipway_unclaimed_resources{{provider=\"{}\"}} {count}\n", site.name);
+    let line = format!("slipway_unclaimed_resources{{provider=\"{}\"}} {count}.0\n", site.name);
     until(&line, async || launcher.get("/metrics").await.body.contains(&line)).await;
 }
 
