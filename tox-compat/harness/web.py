@@ -39,11 +39,11 @@ class Web:
 
 
 @contextmanager
-def serving(site: Site, program: Program, provider: Record) -> Iterator[Web]:
+def serving(site: Site, program: Program, provider: Record, **webapp: object) -> Iterator[Web]:
     """Run a launcher on a port that we choose, since Nodepool does not tell which it took."""
     with socket.create_server((HOST, 0)) as probe:
         web = Web(probe.getsockname()[1])
-    site.configure(provider, webapp={"listen_address": HOST, "port": web.port})
+    site.configure(provider, webapp={"listen_address": HOST, "port": web.port, **webapp})
     with site.launcher(program):
         until(f"{program} to be ready", web.is_ready)
         yield web

@@ -143,11 +143,12 @@ COMMANDS = [
     ("dib-image-delete busy", 1),
     ("image-list", 0),
     ("dib-image-list", 0),
-    ("erase east <n\n", 0),
-    ("erase east", 1),
-    ("erase east <Y\n", 0),
+    # Nodepool would also erase the nodes in use and on hold that east and west have.
+    ("erase north <n\n", 0),
+    ("erase north", 1),
+    ("erase north <Y\n", 0),
     ("erase nowhere --force", 0),
-    ("info east", 0),
+    ("info north", 0),
     ("list", 0),
     ("import-image-data backup.json", 0),
     ("import-image-data missing.json", 1),
@@ -160,7 +161,13 @@ def test_commands_print_and_change_the_same(lab):
         with closing(Site(lab)) as site:
             site.configure(site.provider([POD]), diskimages=DISKIMAGES)
             ours = node("used", site.name, pool=site.name, external_id=f"{site.name}-0000000105")
-            seed(site, **{"/nodepool/nodes/0000000105": ours})
+            north = f"{IMAGES}/debian-13/builds/b1/providers/north/images/0000000000"
+            more = {
+                "/nodepool/nodes/0000000105": ours,
+                "/nodepool/nodes/0000000106": node("ready", "north"),
+                north: record("ready", external_id="i-2", external_name="debian-2"),
+            }
+            seed(site, **more)
             results = run_all(site, program, [command for command, _ in COMMANDS])
             backup = site.dir / "backup.json"
             return {
@@ -240,7 +247,7 @@ def test_routes_answer_the_same(site):
     provider = site.provider([POD])
     with (
         serving(site, Program.NODEPOOL, provider) as theirs,
-        serving(site, Program.SLIPWAY, provider) as ours,
+        serving(site, Program.SLIPWAY, provider, details=True) as ours,
     ):
         for request in REQUESTS:
             assert gist(ours.get(*request)) == gist(theirs.get(*request)), request

@@ -50,7 +50,7 @@ async fn a_tree_and_pods_of_the_last_release_are_used_and_deleted() {
     let _launcher = site.start(&config("", "", "max-servers: 20")).await;
     site.zuul.wait_until_gone(&used).await;
     let lease = site.zuul.get(&["pod"]).await;
-    assert_eq!(lease.ids, [spare.clone()]);
+    assert_eq!(lease.ids, [&*spare]);
 
     // The launch carries on from the pod that exists, which no scheduler has taken.
     let binding = json!({"metadata": {"name": "stuck"}, "target": {"name": lease.nodes[0]["host_id"]}});
@@ -59,7 +59,7 @@ async fn a_tree_and_pods_of_the_last_release_are_used_and_deleted() {
         .await
         .unwrap();
     let adopted = site.zuul.take(PENDING).await;
-    assert_eq!(adopted.ids, [building.clone()]);
+    assert_eq!(adopted.ids, [&*building]);
     assert_eq!([uid(&site, &namespace(&spare)).await, uid(&site, &namespace(&building)).await], before);
 
     for id in [&in_use, &held] {
