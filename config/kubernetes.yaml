@@ -1,4 +1,4 @@
-# A site with one Kubernetes cluster. doc/configuration.md and doc/kubernetes.md
+# A site with one Kubernetes cluster. doc/configuration.md and doc/drivers/kubernetes.md
 # describe every key.
 zookeeper-servers:
   - host: zk1.example.org

@@ -1,4 +1,4 @@
-# A site with one OpenShift cluster. doc/configuration.md and doc/openshift.md
+# A site with one OpenShift cluster. doc/configuration.md and doc/drivers/openshift.md
 # describe every key.
 zookeeper-servers:
   - host: zk1.example.org

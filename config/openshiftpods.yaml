@@ -1,5 +1,5 @@
 # A site with one namespace on Kubernetes or OpenShift. doc/configuration.md and
-# doc/openshiftpods.md describe every key.
+# doc/drivers/openshiftpods.md describe every key.
 zookeeper-servers:
   - host: zk1.example.org
   - host: zk2.example.org

@@ -1,5 +1,5 @@
-# A site on one OpenStack project. doc/configuration.md and doc/openstack.md
-# describe every key, and doc/openstack-clouds.md the credentials.
+# A site on one OpenStack project. doc/configuration.md and doc/drivers/openstack.md
+# describe every key, and doc/drivers/openstack-clouds.md the credentials.
 zookeeper-servers:
   - host: zk.example.org
 zookeeper-tls:

@@ -1,4 +1,4 @@
-# A site with hosts that exist already. doc/configuration.md and doc/static.md
+# A site with hosts that exist already. doc/configuration.md and doc/drivers/static.md
 # describe every key.
 zookeeper-servers:
   - host: zk.example.org

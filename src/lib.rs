@@ -1,17 +1,13 @@
-//! A launcher for Zuul's Nodepool protocol. `doc/architecture.md` shows how the parts fit together.
+//! A launcher for Zuul's Nodepool protocol. `doc/internals/architecture.md` shows how the parts fit together.
 
 pub mod cli;
 pub mod config;
-pub mod explain;
-pub mod launcher;
 pub mod observe;
-pub mod panics;
-pub mod plan;
-pub mod store;
-pub mod time;
+mod panics;
 
 use slipway_driver::Driver;
 
+/// A new driver is added here, and in `Cargo.toml`.
 pub const DRIVERS: &[&dyn Driver] = &[
     &slipway_kubernetes::Kubernetes,
     &slipway_openshift::OpenShift,

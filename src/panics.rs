@@ -1,33 +1,19 @@
 //! A panic costs one launch or one web request, or else the process. Any other task is one that the launcher
 //! cannot do without, such as a watch or the ZooKeeper client, and its death would otherwise go unnoticed.
 
-use std::panic::{AssertUnwindSafe, PanicHookInfo, catch_unwind};
+use std::panic::PanicHookInfo;
 use std::thread;
 
-use futures::FutureExt;
+use slipway_launcher::panics::is_contained;
 
 /// Rust's own, for a panic in `main`.
 const EXIT_STATUS: i32 = 101;
-
-tokio::task_local! {
-    static CONTAINED: ();
-}
-
-/// `None` if the work has panicked.
-pub async fn contained<T>(work: impl Future<Output = T>) -> Option<T> {
-    CONTAINED.scope((), AssertUnwindSafe(work).catch_unwind()).await.ok()
-}
-
-/// As [`contained`], for work that only reads.
-pub fn contained_now<T>(work: impl FnOnce() -> T) -> Option<T> {
-    CONTAINED.sync_scope((), || catch_unwind(AssertUnwindSafe(work))).ok()
-}
 
 /// Call it on the thread that runs all tasks. Work on other threads is awaited, which brings its panics to light.
 pub fn make_fatal() {
     let runtime = thread::current().id();
     std::panic::set_hook(Box::new(move |panic| {
-        if thread::current().id() == runtime && CONTAINED.try_with(|()| ()).is_err() {
+        if thread::current().id() == runtime && !is_contained() {
             tracing::error!("Exiting after a bug in Slipway: {}", describe(panic));
             std::process::exit(EXIT_STATUS);
         }
@@ -45,6 +31,7 @@ fn describe(panic: &PanicHookInfo) -> String {
 mod tests {
     use std::process::Command;
 
+    use slipway_launcher::panics::{contained, contained_now};
     use tracing::level_filters::LevelFilter;
 
     use super::*;

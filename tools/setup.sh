@@ -4,7 +4,22 @@
 source "$root/fixtures/lab/install.sh"
 
 die() { echo "dev: $*" >&2; exit 1; }
-step() { printf '\n== %s\n' "$*"; }
+
+# Each step ends the one before it, and `show_times` lists them all.
+step_names=() step_starts=()
+step() {
+    printf '\n== %s\n' "$*"
+    step_names+=("$*") step_starts+=("$SECONDS")
+}
+
+show_times() {
+    local index ends=("${step_starts[@]:1}" "$SECONDS")
+    printf '\n== Times\n'
+    for index in "${!step_names[@]}"; do
+        printf '%5d s  %s\n' $((ends[index] - step_starts[index])) "${step_names[index]}"
+    done
+    printf '%5d s  In all\n' "$SECONDS"
+}
 
 require() { # PROGRAM...; names all that are missing of those that ./dev cannot supply
     local program missing=

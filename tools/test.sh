@@ -10,31 +10,45 @@ test_lint() {
     require cargo-fmt cargo-clippy
     install_tools
     provide shellcheck from_conda shellcheck=0.11
-    step "rustfmt, ruff, mypy, shellcheck and clippy"
+    step "rustfmt, ruff, mypy, the layers, shellcheck and clippy"
     cargo fmt --all --check
     "$tools/ruff" check
     "$tools/ruff" format --check
     "$tools/mypy"
+    "$tools/python" tools/check_imports.py
     shell_scripts | xargs -d '\n' "$cache/shellcheck/bin/shellcheck" --external-sources --check-sourced
     cargo clippy --workspace --all-targets --locked -- -D warnings
 }
 
+# Runs `cargo test OPTION... -- ARG...`, and then lists its slowest tests.
+timed_tests() {
+    local log status=0
+    log=$(mktemp)
+    # The test runner reports times only with this variable, which must not reach the compiler.
+    cargo --config 'target."cfg(all())".runner = "env RUSTC_BOOTSTRAP=1"' test "$@" -Zunstable-options --report-time |
+        tee "$log" || status=$?
+    echo "The slowest tests:"
+    sed -En 's/^test (.*) \.\.\. \w+ <([0-9]+)\.[0-9]+s>$/\2 s  \1/p' "$log" | sort -rn | sed -n '1,10s/^/  /p'
+    rm "$log"
+    return $status
+}
+
 test_unit() {
     step "Unit tests"
-    cargo test --workspace --lib -- "$@"
+    timed_tests --workspace --lib -- "$@"
 }
 
 test_lab() {
-    local run=(cargo test --workspace --test lab) options=(--test-threads=4)
-    "${run[@]}" --no-run
+    local tests=(--workspace --test lab) options=(--test-threads=6)
+    cargo test "${tests[@]}" --no-run
     use_lab required
-    [[ $("${run[@]}" -q -- --list "$@") != *openstack* ]] || use_openstack
+    [[ $(cargo test "${tests[@]}" -q -- --list "$@") != *openstack* ]] || use_openstack
     step "Tests against the lab"
     ((SLIPWAY_LAB_KUBELET)) || options+=(--skip kubelet)
-    "${run[@]}" -- "${options[@]}" "$@"
+    timed_tests "${tests[@]}" -- "${options[@]}" "$@"
     if ((!SLIPWAY_LAB_KUBELET)); then
         echo "Left out, because this lab has no real kubelet (that needs root):"
-        "${run[@]}" -q -- --list kubelet | sed -n 's/\(.*\): test$/  \1/p'
+        cargo test "${tests[@]}" -q -- --list kubelet | sed -n 's/\(.*\): test$/  \1/p'
     fi
 }
 
@@ -44,12 +58,29 @@ test_compat() {
     use_lab required
     [[ $(tox compat --collect-only -qq "$@") != *test_openstack* ]] || use_openstack
     step "Tests with Zuul and Nodepool"
-    tox compat "$@"
+    tox compat --numprocesses=4 "$@"
+}
+
+# Mostly downloads, so it costs little beside a compiler. The tests would install the same when they came to need it.
+install_servers() {
+    local name
+    for name in zookeeper kubernetes openstack zuul nodepool helm chromium; do server $name install >/dev/null; done
+    "$tools/tox" -q -c tox-compat run -e compat --notest
 }
 
 test_all() {
-    local part
-    for part in lint unit lab compat; do "test_$part"; done
+    install_tools
+    UV_CACHE_DIR=$cache/uv install_servers &
+    local installer=$!
+    test_lint
+    step "Building the tests"
+    cargo test --workspace --lib --test lab --no-run
+    test_unit
+    step "Waiting for the installation of the servers"
+    wait $installer
+    test_lab
+    test_compat
+    show_times
 }
 
 simulate() {
@@ -63,9 +94,24 @@ soak() {
     tox soak "$@"
 }
 
+last_release=931651f
+
+from_commit() ( # PREFIX COMMIT; builds in our target directory, to share the dependencies
+    target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+    git archive "$2" | tar -x -C "$1"
+    cd "$1" || exit
+    cargo build --release --locked --target-dir "$target"
+    mv "$target/release/slipway" .
+)
+
 bench() {
+    local released=()
+    if git cat-file -e $last_release 2>/dev/null; then
+        provide released from_commit $last_release
+        released=(--released "$cache/released/slipway")
+    fi
     build release
     use_lab none
     step "Slipway beside Nodepool 11"
-    tox bench "$@"
+    tox bench "${released[@]}" "$@"
 }

@@ -1,4 +1,4 @@
-# A label whose node is a whole environment. doc/environments.md describes it,
+# A label whose node is a whole environment. doc/drivers/environments.md describes it,
 # and ../rbac/environments.yaml has the rights that it needs.
 zookeeper-servers:
   - host: zk1.example.org

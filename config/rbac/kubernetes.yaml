@@ -1,4 +1,4 @@
-# What the kubernetes driver needs. doc/kubernetes.md says what can be left out,
+# What the kubernetes driver needs. doc/drivers/kubernetes.md says what can be left out,
 # and at what price. Create the namespace slipway first, or name your own.
 apiVersion: v1
 kind: ServiceAccount

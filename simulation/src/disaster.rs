@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use slipway::store::Op;
-use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+use slipway_model::Op;
+use slipway_model::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::ensemble::Tree;
 use crate::judge;
 use crate::stage::{Stage, State};
+use crate::tree::Tree;
 use crate::zuul::Job;
 
-/// For jobs to use the snapshot's spares and to launch nodes that it does not know.
+/// The time for jobs to use the snapshot's spares, and to launch nodes that it does not know.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(60);
 
 /// Makes what Zuul makes in an empty tree.
@@ -35,14 +35,19 @@ pub async fn strike(stage: &Stage, mut jobs: JoinSet<Option<()>>) -> anyhow::Res
     let is_restore = timeout(SNAPSHOT_AGE, stage.until(can_be_noticed)).await.is_ok();
     let mut state = stage.lock();
     let is_restore = is_restore && state.chance(70);
-    let tree = if is_restore { snapshot } else { Tree::default() };
+    lose_data(&mut state, is_restore.then_some(snapshot))
+}
+
+/// Restores the tree from the `snapshot`, or else wipes it.
+pub fn lose_data(state: &mut State, snapshot: Option<Tree>) -> anyhow::Result<()> {
+    let (is_restore, tree) = (snapshot.is_some(), snapshot.unwrap_or_default());
     state.note(if is_restore { "restored trees" } else { "wiped trees" }, "");
     // The jobs on these instances go on, for all that a launcher can know.
-    let in_use = forgotten_in_use(&state, &tree);
+    let in_use = forgotten_in_use(state, &tree);
     state.foreign.extend(in_use.into_iter().map(|(_, instance)| instance));
     state.replace_tree(tree);
     if !is_restore {
-        return make_directories(&mut state);
+        return make_directories(state);
     }
     // Zuul removes the requests that belong to none of its jobs.
     let requests = state.tree.children(REQUESTS).map(|(id, _)| Op::delete(format!("{REQUESTS}/{id}")));

@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::join_all;
-use slipway::store::paths::REQUESTS;
+use slipway_model::paths::REQUESTS;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::host::Host;
-use crate::site::{Limits, TENANT, plant_leak, plant_strays};
+use crate::limits::TENANT;
+use crate::site::{draw_limits, plant_leak, plant_strays};
 use crate::stage::{Sabotage, Stage, State};
 use crate::zuul::Job;
 use crate::{disaster, judge};
 
-/// After the storm, for all jobs to end, and again for all else to be tidied away.
-const PATIENCE: Duration = Duration::from_secs(20 * 60);
+/// The time after the storm for all jobs to end, and again for all else to be cleaned up.
+const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 
-/// Until the last freeze is over, and whatever its launcher did on waking has landed.
+/// The time until the last freeze is over, and whatever its launcher did on waking has landed.
 const AFTERMATH: Duration = Duration::from_secs(40);
 
 #[derive(Default)]
@@ -32,11 +33,13 @@ pub struct Outcome {
 }
 
 pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Outcome {
+    // The launchers draw their jitter from the thread's generator.
+    fastrand::seed(seed);
     let history = async {
         let stage = Stage::new(seed, sabotage);
         let has_neighbour = {
             let mut state = stage.lock();
-            state.limits = Limits::draw(&mut state);
+            state.limits = draw_limits(&mut state);
             state.cloud.failing_percent = state.one_of(&[5, 15, 60]);
             state.chance(15)
         };
@@ -77,7 +80,7 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
         .chance(10)
         .then(|| AbortOnDropHandle::new(tokio::spawn(stream_of_small_jobs(stage.clone()))));
     // This passes on the panic of any job.
-    let all_ended = timeout(PATIENCE, running.join_all()).await;
+    let all_ended = timeout(TIMEOUT, running.join_all()).await;
     drop(small_jobs);
     if all_ended.is_err() {
         let mut state = stage.lock();
@@ -93,7 +96,7 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
             sleep(Duration::from_secs(1)).await;
         }
     };
-    if timeout(PATIENCE, tidy).await.is_err() {
+    if timeout(TIMEOUT, tidy).await.is_err() {
         let mut state = stage.lock();
         let disorder = judge::disorder(&state).unwrap_or_default();
         state.broke(4, disorder);
@@ -105,11 +108,7 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
 /// Starts jobs among faults, and leaves every host running with all its providers. Most storms are short, since a
 /// fault that needs few steps is found soonest in one of those.
 async fn storm(stage: &Stage, hosts: &mut [Host]) -> anyhow::Result<JoinSet<Option<()>>> {
-    // Zuul starts later, so that every pool has been seen once.
-    let all_seen = |state: &mut State| {
-        (state.tree.below("/slipway/v1/sightings").count() == state.limits.all_pools().count()).then_some(())
-    };
-    stage.until(all_seen).await;
+    until_all_pools_are_seen(stage).await;
     let events = {
         let mut state = stage.lock();
         if state.chance(20) {
@@ -134,8 +133,19 @@ async fn storm(stage: &Stage, hosts: &mut [Host]) -> anyhow::Result<JoinSet<Opti
     stage.pause(0..=20_000).await;
     stage.lock().stormy = false;
     stage.lock().note("calms", "");
-    hosts.iter_mut().try_for_each(|host| host.reload().and_then(|()| host.start_if_stopped()))?;
+    for host in hosts {
+        host.reload();
+        host.start_if_stopped();
+    }
     Ok(running)
+}
+
+/// Zuul starts only then, since a request for a pool that nobody has seen yet would fail.
+pub async fn until_all_pools_are_seen(stage: &Stage) {
+    let all_seen = |state: &mut State| {
+        (state.tree.below("/slipway/v1/sightings").count() == state.limits.all_pools().count()).then_some(())
+    };
+    stage.until(all_seen).await;
 }
 
 /// Some time later, or just after one of the next few things that launchers do.
@@ -166,7 +176,7 @@ fn set_up(stage: &Stage) -> anyhow::Result<Vec<Host>> {
             if shared || count == 1 { providers.clone() } else { vec![providers[number % providers.len()]] };
         Host::start(stage, number, own)
     };
-    (0..count).map(host).collect()
+    Ok((0..count).map(host).collect())
 }
 
 /// A large request must not starve behind these. There are more than any limit lets run, so some always wait.

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway::config::Config;
-use slipway::launcher::{Launcher, Surroundings};
+use slipway_launcher::{Launcher, Metrics, Services, Setup};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
@@ -12,7 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::ensemble::{Ensemble, SESSION_TIMEOUT, cut, silence};
-use crate::site::draw_config;
+use crate::explain;
+use crate::site::draw_setup;
 use crate::stage::Stage;
 
 pub struct Host {
@@ -24,49 +24,73 @@ pub struct Host {
     leaving: JoinSet<()>,
 }
 
+struct NoMetrics;
+
+impl Metrics for NoMetrics {}
+
 struct Process {
     task: AbortOnDropHandle<()>,
-    configs: watch::Sender<Arc<Config>>,
+    configs: watch::Sender<Arc<Setup>>,
     stop: oneshot::Sender<()>,
 }
 
 impl Host {
-    pub fn start(stage: &Stage, number: usize, providers: Vec<&'static str>) -> anyhow::Result<Self> {
+    pub fn start(stage: &Stage, number: usize, providers: Vec<&'static str>) -> Self {
         let mut host =
             Self { stage: stage.clone(), number, providers, process: None, leaving: JoinSet::new() };
-        host.start_if_stopped().map(|()| host)
+        host.start_if_stopped();
+        host
     }
 
-    pub fn reload(&self) -> anyhow::Result<()> {
-        let config = draw_config(&self.stage, self.number, &self.providers)?;
+    pub fn reload(&self) {
+        let config = draw_setup(&self.stage, self.number, &self.providers);
         self.process.iter().for_each(|process| _ = process.configs.send(config.clone()));
-        Ok(())
     }
 
     pub fn is_running(&self) -> bool {
         self.process.as_ref().is_some_and(|it| !it.task.is_finished())
     }
 
-    pub fn start_if_stopped(&mut self) -> anyhow::Result<()> {
+    pub fn start_if_stopped(&mut self) {
         if self.process.is_some() {
-            return Ok(());
+            return;
         }
-        let config = draw_config(&self.stage, self.number, &self.providers)?;
+        let config = draw_setup(&self.stage, self.number, &self.providers);
         let (for_time, for_ids) = (self.stage.clone(), self.stage.clone());
-        let surroundings = Surroundings {
+        let services = Services {
             connector: Arc::new(Ensemble::from_host(self.stage.clone(), self.number)),
             clock: Arc::new(move || for_time.lock().now()),
             unique: Arc::new(move || uuid::Uuid::from_u128(for_ids.lock().dice.u128(..))),
             hostname: format!("host{}", self.number).into(),
-            meter: Default::default(),
+            metrics: Arc::new(NoMetrics),
         };
         let ((configs, reloads), (stop, stopped)) = (watch::channel(config.clone()), oneshot::channel());
-        let launcher = Launcher::new(config, surroundings).run(reloads, async { drop(stopped.await) });
+        let launcher = Launcher::new(config, services);
+        let comparison = explain::compare(self.stage.clone(), launcher.inspector());
+        let launcher = async {
+            tokio::select! {
+                biased;
+                () = launcher.run(reloads, async { drop(stopped.await) }) => {}
+                never = comparison => match never {},
+            }
+        };
         let (stage, number) = (self.stage.clone(), self.number);
         let span = tracing::info_span!("launcher", site = stage.lock().site, host = number);
         let task = tokio::spawn(async move { stage.on_host(number, launcher).await }.instrument(span));
         self.process = Some(Process { task: AbortOnDropHandle::new(task), configs, stop });
-        Ok(())
+    }
+
+    /// Stops the launcher as SIGTERM does.
+    pub fn stop(&mut self) {
+        let Some(Process { task, stop, configs }) = self.process.take() else { return };
+        let _ = stop.send(());
+        let stage = self.stage.clone();
+        self.leaving.spawn(async move {
+            if task.await.is_err() {
+                stage.lock().broke(3, "a launcher has panicked while it was stopping".to_owned());
+            }
+            drop(configs);
+        });
     }
 
     pub fn strike(&mut self) -> anyhow::Result<()> {
@@ -94,19 +118,10 @@ impl Host {
                 process.task.abort();
                 tokio::spawn(cut(self.stage.clone(), session, SESSION_TIMEOUT));
             }
-            ("stops", Some(Process { task, stop, configs })) => {
-                let _ = stop.send(());
-                let stage = self.stage.clone();
-                self.leaving.spawn(async move {
-                    if task.await.is_err() {
-                        stage.lock().broke(3, "a launcher has panicked while it was stopping".to_owned());
-                    }
-                    drop(configs);
-                });
-            }
             (_, process) => self.process = process,
         }
         match kind {
+            "stops" => self.stop(),
             "disconnections" => drop(tokio::spawn(cut(self.stage.clone(), session, outage))),
             "backend outages" => drop(tokio::spawn(backend_outage(self.stage.clone(), outage))),
             "silent networks" | "freezes" => {
@@ -118,10 +133,13 @@ impl Host {
                 // A process that wakes up acts for a moment before it learns what it has missed.
                 tokio::spawn(silence(self.stage.clone(), session, outage + state.span(0..=2000)));
             }
-            "reloads" => self.reload()?,
+            "reloads" => self.reload(),
             _ => {}
         }
-        if restart { self.start_if_stopped() } else { Ok(()) }
+        if restart {
+            self.start_if_stopped();
+        }
+        Ok(())
     }
 }
 

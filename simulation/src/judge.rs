@@ -3,17 +3,16 @@
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
-use slipway::time::Time;
 use slipway_driver::Stamp;
+use slipway_model::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+use slipway_model::time::Time;
 
-use crate::backend::Instance;
-use crate::ensemble::Undo;
-use crate::site::{MAIN, SLOTS, TENANT, cores};
-use crate::stage::State;
-use crate::zuul::FIRST_SESSION;
+use crate::cloud::Instance;
+use crate::limits::{MAIN, SLOTS, TENANT, cores};
+use crate::stage::{FIRST_SESSION, State};
+use crate::tree::Undo;
 
-/// Those that a job has locked, and those that a fulfilled request of Zuul's names.
+/// The nodes that a job has locked, or that a fulfilled request of Zuul's names.
 pub fn nodes_in_zuuls_hands(state: &State) -> BTreeSet<String> {
     let locks = state.tree.below(NODES).filter(|(_, it)| it.owner >= Some(FIRST_SESSION));
     let locked = locks.filter_map(|(path, _)| path.split('/').next());
@@ -67,7 +66,7 @@ fn is_spare(node: &Value) -> bool {
     node["state"] == "ready" && node["allocated_to"].is_null()
 }
 
-/// Whose limit a node counts towards.
+/// A limit that a node counts towards.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Payer<'a> {
     MainPool(&'a str),

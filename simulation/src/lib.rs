@@ -2,15 +2,21 @@
 //! scripted Zuul. Everything that happens follows from one seed. `doc/reliability.md` states the promises.
 
 mod backend;
+mod cloud;
 mod disaster;
 pub mod ensemble;
+mod explain;
 mod history;
 mod host;
 mod judge;
+mod limits;
+#[cfg(test)]
+mod scripts;
 mod site;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod tree;
 mod zuul;
 
 pub use history::{Outcome, run};

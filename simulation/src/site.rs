@@ -1,109 +1,73 @@
-//! The site of one history: its providers, limits and files.
+//! What is drawn for the site of one history: its limits, its files and its strays.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use serde_json::{Value, json};
-use slipway::config::{Config, Text, Texts};
-use slipway::store::paths::NODES;
-use slipway::store::{Done, Mode, Op};
-use slipway_driver::Stamp;
+use serde_json::json;
+use slipway_driver::{CallLimits, LaunchTimeout, Resources, Stamp};
+use slipway_launcher::{BackendConfig, Setup};
+use slipway_model::config::{LabelPolicy, Provider};
+use slipway_model::paths::NODES;
+use slipway_model::{Mode, Op, OpResult};
 
-use crate::backend::{Imagined, Instance};
+use crate::backend::SimulatedBackend;
+use crate::cloud::Instance;
 use crate::judge;
+use crate::limits::{Limits, TENANT};
 use crate::stage::{Stage, State};
 
-pub const TENANT: &str = "acme";
-/// With their cores.
-pub const LABELS: [(&str, i64); 3] = [("small", 1), ("big", 3), ("metal", 1)];
-pub const SLOTS: usize = 2;
-/// Every provider has this pool.
-pub const MAIN: &str = "main";
-/// A second pool of `cloud`, where that has a quota. It has no limit of its own.
-const SIDE: &str = "side";
-
-/// In cores. They stay the same throughout a history, so that there is no doubt which one applied.
-#[derive(Clone, Default)]
-pub struct Limits {
-    /// Of each provider's main pool.
-    pub pools: BTreeMap<&'static str, i64>,
-    pub tenant: i64,
-    /// Of the backend of `cloud`. Each job fits it, or it would wait out ten minutes.
-    quota: Option<i64>,
-    cloud_lacks_big: bool,
-}
-
-pub fn cores(label: &str) -> i64 {
-    LABELS.iter().find(|(name, _)| *name == label).map_or(0, |(_, cores)| *cores)
-}
-
-impl Limits {
-    /// `pods` has ids that can be foreseen, `cloud` has not, and `rack` has fixed hosts.
-    pub fn draw(state: &mut State) -> Self {
-        let providers: &[&str] =
-            state.one_of(&[&["pods"][..], &["cloud"], &["pods", "cloud"], &["pods", "rack"], &["rack"]]);
-        Self {
-            pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
-            tenant: state.dice.i64(2..=6),
-            quota: state.chance(50).then(|| state.dice.i64(4..=6)),
-            cloud_lacks_big: state.chance(40),
-        }
-    }
-
-    pub fn quota(&self, provider: &str) -> Option<i64> {
-        self.quota.filter(|_| provider == "cloud")
-    }
-
-    /// Each with its provider before it, and its limit after it.
-    pub fn all_pools(&self) -> impl Iterator<Item = (&'static str, &'static str, Option<i64>)> {
-        self.pools.iter().flat_map(|(provider, limit)| {
-            let side = self.quota(provider).map(|_| (*provider, SIDE, None));
-            [(*provider, MAIN, Some(*limit))].into_iter().chain(side)
-        })
-    }
-
-    pub fn labels(&self, provider: &str, pool: &str) -> &'static [&'static str] {
-        match provider {
-            "rack" => &["metal"],
-            "cloud" if self.cloud_lacks_big || pool == SIDE => &["small"],
-            _ => &["small", "big"],
-        }
-    }
-
-    /// Worked out here, and not by the planner.
-    pub fn can_serve(&self, labels: &[&str], tenant: Option<&str>) -> bool {
-        let needed: i64 = labels.iter().map(|label| cores(label)).sum();
-        let fits = self.all_pools().any(|(provider, pool, limit)| {
-            labels.iter().all(|label| self.labels(provider, pool).contains(label))
-                && (provider != "rack" || labels.len() <= SLOTS)
-                && limit.into_iter().chain(self.quota(provider)).all(|limit| needed <= limit)
-        });
-        fits && (tenant != Some(TENANT) || needed <= self.tenant)
+/// Draws the providers. `pods` has ids that can be predicted, `cloud` has not, and `rack` has fixed hosts.
+pub fn draw_limits(state: &mut State) -> Limits {
+    let providers: &[&str] =
+        state.one_of(&[&["pods"][..], &["cloud"], &["pods", "cloud"], &["pods", "rack"], &["rack"]]);
+    Limits {
+        pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
+        tenant: state.dice.i64(2..=6),
+        quota: state.chance(50).then(|| state.dice.i64(4..=6)),
+        cloud_lacks_big: state.chance(40),
     }
 }
 
 /// A new file for a launcher. All that a reload may change is drawn afresh, and in a storm it may lack providers.
-pub fn draw_config(stage: &Stage, host: usize, providers: &[&'static str]) -> anyhow::Result<Arc<Config>> {
-    let mut state = stage.lock();
-    let providers = Vec::from_iter(providers.iter().copied().filter(|_| !state.mishap(15)));
-    let mut provider = |name: &&str| -> Value {
-        let pools = state.limits.all_pools().filter(|(provider, ..)| provider == name);
-        let pools = Vec::from_iter(pools.map(|(_, pool, limit)| json!({"name": pool, "max-cores": limit})));
-        let (priority, concurrency) = (state.one_of(&[100, 100, 50]), state.one_of(&[-1, -1, 1]));
-        json!({"name": name, "driver": "imagined", "priority": priority, "max-concurrency": concurrency, "pools": pools})
-    };
-    let providers = Vec::from_iter(providers.iter().map(&mut provider));
-    let (min_ready, age) = (state.one_of(&[0, 0, 1, 2]), state.one_of(&[0, 0, 0, 45]));
-    let file = json!({
-        "labels": [{"name": "small", "min-ready": min_ready}, {"name": "big", "max-ready-age": age}, {"name": "metal"}],
-        "tenant-resource-limits": [{"tenant-name": TENANT, "max-cores": state.limits.tenant}],
-        "providers": providers,
-    });
-    state.note("files", &file);
-    drop(state);
-    let texts = Texts { main: Text { name: "simulation".into(), contents: file.to_string() }, secure: None };
-    let (config, findings) = texts.parse(&[&Imagined { stage: stage.clone(), host }], &[]);
-    config.map(Arc::new).ok_or_else(|| anyhow::anyhow!("{findings:?}"))
+pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc<Setup> {
+    let (mut state, mut setup) = (stage.lock(), Setup::default());
+    for &name in providers {
+        if state.mishap(15) {
+            continue;
+        }
+        let (priority, max_concurrency) =
+            (state.one_of(&[100, 100, 50]), state.one_of(&[None, None, Some(1)]));
+        state.note(
+            "configured providers",
+            format_args!("{name} on host {host}: {priority} {max_concurrency:?}"),
+        );
+        let pools = state.limits.all_pools().filter(|(provider, ..)| *provider == name);
+        let pools =
+            pools.map(|(_, pool, limit)| (pool.into(), state.limits.pool(name, pool, limit))).collect();
+        let provider = Provider { driver: "simulated".into(), priority, max_concurrency, attempts: 2, pools };
+        setup.config.providers.insert(name.into(), provider);
+        let backend = BackendConfig {
+            settings: Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into() }),
+            call_limits: CallLimits::default(),
+            launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
+            resource_kind: "nodes",
+            source: json!([priority, max_concurrency]),
+        };
+        setup.backends.insert(name.into(), backend);
+    }
+    let (min_ready, age) = (state.one_of(&[0, 0, 1, 2]), state.one_of(&[None, None, None, Some(45)]));
+    state.note("files", format_args!("host {host}: min-ready {min_ready}, max-ready-age {age:?}"));
+    setup.config.labels = BTreeMap::from([
+        ("small".into(), LabelPolicy { min_ready, max_ready_age: None }),
+        ("big".into(), LabelPolicy { min_ready: 0, max_ready_age: age.map(Duration::from_secs) }),
+        ("metal".into(), LabelPolicy::default()),
+    ]);
+    setup
+        .config
+        .tenants
+        .insert(TENANT.into(), Resources::from_iter([(Resources::CORES, state.limits.tenant)]));
+    Arc::new(setup)
 }
 
 /// The node of a provider that nobody runs, a malformed record, and instances that only look like ours.
@@ -129,12 +93,15 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
 pub fn plant_leak(state: &mut State) -> Option<()> {
     let record =
         Op::Create { path: format!("{NODES}/"), bytes: Vec::new(), mode: Mode::PersistentSequential };
-    let Done::Created(path) = state.write(0, &[record]).ok()?.0.pop()? else { return None };
+    let OpResult::Created(path) = state.write(0, &[record]).ok()?.0.pop()? else { return None };
     state.write(0, &[Op::delete(&path)]).ok()?;
     let instance = Instance {
         provider: (*state.limits.pools.keys().next()?).into(),
         node: path.rsplit('/').next()?.to_owned(),
-        stamp: Some(Stamp { site: judge::site_id(state)?.as_str().into(), record: "1".into() }),
+        stamp: Some(Stamp {
+            site: judge::site_id(state)?.as_str().into(),
+            record: state.now().micros().to_string().into(),
+        }),
         maker: Some(state.site),
         ..Instance::default()
     };

@@ -4,18 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::Poll;
 use std::time::Duration;
 
-use slipway::time::Time;
+use futures::channel::mpsc;
 use slipway_driver::lock;
+use slipway_model::time::Time;
+use slipway_zookeeper::Event;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::backend::Cloud;
-use crate::ensemble::{Connection, Tree};
-use crate::site::Limits;
+use crate::cloud::Cloud;
+use crate::limits::Limits;
+use crate::tree::Tree;
+
+/// The first session of a job. Launchers' sessions have lower ids.
+pub const FIRST_SESSION: u64 = 1_000_000;
 
 /// A safeguard that the imagined ZooKeeper or backend ignores, as if the launcher had left it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -32,13 +38,17 @@ pub struct Stage(Arc<Mutex<State>>);
 
 pub struct State {
     pub dice: fastrand::Rng,
+    /// Nothing is left to chance: each choice is the first, and each pause the longest.
+    pub is_scripted: bool,
+    /// The host whose next write to a request is to be late, and by how much.
+    pub stall: Option<(usize, Duration)>,
     /// Tells the sites on one backend apart.
     pub site: usize,
     pub tree: Tree,
     /// The tree has been wiped or restored.
     pub has_lost_data: bool,
     /// Launchers' sessions, by id. Those that have expired are gone.
-    pub connections: BTreeMap<u64, Connection>,
+    pub connections: BTreeMap<u64, Link>,
     pub cloud: Cloud,
     pub limits: Limits,
     /// While this is set, messages are late and calls fail.
@@ -50,21 +60,44 @@ pub struct State {
     pub excused: BTreeSet<String>,
     /// The paths of znodes and the ids of instances that are no launcher's business.
     pub foreign: BTreeSet<String>,
-    /// By host.
+    /// When each frozen host thaws.
     pub frozen_until: BTreeMap<usize, Instant>,
     /// The first broken promise.
     pub breach: Option<String>,
     pub counts: BTreeMap<&'static str, u64>,
-    /// Of all writes and their times.
+    /// A hash of all writes and their times.
     pub fingerprint: DefaultHasher,
     pub written: Arc<Notify>,
     started: Instant,
 }
 
+/// The server's side of a launcher's session.
+pub struct Link {
+    /// Counts disconnections. What was on its way at one is lost.
+    pub epoch: u64,
+    pub connected: bool,
+    /// Nothing gets through, and the client does not know.
+    pub silent: bool,
+    /// Whether changes are reported. They are not after a disconnection, until the client watches again.
+    pub watching: bool,
+    pub events: Option<mpsc::UnboundedSender<Event>>,
+    pub up: Wire,
+    pub down: Wire,
+    pub ended: Arc<AtomicBool>,
+    pub host: usize,
+}
+
+pub type Message = Box<dyn FnOnce(&mut State) + Send>;
+
+/// Delivers in order, each message with a delay of its own.
+pub struct Wire(pub mpsc::UnboundedSender<(Instant, u64, Message)>);
+
 impl Stage {
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
         Self(Arc::new(Mutex::new(State {
             dice: fastrand::Rng::with_seed(seed),
+            is_scripted: false,
+            stall: None,
             site: 0,
             tree: Tree::default(),
             has_lost_data: false,
@@ -139,7 +172,7 @@ impl State {
     }
 
     pub fn chance(&mut self, percent: u32) -> bool {
-        self.dice.u32(..100) < percent
+        !self.is_scripted && self.dice.u32(..100) < percent
     }
 
     pub fn mishap(&mut self, percent: u32) -> bool {
@@ -147,13 +180,15 @@ impl State {
     }
 
     pub fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.dice.usize(..choices.len())]
+        choices[if self.is_scripted { 0 } else { self.dice.usize(..choices.len()) }]
     }
 
     /// Each order of magnitude is as likely as the next, so that both races and long waits come up.
     pub fn span(&mut self, millis: RangeInclusive<u64>) -> Duration {
         let (least, width) = (*millis.start(), (millis.end() - millis.start() + 1) as f64);
-        Duration::from_millis(least + width.powf(self.dice.f64()) as u64 - 1)
+        Duration::from_millis(
+            least + width.powf(if self.is_scripted { 1.0 } else { self.dice.f64() }) as u64 - 1,
+        )
     }
 
     /// Counts what happened, and shows it in a replay.

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use slipway::store::paths::{NODES, REQUEST_LOCKS, REQUESTS};
-use slipway::store::{Done, Mode, Op};
+use slipway_model::paths::{NODES, REQUEST_LOCKS, REQUESTS};
+use slipway_model::{Mode, Op, OpResult};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::site::TENANT;
-use crate::stage::{Stage, State};
-
-/// Launchers' sessions have lower ids.
-pub const FIRST_SESSION: u64 = 1_000_000;
+use crate::limits::TENANT;
+use crate::stage::{FIRST_SESSION, Stage, State};
 
 const FOR_EVER: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -107,7 +104,8 @@ impl Job {
         });
         let (path, bytes) = (format!("{REQUESTS}/200-"), request.to_string().into_bytes());
         drop(state);
-        let Done::Created(path) = self.write(Op::Create { path, bytes, mode: Mode::PersistentSequential })?
+        let OpResult::Created(path) =
+            self.write(Op::Create { path, bytes, mode: Mode::PersistentSequential })?
         else {
             return None;
         };
@@ -170,11 +168,12 @@ impl Job {
         locks.iter().for_each(|lock| _ = self.write(Op::delete(lock)));
     }
 
-    /// As kazoo does: make the path, join the line, and wait to be first.
+    /// Takes a lock as kazoo does: makes the path, joins the line, and waits to be first.
     async fn lock(&self, dir: &str) -> Option<String> {
         [dir.rsplit_once('/')?.0, dir].into_iter().for_each(|path| _ = self.write(Op::mkdir(path)));
         let (path, bytes) = (format!("{dir}/{}__lock__", self.session), Vec::new());
-        let Done::Created(ours) = self.write(Op::Create { path, bytes, mode: Mode::EphemeralSequential })?
+        let OpResult::Created(ours) =
+            self.write(Op::Create { path, bytes, mode: Mode::EphemeralSequential })?
         else {
             return None;
         };
@@ -187,14 +186,14 @@ impl Job {
     }
 
     /// Writes the whole record, as it was when it was read.
-    fn overwrite(&self, path: &str, read: &Value, changes: Value) -> Option<Done> {
+    fn overwrite(&self, path: &str, read: &Value, changes: Value) -> Option<OpResult> {
         let mut record = read.as_object()?.clone();
         record.extend(changes.as_object()?.clone());
         let version = self.stage.lock().tree.get(path)?.version;
         self.write(Op::Set { path: path.to_owned(), bytes: json!(record).to_string().into_bytes(), version })
     }
 
-    fn write(&self, op: Op) -> Option<Done> {
+    fn write(&self, op: Op) -> Option<OpResult> {
         let mut state = self.stage.lock();
         state.note("writes by Zuul", op.path());
         state.write(self.session, &[op]).ok()?.0.pop()

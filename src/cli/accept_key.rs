@@ -8,12 +8,13 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 use slipway_driver::{HostAddress, HostId};
 use slipway_keyscan::{Depth, HostKey, Target};
+use slipway_model::records::RememberedKeys;
+use slipway_model::{Key, Txn};
+use slipway_zookeeper::{AccessMode, Store};
 
 use super::records::{commit, while_reading};
 use super::{Format, open, print};
-use crate::launcher::Loader;
-use crate::store::records::RememberedKeys;
-use crate::store::{Access, Key, Store, Txn};
+use crate::config::Loader;
 
 const SCAN_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -34,7 +35,7 @@ pub struct Args {
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     let (config, _) = loader.load(&loader.files.read()?)?;
     let address = args.choose(config.hosts().map(|(_, host)| host))?;
-    let mut store = open(loader, Access::ReadOnly).await?;
+    let mut store = open(loader, AccessMode::ReadOnly).await?;
     let result = accept(&args, address, &mut store).await;
     store.close().await;
     result.map(|()| ExitCode::SUCCESS)

@@ -5,6 +5,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
+use slipway_launcher::{Launcher, Services};
+use slipway_model::time::Time;
+use slipway_zookeeper::ZooKeeper;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tracing::level_filters::LevelFilter;
@@ -13,12 +16,10 @@ use super::detach::{self, Role};
 use super::first_of;
 use super::pidfile::PidFile;
 use super::program::{self, Logging};
-use crate::launcher::{self, Launcher, Loader, Surroundings};
+use crate::config::{self, Loader};
 use crate::observe::log::Destination;
 use crate::observe::web::{self, Web};
 use crate::observe::{Meter, Statsd};
-use crate::store::ZooKeeper;
-use crate::time::Time;
 
 const LOG_FILE: &str = "/var/log/nodepool/nodepool.log";
 
@@ -88,12 +89,12 @@ async fn serve(
         None
     });
     let meter = Meter { statsd: statsd.clone(), ..Meter::default() };
-    let surroundings = Surroundings {
+    let services = Services {
         connector: Arc::new(ZooKeeper::FOR_DAEMON),
         clock: Arc::new(Time::now),
         unique: Arc::new(uuid::Uuid::new_v4),
         hostname: gethostname::gethostname().to_string_lossy().into(),
-        meter: meter.clone(),
+        metrics: Arc::new(meter.clone()),
     };
     let (refusal, refused_reload) = watch::channel(None);
     let (configs, reloads) = watch::channel(config.clone());
@@ -112,7 +113,7 @@ async fn serve(
         stop.await;
         tracing::info!("Stopping");
     };
-    let launcher = Launcher::new(config, surroundings);
+    let launcher = Launcher::new(config, services);
     let inspector = launcher.inspector();
     let web = Web { inspector: inspector.clone(), meter, refused_reload, status: Default::default() };
     let serve = OptionFuture::from(listener.map(|listener| web.serve(listener)));
@@ -121,7 +122,7 @@ async fn serve(
         Some(never) = serve => match never {},
         Some(never) = report => match never {},
         () = launcher.run(reloads, stop) => {}
-        () = launcher::follow(loader, (texts, included), reload_now.clone(), configs, refusal) => {}
+        () = config::follow(loader, (texts, included), reload_now.clone(), configs, refusal) => {}
         () = reload_on_hangup => {}
         () = decline_dumps => {}
     }

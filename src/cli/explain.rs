@@ -4,14 +4,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 use serde_json::json;
+use slipway_model::time::Time;
+use slipway_planner::explain::{Fleet, Search, text};
 
 use super::{Format, print, snapshot};
-use crate::explain::{Fleet, Search, text};
-use crate::launcher::Loader;
-use crate::time::Time;
+use crate::config::Loader;
 
 /// A tenant can have thousands.
-const MOST_MATCHES: usize = 50;
+const MAX_MATCHES: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,10 +59,10 @@ fn explain(
     }
     let ids = fleet.find(&Search { event, job, tenant });
     ensure!(!ids.is_empty(), "no request matches. {FORGOTTEN}");
-    if ids.len() > MOST_MATCHES {
-        eprintln!("{} requests match; these are the first {MOST_MATCHES}", ids.len());
+    if ids.len() > MAX_MATCHES {
+        eprintln!("{} requests match; these are the first {MAX_MATCHES}", ids.len());
     }
-    let found = Vec::from_iter(ids.iter().take(MOST_MATCHES).filter_map(|id| fleet.explain(id)));
+    let found = Vec::from_iter(ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id)));
     let texts = found.iter().map(|it| text::explanation(it, now));
     Ok(if format.json { json!(found).to_string() } else { Vec::from_iter(texts).join("\n\n---\n") })
 }

@@ -1,5 +1,6 @@
 //! `slipway leaks`: resources without a record, and records that no launcher will delete.
 
+use slipway_model::Baseline;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,18 +9,20 @@ use anyhow::{Context, bail, ensure};
 use futures::future::join_all;
 use serde::Serialize;
 use serde_json::json;
-use slipway_driver::{Backend, Listed, Name, NodeId, SiteId};
+use slipway_driver::{Backend, Error, ExternalObject, Name, NodeId, ProviderName, SiteId};
+use slipway_launcher::{Setup, audit, bounded};
+use slipway_model::Mirror;
+use slipway_model::config::Config;
+use slipway_model::records::NodeState;
+use slipway_model::text::line;
+use slipway_model::time::Time;
+use slipway_planner::audit::Audit;
+use slipway_zookeeper::{AccessMode, Session, Store};
 
 use super::records::{self, while_reading};
 use super::{Format, confirm, open, print};
-use crate::config::Config;
-use crate::launcher::audit::{self, Audit};
-use crate::launcher::{Loader, bounded, delete_resource};
-use crate::observe::line;
+use crate::config::Loader;
 use crate::observe::tables::Table;
-use crate::store::records::NodeState;
-use crate::store::{Access, Mirror, Session, Store};
-use crate::time::Time;
 
 /// No deletion that works takes this long.
 const STUCK_AFTER: Duration = Duration::from_secs(10 * 60);
@@ -31,7 +34,7 @@ pub struct Args {
     delete: Vec<String>,
     /// Only this provider's
     #[arg(long)]
-    provider: Option<Name>,
+    provider: Option<ProviderName>,
     /// Don't ask before deleting
     #[arg(long, requires = "delete")]
     force: bool,
@@ -42,14 +45,14 @@ pub struct Args {
 #[derive(Clone, PartialEq, Serialize)]
 struct Finding {
     name: String,
-    provider: Name,
+    provider: ProviderName,
     kind: Name,
     node: NodeId,
     site: Option<SiteId>,
     reason: &'static str,
-    /// `None` for a record.
+    /// The resource. `None` for a record.
     #[serde(skip)]
-    resource: Option<Listed>,
+    resource: Option<ExternalObject>,
 }
 
 #[derive(Default, Serialize)]
@@ -58,13 +61,13 @@ struct Report {
     leaks: Vec<Finding>,
     unclaimed: Vec<Finding>,
     records: Vec<Finding>,
-    /// Of providers that could not be listed.
+    /// Why some providers' resources could not be listed.
     errors: Vec<String>,
 }
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     let (config, _) = loader.load(&loader.files.read()?)?;
-    let mut store = open(loader, Access::ReadOnly).await?;
+    let mut store = open(loader, AccessMode::ReadOnly).await?;
     let result = match args.delete.is_empty() {
         true => show(&args, &config, &mut store).await,
         false => delete(&args, &config, &mut store).await,
@@ -73,14 +76,14 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     result
 }
 
-async fn show(args: &Args, config: &Config, store: &mut Store) -> anyhow::Result<ExitCode> {
+async fn show(args: &Args, config: &Setup, store: &mut Store) -> anyhow::Result<ExitCode> {
     let report = Report::gather(args.provider.as_ref(), config, store).await?;
     print(if args.format.json { json!(report).to_string() } else { report.text() })?;
     report.errors.iter().for_each(|error| eprintln!("slipway: {}", line(error)));
     Ok(if report.errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-async fn delete(args: &Args, config: &Config, store: &mut Store) -> anyhow::Result<ExitCode> {
+async fn delete(args: &Args, config: &Setup, store: &mut Store) -> anyhow::Result<ExitCode> {
     let chosen = Report::gather(args.provider.as_ref(), config, store).await?.choose(&args.delete)?;
     if !args.force {
         eprintln!("{}", table(&chosen));
@@ -93,16 +96,17 @@ async fn delete(args: &Args, config: &Config, store: &mut Store) -> anyhow::Resu
             );
         }
         let answer = tokio::task::spawn_blocking(|| confirm(std::io::stderr(), "Delete them?"));
-        ensure!(while_reading(store, answer).await???, "nothing was deleted");
+        let is_confirmed = while_reading(store, answer).await??.context("nothing was deleted")?;
+        ensure!(is_confirmed, "nothing was deleted");
         let now = Report::gather(args.provider.as_ref(), config, store).await?.choose(&args.delete)?;
         ensure!(now == chosen, "they have changed since the question, so nothing was deleted");
     }
-    let backends = Vec::from_iter(config.providers.iter().map(|(name, provider)| (name, provider.backend())));
+    let backends = Vec::from_iter(config.backends.iter().map(|(name, it)| (name, it.backend())));
     let deletions = join_all(chosen.iter().map(async |finding| {
         let (resource, (_, backend)) =
             (finding.resource.as_ref()?, backends.iter().find(|(name, _)| **name == finding.provider)?);
         eprintln!("Deleting {} of provider {}", line(&finding.name), finding.provider);
-        Some(delete_resource(&**backend, &resource.resource()).await)
+        Some(slipway_launcher::delete(&**backend, &resource.resource()).await)
     }));
     let (mut deleted, mut errors) = (Vec::new(), Vec::new());
     for (finding, outcome) in chosen.iter().zip(while_reading(store, deletions).await?) {
@@ -124,42 +128,45 @@ async fn delete(args: &Args, config: &Config, store: &mut Store) -> anyhow::Resu
     Ok(if errors.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// The provider's resources that have no record.
+/// The provider's resources that have no record, and why there may be more.
 pub(super) async fn audit(
     session: &dyn Session,
-    provider: &Name,
+    provider: &ProviderName,
     backend: &dyn Backend,
-) -> anyhow::Result<Audit> {
-    let mut audit = audit::run(session, provider, bounded(backend.list()).await?, None).await?;
+) -> anyhow::Result<(Audit, Vec<Error>)> {
+    let mut listing = bounded(backend.list()).await?;
+    let mut audit = audit::run(session, provider, listing.objects, Some(Baseline::default())).await?;
     // A node that a launcher deleted just after the listing has no record either.
     if !(audit.leaks.is_empty() && audit.unclaimed.is_empty()) {
         let again = bounded(backend.list()).await?;
-        let remaining = BTreeSet::from_iter(again.iter().map(|it| &it.external_id));
-        audit.leaks.retain(|it| remaining.contains(&it.external_id));
-        audit.unclaimed.retain(|it| remaining.contains(&it.external_id));
+        let remaining = BTreeSet::from_iter(again.objects.iter().map(|it| it.external_id.to_string()));
+        audit.leaks.retain(|it| remaining.contains(&it.external_id.to_string()));
+        audit.unclaimed.retain(|it| remaining.contains(&it.external_id.to_string()));
+        if listing.failures.is_empty() {
+            listing.failures = again.failures;
+        }
     }
-    Ok(audit)
+    Ok((audit, listing.failures))
 }
 
 impl Report {
-    async fn gather(only: Option<&Name>, config: &Config, store: &mut Store) -> anyhow::Result<Self> {
-        let is_wanted = |name: &Name| only.is_none_or(|only| only == name);
+    async fn gather(only: Option<&ProviderName>, config: &Setup, store: &mut Store) -> anyhow::Result<Self> {
+        let is_wanted = |name: &ProviderName| only.is_none_or(|only| only == name);
         let session = store.shared_session();
-        let providers = config.providers.iter().filter(|(name, _)| is_wanted(name));
+        let providers = config.backends.iter().filter(|(name, _)| is_wanted(name));
         let audits = join_all(providers.map(async |(name, provider)| {
             (name, provider, audit(&*session, name, &*provider.backend()).await)
         }));
         let mut report = Self::default();
         for (name, provider, audit) in while_reading(store, audits).await? {
-            let audit = match audit {
-                Ok(audit) => audit,
-                Err(error) => {
-                    report.errors.push(format!("cannot list the resources of provider {name}: {error:#}"));
-                    continue;
-                }
+            let (audit, failures) = match audit {
+                Ok((audit, failures)) => (audit, failures.into_iter().map(Into::into).collect()),
+                Err(error) => (Audit::default(), vec![error]),
             };
-            let finding = |resource: &Listed, reason| Finding {
-                name: resource.external_id.clone(),
+            let describe = |error| format!("cannot list the resources of provider {name}: {error:#}");
+            report.errors.extend(failures.iter().map(describe));
+            let finding = |resource: &ExternalObject, reason| Finding {
+                name: resource.external_id.to_string(),
                 provider: name.clone(),
                 kind: provider.plural_of(&resource.kind),
                 node: resource.node.clone(),
@@ -214,7 +221,7 @@ impl Report {
     }
 }
 
-fn origin(resource: &Listed, audit: &Audit) -> &'static str {
+fn origin(resource: &ExternalObject, audit: &Audit) -> &'static str {
     match &resource.stamp {
         None => "it has no stamp: Nodepool or an earlier release made it",
         Some(stamp) if Some(&stamp.site) == audit.site.as_ref() => {
@@ -225,8 +232,8 @@ fn origin(resource: &Listed, audit: &Audit) -> &'static str {
 }
 
 fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
-    let registered = mirror.pools().values().filter_map(|slot| Some(&slot.record()?.provider_name));
-    let restarting = mirror.sightings().values().filter_map(|slot| Some(&slot.record()?.pool.provider));
+    let registered = mirror.pools().values().filter_map(|entry| Some(&entry.record()?.provider_name));
+    let restarting = mirror.heartbeats().values().filter_map(|entry| Some(&entry.record()?.pool.provider));
     let run = BTreeSet::from_iter(config.providers.keys().chain(registered).chain(restarting));
     let finding = |id: &NodeId| {
         let node = mirror.node(id)?;

@@ -22,15 +22,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use clap::{Parser, Subcommand};
+use slipway_model::text::printable;
+use slipway_model::time::Time;
+use slipway_zookeeper::{AccessMode, Connector, Store, StoreEvent, ZooKeeper};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
-use crate::config::Files;
-use crate::launcher::Loader;
+use crate::config::{Files, Loader};
+use crate::observe::log;
 use crate::observe::tables::Table;
-use crate::observe::{log, printable};
-use crate::store::{Access, Connector, News, Store, ZooKeeper};
-use crate::time::Time;
 
 /// A launcher for Zuul's Nodepool protocol
 #[derive(Parser)]
@@ -140,34 +140,33 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
 }
 
 /// Connects, with one try, and reads everything.
-async fn open(loader: &Loader, access: Access) -> anyhow::Result<Store> {
-    let (mut config, _) = loader.load(&loader.files.read()?)?;
-    if access == Access::ReadOnly {
+async fn open(loader: &Loader, access: AccessMode) -> anyhow::Result<Store> {
+    let mut zookeeper = loader.load(&loader.files.read()?)?.0.config.zookeeper;
+    if access == AccessMode::ReadOnly {
         // It is also how long silent servers are waited for, and commands are to fail within 10 s.
-        config.zookeeper.timeout = config.zookeeper.timeout.min(std::time::Duration::from_secs(9));
+        zookeeper.timeout = zookeeper.timeout.min(std::time::Duration::from_secs(9));
     }
-    let session =
-        ZooKeeper::FOR_COMMANDS.connect(&config.zookeeper).await.context("cannot connect to ZooKeeper")?;
+    let session = ZooKeeper::FOR_COMMANDS.connect(&zookeeper).await.context("cannot connect to ZooKeeper")?;
     let mut store = Store::new(session, uuid::Uuid::new_v4(), access, Arc::new(Time::now));
-    while store.mirror().whole_since().is_none() {
-        next_news(&mut store).await?;
+    while store.mirror().synced_since().is_none() {
+        next_event(&mut store).await?;
     }
     Ok(store)
 }
 
 async fn snapshot<T>(loader: &Loader, look: impl FnOnce(&Store) -> T) -> anyhow::Result<T> {
-    let store = open(loader, Access::ReadOnly).await?;
+    let store = open(loader, AccessMode::ReadOnly).await?;
     let seen = look(&store);
     store.close().await;
     Ok(seen)
 }
 
-async fn next_news(store: &mut Store) -> anyhow::Result<Vec<News>> {
-    let news = store.news().await;
-    if news.iter().any(|news| matches!(news, News::Expired)) {
+async fn next_event(store: &mut Store) -> anyhow::Result<Vec<StoreEvent>> {
+    let events = store.events().await;
+    if events.iter().any(|event| matches!(event, StoreEvent::Expired)) {
         bail!("the ZooKeeper session has expired");
     }
-    Ok(news)
+    Ok(events)
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use crate::observe::log::is_at;
 
 /// Restart scripts start the new daemon while the old one is still stopping.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Dropping it removes the file.
 pub struct PidFile {
@@ -25,7 +25,7 @@ pub struct PidFile {
 
 impl PidFile {
     pub async fn claim(path: &Path) -> anyhow::Result<Self> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + CLAIM_TIMEOUT;
         loop {
             let name = path.display();
             match Self::try_claim(path).with_context(|| format!("cannot use the pid file {name}"))? {
@@ -64,7 +64,7 @@ impl PidFile {
     }
 }
 
-/// In a container, the last daemon had the pid that we have now.
+/// Whether the pid is that of another running process. In a container, the last daemon had the pid that we have now.
 fn is_another_process(pid: i32) -> bool {
     pid > 0 && pid != Pid::this().as_raw() && kill(Pid::from_raw(pid), None) != Err(Errno::ESRCH)
 }

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches};
+use slipway_model::text::printable;
 use tracing::level_filters::LevelFilter;
 
 use super::{Cli, print};
 use crate::observe::log::{self, Destination, Layout, Setup};
-use crate::observe::printable;
 
 const LAUNCHER: &str = "nodepool-launcher";
 const VERSION: &str = env!("CARGO_PKG_VERSION");

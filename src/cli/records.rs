@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use anyhow::Context;
 use slipway_driver::{Backend, NodeId, RequestId, SiteId};
+use slipway_model::config::ZooKeeper;
+use slipway_model::records::{Node, NodeDraft, NodeState, RequestState, Site, SiteOrigin};
+use slipway_model::time::Time;
+use slipway_model::{Key, LockAfter, Mirror, OpResult, Txn, ZkError};
+use slipway_zookeeper::{Store, StoreEvent};
 use tokio::time::timeout;
 
-use super::next_news;
-use crate::launcher;
-use crate::store::records::{Node, NodeDraft, NodeState, RequestState, Site};
-use crate::store::{Done, Fault, Key, Mirror, News, Store, Then, Txn};
-use crate::time::Time;
+use super::next_event;
 
-/// For ZooKeeper to answer.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+/// How long ZooKeeper has to answer a write.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
@@ -28,17 +29,32 @@ pub enum Unavailable {
 }
 
 /// The node is marked first, so that a launcher finishes the work if this does not.
-pub async fn delete_node(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
-    edit(store, id, Then::Hold, |node| node.state(NodeState::Deleting, Time::now())).await?;
-    finish_deleting(store, backend, id).await
+pub async fn delete_node(
+    store: &mut Store,
+    backend: &dyn Backend,
+    id: &NodeId,
+    zookeeper: &ZooKeeper,
+) -> anyhow::Result<()> {
+    edit(store, id, LockAfter::Hold, |node| node.state(NodeState::Deleting, Time::now())).await?;
+    finish_deleting(store, backend, id, zookeeper).await
 }
 
-/// For a node that is `deleting` under our lock.
-pub async fn finish_deleting(store: &mut Store, backend: &dyn Backend, id: &NodeId) -> anyhow::Result<()> {
-    let resource = launcher::resource(id, store.mirror().node(id).context("the node has gone")?);
-    launcher::delete_resource(backend, &resource)
-        .await
-        .with_context(|| format!("node {id} is left to a launcher to delete"))?;
+/// Deletes the resource and the record of a node that is `deleting` under our lock.
+pub async fn finish_deleting(
+    store: &mut Store,
+    backend: &dyn Backend,
+    id: &NodeId,
+    zookeeper: &ZooKeeper,
+) -> anyhow::Result<()> {
+    let node = store.mirror().node(id).context("the node has gone")?;
+    if store.mirror().site().is_some_and(|site| site.is_copy(zookeeper.root()) || site.has_copied(node)) {
+        eprintln!(
+            "The record of node {id} is a copy from another chroot, so its resource is left to that site"
+        );
+    } else {
+        let deletion = slipway_launcher::delete(backend, &node.external_ref(id)).await;
+        deletion.with_context(|| format!("node {id} is left to a launcher to delete"))?;
+    }
     let removal = |store: &Store| {
         let mut txn = Txn::default();
         txn.remove(store.mirror(), id);
@@ -71,7 +87,7 @@ pub async fn remove_if(
 pub async fn edit(
     store: &mut Store,
     id: &NodeId,
-    then: Then,
+    then: LockAfter,
     change: impl Fn(NodeDraft) -> NodeDraft,
 ) -> anyhow::Result<()> {
     let update = |store: &Store| {
@@ -104,16 +120,16 @@ fn available<'a>(mirror: &'a Mirror, id: &NodeId, txn: &mut Txn) -> Result<&'a N
     Ok(node)
 }
 
-/// Makes the site's id if no launcher has yet.
-pub async fn site_id(store: &mut Store) -> anyhow::Result<SiteId> {
+/// Makes the site's id if no launcher has yet, or if the tree has only a copy of another's.
+pub async fn site_id(store: &mut Store, zookeeper: &ZooKeeper) -> anyhow::Result<SiteId> {
     let creation = |store: &Store| {
-        let mut txn = Txn::default();
-        match store.mirror().site() {
-            Some(_) => txn.require(Key::site()),
-            None => {
-                let site = Site::new(uuid::Uuid::new_v4(), None);
-                txn.put(store.mirror(), &Key::site(), serde_json::to_vec(&site)?);
-            }
+        let (mut txn, before) = (Txn::default(), store.mirror().site());
+        if before.is_some_and(|site| !site.is_copy(zookeeper.root())) {
+            txn.require(Key::site());
+        } else {
+            let origin = if before.is_some() { SiteOrigin::Copied } else { SiteOrigin::New };
+            let site = Site::new(uuid::Uuid::new_v4(), origin, before, zookeeper.root(), Time::now());
+            txn.put(store.mirror(), &Key::site(), serde_json::to_vec(&site)?);
         }
         Ok(txn)
     };
@@ -125,24 +141,24 @@ pub async fn site_id(store: &mut Store) -> anyhow::Result<SiteId> {
 pub async fn commit(
     store: &mut Store,
     write: impl Fn(&Store) -> anyhow::Result<Txn>,
-) -> anyhow::Result<Vec<Done>> {
+) -> anyhow::Result<Vec<OpResult>> {
     let tries = async {
         let txn = write(store)?;
         let mut sent = store.commit(txn);
         loop {
-            for news in next_news(store).await? {
-                match news {
-                    News::Committed(ticket, Err(Fault::Refused { .. })) if ticket == sent => {
+            for event in next_event(store).await? {
+                match event {
+                    StoreEvent::Committed(ticket, Err(ZkError::Rejected { .. })) if ticket == sent => {
                         let txn = write(store)?;
                         sent = store.commit(txn);
                     }
-                    News::Committed(ticket, result) if ticket == sent => return anyhow::Ok(result?),
+                    StoreEvent::Committed(ticket, result) if ticket == sent => return anyhow::Ok(result?),
                     _ => {}
                 }
             }
         }
     };
-    timeout(PATIENCE, tries).await.context("ZooKeeper has not taken the node's record")?
+    timeout(WRITE_TIMEOUT, tries).await.context("ZooKeeper has not taken the node's record")?
 }
 
 /// Keeps the mirror current meanwhile.
@@ -151,7 +167,7 @@ pub async fn while_reading<T>(store: &mut Store, work: impl Future<Output = T>) 
     loop {
         tokio::select! {
             done = &mut work => return Ok(done),
-            news = next_news(store) => drop(news?),
+            event = next_event(store) => drop(event?),
         }
     }
 }

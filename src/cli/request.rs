@@ -11,29 +11,30 @@ use anyhow::{Context, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
-use slipway_driver::{Connection, Name, NodeId, RequestId};
+use slipway_driver::{Connection, LabelName, NodeId, RequestId};
+use slipway_model::records::{NodeDraft, NodeReport, NodeState, Report, Request, RequestDraft, RequestState};
+use slipway_model::text::printable;
+use slipway_model::time::Time;
+use slipway_model::{Key, LockAfter, Mode, OpResult, Txn, ZkError, paths};
+use slipway_zookeeper::{AccessMode, Store, StoreEvent};
 use tempfile::NamedTempFile;
 use tokio::signal::unix::SignalKind;
 use tokio::time::timeout;
 
-use super::{Format, first_of, kubeconfig, next_news, open, print};
-use crate::launcher::Loader;
-use crate::observe::printable;
-use crate::store::records::{NodeDraft, NodeReport, NodeState, Report, Request, RequestDraft, RequestState};
-use crate::store::{Access, Done, Fault, Key, Mode, News, Store, Then, Txn, paths};
-use crate::time::Time;
+use super::{Format, first_of, kubeconfig, next_event, open, print};
+use crate::config::Loader;
 
 const REQUESTOR: &str = "slipway-request";
 /// Zuul's normal priority.
 const PRIORITY: &str = "200";
-/// For the command to end by itself after a signal, and again for giving the nodes back.
+/// The time for the command to end by itself after a signal, and again for giving the nodes back.
 const GRACE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// One for each node
     #[arg(required = true, value_name = "LABEL")]
-    labels: Vec<Name>,
+    labels: Vec<LabelName>,
     /// The tenant whose quota the nodes count towards
     #[arg(long)]
     tenant: Option<String>,
@@ -45,22 +46,22 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let store = open(loader, Access::ReadWrite).await?;
+    let store = open(loader, AccessMode::ReadWrite).await?;
     let signal = first_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
     let mut client =
         Client { store, started: Instant::now(), nodes: Vec::new(), child: None, kubeconfig: None };
     let status = tokio::select! {
-           status = client.request(&args) => status,
-           signal = signal => {
-    client.pass_on(signal);
-    Ok(by_signal(signal.as_raw_value()))
-    }
-       };
+        status = client.request(&args) => status,
+        signal = signal => {
+            client.pass_on(signal);
+            Ok(by_signal(signal.as_raw_value()))
+        }
+    };
     client.leave().await;
     status
 }
 
-/// As a shell reports it.
+/// The exit status after a signal, as a shell reports it.
 fn by_signal(signal: i32) -> ExitCode {
     ExitCode::from((128 + signal) as u8)
 }
@@ -68,7 +69,7 @@ fn by_signal(signal: i32) -> ExitCode {
 struct Client {
     store: Store,
     started: Instant,
-    /// Those that we have locked.
+    /// The nodes that we have locked.
     nodes: Vec<NodeId>,
     child: Option<tokio::process::Child>,
     /// It has to outlast the command.
@@ -100,11 +101,11 @@ impl Client {
         }
     }
 
-    async fn commit(&mut self, txn: Txn) -> anyhow::Result<Result<Vec<Done>, Fault>> {
+    async fn commit(&mut self, txn: Txn) -> anyhow::Result<Result<Vec<OpResult>, ZkError>> {
         let sent = self.store.commit(txn);
         loop {
-            for news in next_news(&mut self.store).await? {
-                if let News::Committed(ticket, result) = news
+            for event in next_event(&mut self.store).await? {
+                if let StoreEvent::Committed(ticket, result) = event
                     && ticket == sent
                 {
                     return Ok(result);
@@ -123,7 +124,7 @@ impl Client {
         txn.append(format!("{}/{PRIORITY}-", paths::REQUESTS), draft.to_bytes(), Mode::EphemeralSequential);
         let done = self.commit(txn).await?.context("cannot submit the request")?;
         match done.first() {
-            Some(Done::Created(path)) if let Some((Key::Request(id), _)) = Key::parse(path) => Ok(id),
+            Some(OpResult::Created(path)) if let Some((Key::Request(id), _)) = Key::parse(path) => Ok(id),
             _ => bail!("ZooKeeper did not name the new request"),
         }
     }
@@ -141,7 +142,7 @@ impl Client {
             if !request.is_open() && !request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {
                 return Ok(request.clone());
             }
-            next_news(&mut self.store).await?;
+            next_event(&mut self.store).await?;
         }
     }
 
@@ -174,14 +175,14 @@ impl Client {
             ensure!(node.allocated_to.as_ref() == Some(id), "node {node_id} is allocated to another request");
             connections.extend(serde_json::from_value(node.document.edit().get("connection_port")).ok());
         }
-        let mut txn = self.set_state(&request.nodes, NodeState::InUse, Then::Hold);
+        let mut txn = self.set_state(&request.nodes, NodeState::InUse, LockAfter::Hold);
         txn.withdraw(id);
         self.commit(txn).await?.context("cannot lock the nodes")?;
         self.nodes.clone_from(&request.nodes);
         Ok(connections)
     }
 
-    fn set_state(&self, nodes: &[NodeId], state: NodeState, then: Then) -> Txn {
+    fn set_state(&self, nodes: &[NodeId], state: NodeState, then: LockAfter) -> Txn {
         let (mut txn, mirror) = (Txn::default(), self.store.mirror());
         for (id, node) in nodes.iter().filter_map(|id| Some((id, mirror.node(id)?))) {
             let NodeDraft(draft) = node.edit().state(state, Time::now());
@@ -211,7 +212,7 @@ impl Client {
                     let status = status?;
                     return Ok(status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), by_signal));
                 }
-                news = next_news(&mut self.store) => drop(news.context("the nodes are lost")?),
+                event = next_event(&mut self.store) => drop(event.context("the nodes are lost")?),
             }
         }
     }
@@ -229,7 +230,7 @@ impl Client {
             let _ = timeout(GRACE, child.wait()).await;
         }
         if !self.nodes.is_empty() {
-            let txn = self.set_state(&self.nodes, NodeState::Used, Then::Unlock);
+            let txn = self.set_state(&self.nodes, NodeState::Used, LockAfter::Unlock);
             // If this fails, the end of the session unlocks them, to the same effect.
             let _ = timeout(GRACE, self.commit(txn)).await;
             self.say("gave the nodes back");

@@ -10,8 +10,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use slipway_yaml::{Finding, Severity};
 
-use crate::config::{Files, Texts};
-use crate::launcher::Loader;
+use crate::config::{Files, Loader, Texts};
 
 /// Characters shown on each side of a finding's column.
 const REACH: usize = 100;

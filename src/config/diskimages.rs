@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use slipway_driver::Name;
+use slipway_model::config::DiskImage;
 use slipway_yaml::{Names, Section, suggestion};
 
 const BUILDERS_KEYS: &[&str] = &[
@@ -17,14 +18,6 @@ const BUILDERS_KEYS: &[&str] = &[
     "dib-cmd",
     "metadata",
 ];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct DiskImage {
-    pub username: String,
-    pub python_path: String,
-    pub shell_type: Option<String>,
-    pub paused: bool,
-}
 
 /// Leaves out those that are only parents.
 pub(super) fn read(root: &Section) -> BTreeMap<Name, DiskImage> {
@@ -49,13 +42,13 @@ pub(super) fn read(root: &Section) -> BTreeMap<Name, DiskImage> {
 
 /// The image, then its ancestors.
 fn lineage<'a>(name: &Name, all: &'a BTreeMap<Name, Section>) -> Vec<&'a Section> {
-    const MOST_GENERATIONS: usize = 100;
+    const MAX_GENERATIONS: usize = 100;
     let mut lineage = Vec::from_iter(all.get(name));
     while let Some(child) = lineage.last()
         && let Some(parent) = child.get::<Name>("parent").filter(|parent| !parent.is_empty())
     {
         match all.get(&parent) {
-            Some(parent) if lineage.len() < MOST_GENERATIONS => lineage.push(parent),
+            Some(parent) if lineage.len() < MAX_GENERATIONS => lineage.push(parent),
             found => {
                 let (place, why) = match found {
                     Some(_) => (lineage[0].ungated(), format!("the parents of {name} form a circle")),

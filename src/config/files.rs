@@ -1,13 +1,14 @@
-//! From the files on disk to a [`Config`].
+//! From the files on disk to a [`Setup`].
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use slipway_driver::Driver;
+use slipway_launcher::Setup;
 use slipway_yaml::{Finding, Included, Section};
 
-use super::zookeeper::Access;
-use super::{Config, substitution};
+use super::substitution;
+use super::zookeeper::Overrides;
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -43,7 +44,7 @@ impl Texts {
         &self,
         drivers: &[&dyn Driver],
         environment: &[(String, String)],
-    ) -> (Option<Config>, Vec<Finding>) {
+    ) -> (Option<Setup>, Vec<Finding>) {
         self.parse_noting(drivers, environment, &mut Vec::new())
     }
 
@@ -53,14 +54,14 @@ impl Texts {
         drivers: &[&dyn Driver],
         environment: &[(String, String)],
         included: &mut Vec<Included>,
-    ) -> (Option<Config>, Vec<Finding>) {
+    ) -> (Option<Setup>, Vec<Finding>) {
         let (access, secure_findings) = match &self.secure {
             Some(secure) => secure.parse(environment, read_secure),
-            None => (Some(Access::default()), Vec::new()),
+            None => (Some(Overrides::default()), Vec::new()),
         };
         let secure_is_valid = access.is_some();
         let (config, mut findings) = self.main.parse(environment, |root| {
-            let config = Config::read(root, access.unwrap_or_default(), drivers);
+            let config = super::read(root, access.unwrap_or_default(), drivers);
             *included = root.included();
             included.sort_by(|a, b| a.path.cmp(&b.path));
             included.dedup();
@@ -93,10 +94,10 @@ impl Text {
     }
 }
 
-fn read_secure(root: &Section) -> Access {
+fn read_secure(root: &Section) -> Overrides {
     root.ignore(&["diskimages"]);
     if root.has("zookeeper-timeout") {
         root.warn("zookeeper-timeout", "ignored; only the main file can set it");
     }
-    Access::read(root, Access::default())
+    Overrides::read(root, Overrides::default())
 }

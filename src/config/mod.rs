@@ -4,103 +4,79 @@ mod diskimages;
 mod files;
 mod provider;
 mod references;
+mod reload;
 #[cfg(test)]
 mod schema;
 mod substitution;
 #[cfg(test)]
 mod tests;
-mod webapp;
 mod zookeeper;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_driver::{Amount, Driver, HostId, Hosts, Name, Resources};
-use slipway_yaml::{Names, Section, suggestion};
-
-pub use diskimages::DiskImage;
 pub use files::{Files, Text, Texts};
-pub use provider::Provider;
-pub use webapp::Webapp;
-pub use zookeeper::{Server, Tls, ZooKeeper};
+pub use reload::{Loader, follow};
+use slipway_driver::{Amount, Driver, Name, ProviderName, Resources};
+use slipway_launcher::Setup;
+use slipway_model::config::{Config, LabelPolicy, Webapp};
+use slipway_yaml::{Names, Section, suggestion};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
 const UNUSED_KEYS: &[&str] = &["elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
 
-#[derive(Clone, Debug, Default)]
-pub struct Config {
-    pub zookeeper: ZooKeeper,
-    pub webapp: Webapp,
-    pub labels: BTreeMap<Name, LabelPolicy>,
-    pub diskimages: BTreeMap<Name, DiskImage>,
-    pub max_hold_age: Option<Duration>,
-    /// Each tenant's limits.
-    pub tenants: BTreeMap<Name, Resources>,
-    /// Only those whose driver we have.
-    pub providers: BTreeMap<Name, Provider>,
-    /// The other providers, each with the driver that it names.
-    pub left_out: BTreeMap<Name, Name>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct LabelPolicy {
-    pub min_ready: u32,
-    pub max_ready_age: Option<Duration>,
-}
-
-impl Config {
-    /// All fixed hosts, each with its provider.
-    pub fn hosts(&self) -> impl Iterator<Item = (Name, HostId)> {
-        self.providers.iter().flat_map(|(name, provider)| {
-            let hosts = provider.offer.pools.values().filter_map(|pool| pool.hosts.as_deref());
-            hosts.flat_map(Hosts::ids).map(|host| (name.clone(), host.clone()))
-        })
+fn read(root: &Section, secure: zookeeper::Overrides, drivers: &[&dyn Driver]) -> Setup {
+    if root.is_blank() {
+        // A reload also sees an empty file while an editor rewrites it.
+        root.error("", "the file is empty");
     }
+    root.ignore(UNUSED_KEYS);
+    let labels =
+        root.named("labels").into_iter().map(|(name, label)| (name.into(), label_policy(&label))).collect();
+    let diskimages = diskimages::read(root);
+    let tenants = root.named_by("tenant-resource-limits", "tenant-name", Names::Unchecked).into_iter();
+    let (mut providers, mut backends, mut left_out) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    for (name, section) in root.named("providers") {
+        let name = ProviderName::from(name);
+        let Some((provider, backend)) = provider::read(&name, &section, drivers, &labels) else {
+            left_out.insert(name, section.get::<Name>("driver").unwrap_or_default());
+            continue;
+        };
+        references::check_images(root, &section, &diskimages);
+        providers.insert(name.clone(), provider);
+        backends.insert(name, backend);
+    }
+    let offered = providers.values().flat_map(|it| it.pools.values()).flat_map(|it| it.labels.values());
+    let used = BTreeSet::from_iter(offered.flat_map(|label| label.cost.iter()).map(|(name, _)| &**name));
+    let tenants = tenants.map(|(name, tenant)| (name.into(), tenant_limits(&tenant, &used))).collect();
+    let config = Config {
+        zookeeper: zookeeper::read(root, secure),
+        webapp: webapp(root),
+        max_hold_age: age_limit(root, "max-hold-age"),
+        tenants,
+        providers,
+        left_out,
+        labels,
+        diskimages,
+    };
+    Setup { config, backends }
+}
 
-    fn read(root: &Section, secure: zookeeper::Access, drivers: &[&dyn Driver]) -> Self {
-        if root.is_blank() {
-            // This is also what a reload sees while an editor rewrites the file.
-            root.error("", "the file is empty");
-        }
-        root.ignore(UNUSED_KEYS);
-        let labels = root.named("labels").into_iter().map(|(name, label)| (name, LabelPolicy::read(&label)));
-        let labels = labels.collect();
-        let diskimages = diskimages::read(root);
-        let tenants = root.named_by("tenant-resource-limits", "tenant-name", Names::Unchecked).into_iter();
-        let mut left_out = BTreeMap::new();
-        let providers = root.named("providers").into_iter().filter_map(|(name, section)| {
-            let Some(provider) = Provider::read(&name, &section, drivers, &labels) else {
-                left_out.insert(name, section.get::<Name>("driver").unwrap_or_default());
-                return None;
-            };
-            references::check_images(root, &section, &diskimages);
-            Some((name, provider))
-        });
-        let providers: BTreeMap<_, _> = providers.collect();
-        let offered =
-            providers.values().flat_map(|it| it.offer.pools.values()).flat_map(|it| it.labels.values());
-        let used = BTreeSet::from_iter(offered.flat_map(|label| label.cost.iter()).map(|(name, _)| &**name));
-        let tenants = tenants.map(|(name, tenant)| (name, tenant_limits(&tenant, &used))).collect();
-        Self {
-            zookeeper: ZooKeeper::read(root, secure),
-            webapp: Webapp::read(root),
-            max_hold_age: age_limit(root, "max-hold-age"),
-            tenants,
-            providers,
-            left_out,
-            labels,
-            diskimages,
-        }
+fn label_policy(label: &Section) -> LabelPolicy {
+    LabelPolicy {
+        // Older files use -1 for "none".
+        min_ready: label.get::<i64>("min-ready").map_or(0, saturate),
+        max_ready_age: age_limit(label, "max-ready-age"),
     }
 }
 
-impl LabelPolicy {
-    fn read(label: &Section) -> Self {
-        Self {
-            // Older files use -1 for "none".
-            min_ready: label.get::<i64>("min-ready").map_or(0, saturate),
-            max_ready_age: age_limit(label, "max-ready-age"),
-        }
+fn webapp(root: &Section) -> Webapp {
+    let default = Webapp::default();
+    let Some(webapp) = root.section("webapp") else { return default };
+    Webapp {
+        address: webapp.get("listen_address").unwrap_or(default.address),
+        port: webapp.get("port").unwrap_or(default.port),
+        details: webapp.get("details").unwrap_or(default.details),
     }
 }
 

@@ -2,15 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slipway_driver::{Name, Offer};
+use slipway_driver::{LabelName, Name, ProviderConfig};
+use slipway_model::config::{DiskImage, LabelPolicy};
 use slipway_yaml::{Section, suggestion};
 
-use super::{DiskImage, LabelPolicy};
-
 /// Every label that a pool offers has to be in the top-level `labels`.
-pub(super) fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMap<Name, LabelPolicy>) {
+pub(super) fn check_labels(
+    provider: &Section,
+    config: &ProviderConfig,
+    declared: &BTreeMap<LabelName, LabelPolicy>,
+) {
     for (pool_name, pool) in provider.named("pools") {
-        let Some(offered) = offer.pools.get(&pool_name) else { continue };
+        let Some(offered) = config.pools.get(&*pool_name) else { continue };
         let undeclared: Vec<_> =
             offered.labels.keys().filter(|label| !declared.contains_key(*label)).collect();
         if undeclared.is_empty() {
@@ -19,10 +22,10 @@ pub(super) fn check_labels(provider: &Section, offer: &Offer, declared: &BTreeMa
         let entries: BTreeMap<_, _> = listed(&pool, "labels").collect();
         for label in undeclared {
             // A pool of hosts has no entries for its labels.
-            let place = entries.get(label).unwrap_or(&pool);
+            let place = entries.get(label.as_str()).unwrap_or(&pool);
             let host = offered.hosts.as_ref().and_then(|hosts| hosts.slots(label).next());
             let whose = host.map(|(host, _)| format!(" of host {}", host.name)).unwrap_or_default();
-            let hint = suggestion(label, declared.keys());
+            let hint = suggestion(label, declared.keys().map(|it| it.as_str()));
             place.error("name", format!("the label {label}{whose} is not in the top-level labels{hint}"));
         }
     }

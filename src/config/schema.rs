@@ -2,13 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Config;
-use super::zookeeper::Access;
+use super::zookeeper::Overrides;
 use crate::DRIVERS;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/nodepool.schema.json");
 
-/// Every mapping of settings, and every kind of label. Each driver reads its own parts of the one provider.
+/// Every mapping of settings outside a provider.
 const SAMPLE: &str = "
 webapp: {}
 zookeeper-servers: [{host: a}]
@@ -16,38 +15,24 @@ zookeeper-tls: {ca: a}
 labels: [{name: a}, {name: b}]
 diskimages: [{name: a}]
 tenant-resource-limits: [{tenant-name: a}]
-providers:
-  - name: a
-    driver: DRIVER
-    diskimages: [{name: a}]
-    cloud-images: [{name: a}]
-    pools:
-      - name: a
-        nodes: [{name: a, labels: a}]
-        labels:
-          - {name: a, type: pod, image-pull-secrets: [{name: a}]}
-          - name: b
-            type: capsule
-            spec: {containers: [{image: a}]}
 ";
 
 fn generate() -> Value {
-    let record = |driver: &str| {
-        slipway_yaml::schema(&SAMPLE.replace("DRIVER", driver), |root| {
-            Config::read(root, Access::default(), DRIVERS)
-        })
-    };
+    let record =
+        |text: &str| slipway_yaml::schema(text, |root| super::read(root, Overrides::default(), DRIVERS));
     let (mut definitions, mut choices) = (Map::new(), Vec::new());
-    for driver in DRIVERS.iter().map(|driver| driver.name()) {
-        definitions.insert(driver.to_owned(), record(driver)["properties"]["providers"]["items"].take());
-        let required = Vec::from_iter((driver != super::provider::DEFAULT_DRIVER).then_some("driver"));
+    for driver in DRIVERS {
+        let (name, keys) = (driver.name(), driver.schema_sample().replace('\n', "\n    "));
+        let mut schema = record(&format!("{SAMPLE}providers:\n  - name: a\n    driver: {name}\n    {keys}"));
+        definitions.insert(name.to_owned(), schema["properties"]["providers"]["items"].take());
+        let required = Vec::from_iter((name != super::provider::DEFAULT_DRIVER).then_some("driver"));
         choices.push(json!({
-            "if": {"properties": {"driver": {"const": driver}}, "required": required},
-            "then": {"$ref": format!("#/definitions/{driver}")},
+            "if": {"properties": {"driver": {"const": name}}, "required": required},
+            "then": {"$ref": format!("#/definitions/{name}")},
         }));
     }
     let drivers = DRIVERS.iter().map(|driver| driver.name()).chain(super::provider::NODEPOOLS_OTHER_DRIVERS);
-    let mut schema = record("");
+    let mut schema = record(SAMPLE);
     schema["properties"]["providers"]["items"] = json!({
         "type": "object",
         "required": ["name"],

@@ -28,7 +28,7 @@ struct Edit {
     written_line: usize,
     new_line: usize,
     added: usize,
-    /// Of the first token. Later columns have moved, so this stands for them.
+    /// The column of the first token. Later columns have moved, so this stands for them.
     column: usize,
 }
 

@@ -1,6 +1,10 @@
 use std::sync::Arc;
 
-use slipway_driver::{Backend, CallLimits, Calls, Label, Offer, Pool, Settings};
+use slipway_driver::{
+    Backend, CallLimits, Calls, Label, LaunchSpec, Part, Pool, PoolName, ProviderConfig, ProviderName,
+    Settings,
+};
+use slipway_model::config::{Server, Tls, ZooKeeper};
 use slipway_yaml::MAX_BYTES;
 
 use super::*;
@@ -14,18 +18,22 @@ impl Driver for Tiny {
         "tiny"
     }
 
-    fn read(&self, _: &Name, provider: &Section) -> Offer {
-        let pool = |(name, pool): (Name, Section)| {
-            let labels = pool.named("labels").into_iter().map(|(name, _)| (name, Label::default()));
+    fn read(&self, _: &ProviderName, provider: &Section) -> ProviderConfig {
+        let pool = |(name, pool): (PoolName, Section)| {
+            let labels = pool.named_as("labels").into_iter().map(|(name, _)| (name, Label::default()));
             (name, Pool { labels: labels.collect(), ..Pool::read(&pool, Resources::default()) })
         };
-        let pools = provider.named("pools").into_iter().map(pool).collect();
-        Offer {
+        let pools = provider.named_as("pools").into_iter().map(pool).collect();
+        ProviderConfig {
             pools,
             attempts: 1,
             launch_timeout: slipway_driver::LaunchTimeout::EachAttempt(Duration::ZERO),
             settings: Arc::new(Self),
         }
+    }
+
+    fn schema_sample(&self) -> &'static str {
+        "pools: [{name: a, labels: [{name: a}]}]"
     }
 }
 
@@ -33,9 +41,13 @@ impl Settings for Tiny {
     fn backend(self: Arc<Self>, _: Calls) -> Arc<dyn Backend> {
         unreachable!("reading a file makes no backend")
     }
+
+    fn preview(&self, _: &LaunchSpec) -> slipway_driver::Result<Vec<Part>> {
+        unreachable!("reading a file previews nothing")
+    }
 }
 
-fn parse_with(main: &str, secure: Option<&str>, variables: &[(&str, &str)]) -> (Option<Config>, Vec<String>) {
+fn parse_with(main: &str, secure: Option<&str>, variables: &[(&str, &str)]) -> (Option<Setup>, Vec<String>) {
     let text = |name: &str, contents: &str| Text { name: name.into(), contents: contents.into() };
     let texts = Texts { main: text("main", main), secure: secure.map(|secure| text("secure", secure)) };
     let environment: Vec<_> = variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
@@ -43,11 +55,11 @@ fn parse_with(main: &str, secure: Option<&str>, variables: &[(&str, &str)]) -> (
     (config, findings.iter().map(|finding| format!("{} {finding}", finding.severity)).collect())
 }
 
-fn parse(main: &str) -> (Option<Config>, Vec<String>) {
+fn parse(main: &str) -> (Option<Setup>, Vec<String>) {
     parse_with(main, None, &[])
 }
 
-fn clean(main: &str) -> Config {
+fn clean(main: &str) -> Setup {
     let (config, findings) = parse(main);
     assert_eq!(findings, [""; 0]);
     config.unwrap()
@@ -64,7 +76,7 @@ fn server(host: &str, port: u16) -> Server {
 #[test]
 fn empty_sections_are_absent_ones() {
     for text in ["{}", "labels:\nproviders:\nzookeeper-tls:", "labels: {}\nzookeeper-tls: {}\nwebapp: {}"] {
-        assert_eq!(format!("{:?}", clean(text)), format!("{:?}", Config::default()), "{text}");
+        assert_eq!(format!("{:?}", clean(text)), format!("{:?}", Setup::default()), "{text}");
     }
 }
 
@@ -131,19 +143,19 @@ fn common_provider_keys() {
     );
     let keys = |name: &str| {
         let provider = &config.providers[name];
-        (provider.priority, provider.max_concurrency, provider.call_limits)
+        (provider.priority, provider.max_concurrency, config.backends[name].call_limits)
     };
     assert_eq!(keys("plain"), (100, None, CallLimits::default()));
     assert_eq!(
         keys("tuned"),
         (5, Some(0), CallLimits { gap: Some(seconds(2)), in_flight: 4, deadline: Some(seconds(7)) })
     );
-    assert!(config.providers["tuned"].offer.pools["main"].labels.contains_key("small"));
+    assert!(config.providers["tuned"].pools["main"].labels.contains_key("small"));
 }
 
 #[test]
 fn a_providers_source_follows_its_meaning() {
-    let source = |text| parse(text).0.unwrap().providers["a"].source.clone();
+    let source = |text| parse(text).0.unwrap().backends["a"].source.clone();
     let plain = source("providers: [{name: a, driver: tiny, priority: 1}]");
     assert_eq!(plain, source("x: &x {priority: 1}\n# moved\nproviders: [{<<: *x, driver: tiny, name: a}]"));
     assert_ne!(plain, source("x: &x {priority: 2}\nproviders: [{<<: *x, driver: tiny, name: a}]"));
@@ -156,7 +168,7 @@ fn a_missing_driver_costs_only_its_provider() {
 - {name: cloud, region-name: east, pools: [{name: main, labels: [{name: undeclared}]}]}
 - {name: ours, driver: tiny, rate: 10}",
     );
-    assert_eq!(config.unwrap().providers.into_keys().collect::<Vec<_>>(), ["ours".into()]);
+    assert_eq!(config.unwrap().config.providers.into_keys().collect::<Vec<_>>(), ["ours".into()]);
     let expected = [
         "warning main:2:3: providers[0].driver: cloud is left out: there is no driver openstack, only tiny",
         "note main:3:30: providers[1].rate: has no effect, as in Nodepool 11; rate-limit sets the calls a second",
@@ -214,7 +226,7 @@ fn the_secure_file_replaces_whole_settings() {
 
     let (config, _) =
         parse_with("zookeeper-tls: {ca: a}", Some("zookeeper-tls: {ca: x, cert: y, key: z}"), &[]);
-    assert_eq!(config.unwrap().zookeeper.tls.unwrap().ca.to_str(), Some("x"));
+    assert_eq!(config.unwrap().config.zookeeper.tls.unwrap().ca.to_str(), Some("x"));
 }
 
 #[test]

@@ -1,64 +1,31 @@
 //! How to reach ZooKeeper.
 
-use std::path::PathBuf;
-use std::time::Duration;
-
 use rustls::pki_types::ServerName;
+use slipway_model::config::{Server, Tls, ZooKeeper};
 use slipway_yaml::Section;
 
 /// ZooKeeper's usual port for TLS.
 const DEFAULT_PORT: u16 = 2281;
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// A file may leave all of this out: only what connects needs servers and TLS.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ZooKeeper {
-    pub servers: Vec<Server>,
-    /// Starts with a slash, and does not end with one.
-    pub chroot: Option<String>,
-    pub tls: Option<Tls>,
-    /// Of the session.
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Server {
-    /// A DNS name or an address, without brackets.
-    pub host: String,
-    pub port: u16,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tls {
-    pub ca: PathBuf,
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    /// `None` checks the name if the server's certificate names any host.
-    pub verify_hostname: Option<bool>,
-}
 
 /// The settings that the secure file can replace.
 #[derive(Default)]
-pub(super) struct Access {
+pub(super) struct Overrides {
     servers: Vec<Server>,
     chroot: Option<String>,
     tls: Option<Tls>,
 }
 
-impl Default for ZooKeeper {
-    fn default() -> Self {
-        Self { servers: Vec::new(), chroot: None, tls: None, timeout: DEFAULT_TIMEOUT }
+pub(super) fn read(root: &Section, secure: Overrides) -> ZooKeeper {
+    let Overrides { servers, chroot, tls } = Overrides::read(root, secure);
+    ZooKeeper {
+        servers,
+        chroot,
+        tls,
+        timeout: root.get("zookeeper-timeout").unwrap_or(ZooKeeper::default().timeout),
     }
 }
 
-impl ZooKeeper {
-    pub(super) fn read(root: &Section, secure: Access) -> Self {
-        let Access { servers, chroot, tls } = Access::read(root, secure);
-        Self { servers, chroot, tls, timeout: root.get("zookeeper-timeout").unwrap_or(DEFAULT_TIMEOUT) }
-    }
-}
-
-impl Access {
+impl Overrides {
     /// Reads what `secure` does not set. The rest goes unchecked, as it may be a placeholder.
     pub(super) fn read(root: &Section, mut secure: Self) -> Self {
         let replaced = |key| {
@@ -68,13 +35,13 @@ impl Access {
         };
         if secure.servers.is_empty() {
             let entries = root.sections("zookeeper-servers");
-            secure.servers = entries.iter().filter_map(Server::read).collect();
+            secure.servers = entries.iter().filter_map(read_server).collect();
             secure.chroot = chroot(&entries);
         } else {
             replaced("zookeeper-servers");
         }
         if secure.tls.is_none() {
-            secure.tls = root.section("zookeeper-tls").and_then(|tls| Tls::read(&tls));
+            secure.tls = root.section("zookeeper-tls").and_then(|tls| read_tls(&tls));
         } else {
             replaced("zookeeper-tls");
         }
@@ -82,28 +49,24 @@ impl Access {
     }
 }
 
-impl Server {
-    fn read(entry: &Section) -> Option<Self> {
-        let port = entry.get("port").unwrap_or(DEFAULT_PORT);
-        let written: String = entry.require_ungated("host")?;
-        let host = written.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(&written);
-        if ServerName::try_from(host).is_err() {
-            let hint = if host.contains(':') { "; a port goes under its own key, port" } else { "" };
-            entry.ungated().error("host", format!("{written:?} is neither a DNS name nor an address{hint}"));
-        }
-        Some(Self { host: host.to_owned(), port })
+fn read_server(entry: &Section) -> Option<Server> {
+    let port = entry.get("port").unwrap_or(DEFAULT_PORT);
+    let written: String = entry.require_ungated("host")?;
+    let host = written.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(&written);
+    if ServerName::try_from(host).is_err() {
+        let hint = if host.contains(':') { "; a port goes under its own key, port" } else { "" };
+        entry.ungated().error("host", format!("{written:?} is neither a DNS name nor an address{hint}"));
     }
+    Some(Server { host: host.to_owned(), port })
 }
 
-impl Tls {
-    fn read(tls: &Section) -> Option<Self> {
-        if tls.is_empty() {
-            return None;
-        }
-        let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require_ungated(key));
-        let verify_hostname = tls.get("verify-hostname");
-        Some(Self { ca: ca?, cert: cert?, key: key?, verify_hostname })
+fn read_tls(tls: &Section) -> Option<Tls> {
+    if tls.is_empty() {
+        return None;
     }
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|key| tls.require_ungated(key));
+    let verify_hostname = tls.get("verify-hostname");
+    Some(Tls { ca: ca?, cert: cert?, key: key?, verify_hostname })
 }
 
 /// An ensemble has one chroot, whichever of its entries gives it.

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
-use slipway_driver::{Error, ErrorKind, lock};
+use slipway_driver::{Error, ErrorKind, ProviderName, lock};
+use slipway_launcher::Metrics;
+use slipway_model::records::{Node, RequestState};
+use slipway_model::time::Time;
 
 use super::prometheus::Totals;
 use super::statsd::Statsd;
-use crate::store::records::{Node, RequestState};
-use crate::time::Time;
 
-const MOST_WAITS: usize = 500;
+const MAX_WAITS: usize = 500;
 
 /// Clones count together.
 #[derive(Clone, Default)]
@@ -36,7 +37,7 @@ pub struct Settled {
 impl Waits {
     fn add(&self, settled: Settled) {
         let mut waits = lock(&self.0);
-        if waits.len() == MOST_WAITS {
+        if waits.len() == MAX_WAITS {
             waits.pop_front();
         }
         waits.push_back(settled);
@@ -47,9 +48,12 @@ impl Waits {
     }
 }
 
-impl Meter {
-    /// One attempt has ended. `spent` is the time of all so far.
-    pub fn launched(&self, node: &Node, error: Option<&Error>, spent: Duration) {
+impl Metrics for Meter {
+    fn has_statsd(&self) -> bool {
+        self.statsd.is_some()
+    }
+
+    fn launched(&self, node: &Node, error: Option<&Error>, spent: Duration) {
         let result = match error {
             None => "ready".to_owned(),
             Some(error) if error.kind == ErrorKind::NoRoom => "error.quota".to_owned(),
@@ -59,8 +63,7 @@ impl Meter {
         self.statsd.iter().for_each(|statsd| statsd.launched(node, &result, spent));
     }
 
-    /// One of Zuul's requests is fulfilled or has failed.
-    pub fn settled(&self, state: RequestState, created: Time, now: Time) {
+    fn settled(&self, state: RequestState, created: Time, now: Time) {
         let waited = now.since(created);
         self.totals.settled(state, waited);
         self.waits.add(Settled {
@@ -70,8 +73,7 @@ impl Meter {
         });
     }
 
-    /// `kind` is a plural, such as `ports`.
-    pub fn swept(&self, provider: &str, kind: &str, count: u64) {
+    fn swept(&self, provider: &ProviderName, kind: &str, count: u64) {
         self.totals.swept(provider, kind, count);
         self.statsd.iter().for_each(|statsd| statsd.swept(provider, kind, count));
     }

@@ -10,11 +10,10 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
-
-use crate::launcher::View;
-use crate::plan::{Health, Wait, World};
-use crate::store::Scope;
-use crate::store::records::{PoolKey, RequestState};
+use slipway_launcher::View;
+use slipway_model::Scope;
+use slipway_model::records::{PoolKey, RequestState};
+use slipway_planner::{PlanningInput, ProviderHealth, WaitReason};
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// From a ready node to a long queue, in seconds.
@@ -83,12 +82,12 @@ impl Page {
 
     fn providers(&mut self, view: &View) {
         let up = self.gauges("provider_up", "Whether the provider's backend answers");
-        for (provider, health) in &view.own.providers {
-            up(&[("provider", provider)], matches!(health, Health::Up(_)).into());
+        for (provider, health) in &view.state.providers {
+            up(&[("provider", provider)], matches!(health, ProviderHealth::Up(_)).into());
         }
         let unclaimed =
             self.gauges("unclaimed_resources", "Resources with the provider's name that are not this site's");
-        for (provider, resources) in &view.own.unclaimed {
+        for (provider, resources) in &view.state.unclaimed {
             unclaimed(&[("provider", provider)], resources.len() as f64);
         }
         let calls = Family::<Labels, Counter>::default();
@@ -102,19 +101,19 @@ impl Page {
         self.0.register("backend_calls", "Calls to the provider's backend", calls);
     }
 
-    fn queue(&mut self, view: &View, World { mirror, .. }: World) {
-        let queued: usize = mirror.index().queue.values().map(|class| class.len()).sum();
+    fn queue(&mut self, view: &View, PlanningInput { mirror, .. }: PlanningInput) {
+        let queued: usize = mirror.index().queue.values().map(|class| class.positions.len()).sum();
         self.gauges("queue_depth", "Requests that no pool has accepted yet")(&[], queued as f64);
         let waiting = self.gauges("requests_waiting", "Queued requests by their main reason");
         for wait in view.waiting {
-            let reason = wait.main().map_or(Wait::NO_POOL, |(_, wait)| wait.kind());
+            let reason = wait.main().map_or(WaitReason::NO_POOL, |(_, wait)| wait.kind());
             waiting(&[("reason", reason)], (1 + wait.followers) as f64);
         }
     }
 
-    fn nodes(&mut self, World { mirror, .. }: World) {
+    fn nodes(&mut self, PlanningInput { mirror, .. }: PlanningInput) {
         let mut counts = BTreeMap::new();
-        for node in mirror.nodes().values().filter_map(|slot| slot.record()) {
+        for node in mirror.nodes().values().filter_map(|entry| entry.record()) {
             *counts.entry((&node.provider, &node.pool, node.state)).or_default() += 1.0;
         }
         let nodes = self.gauges("nodes", "Node records, of all launchers");
@@ -125,14 +124,14 @@ impl Page {
 
     fn quota<'a>(
         &mut self,
-        world: World,
+        input: PlanningInput,
         kind: &str,
         scopes: impl Iterator<Item = (Scope, Vec<(&'static str, &'a str)>)>,
     ) {
         let used = self.gauges(&format!("{kind}_used"), &format!("What the {kind}'s nodes use"));
         let limit = self.gauges(&format!("{kind}_limit"), &format!("The {kind}'s limits"));
         for (scope, names) in scopes {
-            let (limits, mut now) = (world.limits(&scope).cloned().unwrap_or_default(), world.used(&scope));
+            let (limits, mut now) = (input.limits(&scope).cloned().unwrap_or_default(), input.used(&scope));
             now.add_times(&limits, 0);
             for (gauge, amounts) in [(&used, &now), (&limit, &limits)] {
                 for (resource, amount) in amounts.iter() {
@@ -147,14 +146,14 @@ pub(super) fn gauges(view: &View) -> Registry {
     let mut page = Page(Registry::with_prefix("slipway"));
     page.gauges("zookeeper_up", "Whether the mirror is whole")(&[], view.mirror.is_ok().into());
     page.providers(view);
-    if let Ok(world) = view.world() {
-        page.queue(view, world);
-        page.nodes(world);
-        let pools = world.own.pools.keys();
+    if let Ok(input) = view.input() {
+        page.queue(view, input);
+        page.nodes(input);
+        let pools = input.state.pools.keys();
         let names = pools.clone().map(|key| vec![("provider", &*key.provider), ("pool", &*key.pool)]);
-        page.quota(world, "pool", pools.cloned().map(Scope::Pool).zip(names));
-        let tenants = world.tenants().into_iter();
-        page.quota(world, "tenant", tenants.map(|it| (Scope::Tenant(it.clone()), vec![("tenant", &**it)])));
+        page.quota(input, "pool", pools.cloned().map(Scope::Pool).zip(names));
+        let tenants = input.tenants().into_iter();
+        page.quota(input, "tenant", tenants.map(|it| (Scope::Tenant(it.clone()), vec![("tenant", &**it)])));
     }
     page.0
 }

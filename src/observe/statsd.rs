@@ -9,16 +9,15 @@ use std::time::Duration;
 use anyhow::Context;
 use cadence::prelude::*;
 use cadence::{BufferedUdpMetricSink, StatsdClient};
-use slipway_driver::{Name, Resources};
+use slipway_driver::{LabelName, Resources};
+use slipway_launcher::Inspector;
+use slipway_model::Mirror;
+use slipway_model::records::{Node, NodeState};
+use slipway_planner::PlanningInput;
 use tokio::time::{Instant, sleep};
 
-use crate::launcher::Inspector;
-use crate::plan::World;
-use crate::store::Mirror;
-use crate::store::records::{Node, NodeState};
-
 const TICK: Duration = Duration::from_secs(1);
-/// In between, only the gauges that have changed are sent.
+/// How often all gauges are sent. In between, only the gauges that have changed are sent.
 const REFRESH: Duration = Duration::from_secs(10);
 
 type Gauges = BTreeMap<String, f64>;
@@ -28,7 +27,8 @@ type Gauges = BTreeMap<String, f64>;
 pub struct Statsd(Arc<StatsdClient>);
 
 impl Statsd {
-    /// `None` unless `STATSD_HOST` or `STATSD_PORT` is set. Blocks while it looks the host up.
+    /// A client for the server in the environment. `None` unless `STATSD_HOST` or `STATSD_PORT` is set. Blocks while it
+    /// looks the host up.
     pub fn from_environment(environment: &[(String, String)]) -> anyhow::Result<Option<Self>> {
         let variable = |wanted| {
             let found = environment.iter().find(|(name, value)| name == wanted && !value.is_empty());
@@ -73,11 +73,11 @@ impl Statsd {
             if refreshed.elapsed() >= REFRESH {
                 (sent, refreshed, seen) = (Gauges::new(), Instant::now(), None);
             }
-            let look = inspector.look(move |view| {
-                let world = view.world().ok().filter(|_| seen != Some(view.passes))?;
-                Some((view.passes, gauges(world)))
+            let query = inspector.query(move |view| {
+                let input = view.input().ok().filter(|_| seen != Some(view.passes))?;
+                Some((view.passes, gauges(input)))
             });
-            if let Some((passes, mut gauges)) = look.await.flatten() {
+            if let Some((passes, mut gauges)) = query.await.flatten() {
                 let changed = gauges.iter().filter(|(key, value)| sent.get(*key) != Some(value));
                 changed.for_each(|(key, value)| _ = self.0.gauge(key, *value));
                 sent.append(&mut gauges);
@@ -94,10 +94,10 @@ impl Statsd {
 }
 
 /// An unlimited one is left out, since many servers refuse Nodepool's `inf`.
-fn gauges(World { config, mirror, own, .. }: World) -> Gauges {
+fn gauges(PlanningInput { config, mirror, state, .. }: PlanningInput) -> Gauges {
     let mut gauges = if mirror.holds_stats_election() { cluster_gauges(mirror) } else { Gauges::new() };
     for (provider, settings) in &config.providers {
-        let servers = settings.offer.pools.values().map(|pool| pool.limits.get(Resources::INSTANCES));
+        let servers = settings.pools.values().map(|pool| pool.limits.get(Resources::INSTANCES));
         let total = servers.map(|limit| Some(limit?.as_f64().max(0.0))).sum::<Option<f64>>();
         gauges.extend(total.map(|total| (format!("provider.{}.max_servers", name(provider)), total)));
     }
@@ -107,11 +107,11 @@ fn gauges(World { config, mirror, own, .. }: World) -> Gauges {
     }
     let (requests, nodes) = mirror.unread();
     let queues = [
-        ("client.connection_queue", own.in_flight.len()),
+        ("client.connection_queue", state.in_flight.len()),
         ("request_cache.event_queue", requests),
         ("node_cache.event_queue", nodes),
     ];
-    let prefix = format!("launcher.{}.zk", name(&own.hostname));
+    let prefix = format!("launcher.{}.zk", name(&state.hostname));
     gauges.extend(queues.map(|(queue, length)| (format!("{prefix}.{queue}"), length as f64)));
     gauges
 }
@@ -120,17 +120,17 @@ fn cluster_gauges(mirror: &Mirror) -> Gauges {
     type Counts<'a> = BTreeMap<(&'static str, &'a str), BTreeMap<NodeState, u32>>;
     fn places<'a>(
         provider: &'a str,
-        labels: impl IntoIterator<Item = &'a Name>,
+        labels: impl IntoIterator<Item = &'a LabelName>,
     ) -> Vec<(&'static str, &'a str)> {
         let labels = labels.into_iter().map(|label| ("label", &**label));
         [("", ""), ("provider", provider)].into_iter().chain(labels).collect()
     }
-    let mut by_labels = BTreeMap::<&[Name], u32>::new();
-    for request in mirror.requests().values().filter_map(|slot| slot.record()) {
+    let mut by_labels = BTreeMap::<&[LabelName], u32>::new();
+    for request in mirror.requests().values().filter_map(|entry| entry.record()) {
         *by_labels.entry(&request.labels).or_default() += 1;
     }
     let (mut gauges, mut counts) = (Gauges::new(), Counts::from([(("", ""), BTreeMap::new())]));
-    for pool in mirror.pools().values().filter_map(|slot| slot.record()) {
+    for pool in mirror.pools().values().filter_map(|entry| entry.record()) {
         counts.extend(
             places(&pool.provider_name, &pool.supported_labels).into_iter().map(|it| (it, [].into())),
         );
@@ -140,7 +140,7 @@ fn cluster_gauges(mirror: &Mirror) -> Gauges {
             format!("provider.{}.pool.{}.addressable_requests", name(&pool.provider_name), name(&pool.name));
         gauges.insert(key, offered.map(|(_, count)| count).sum::<u32>().into());
     }
-    for node in mirror.nodes().values().filter_map(|slot| slot.record()) {
+    for node in mirror.nodes().values().filter_map(|entry| entry.record()) {
         for place in places(&node.provider, &node.labels) {
             *counts.entry(place).or_default().entry(node.state).or_default() += 1;
         }

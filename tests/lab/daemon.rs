@@ -11,7 +11,7 @@ use nix::unistd::{Pid, getsid};
 use serde_json::Value;
 use tokio::process::Command;
 
-use crate::harness::{Launcher, PATIENCE, Site, until};
+use crate::harness::{Launcher, Site, TIMEOUT, until};
 use crate::scheduling::config;
 
 const DAEMON: [&str; 6] = ["-cnodepool.yaml", "-p", "pid", "-l", "~/logging.conf", "--no-web"];
@@ -39,7 +39,7 @@ fn command(site: &Site, name: &str, arguments: &[&str]) -> Command {
 /// Ends only once the output is closed, so a daemon that keeps hold of it fails the test.
 async fn run(site: &Site, name: &str, arguments: &[&str]) -> (i32, String, String) {
     let output =
-        tokio::time::timeout(PATIENCE, command(site, name, arguments).output()).await.unwrap().unwrap();
+        tokio::time::timeout(TIMEOUT, command(site, name, arguments).output()).await.unwrap().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
 }

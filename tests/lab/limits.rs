@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 use zookeeper_client::CreateMode;
 
-use crate::harness::{Launcher, PATIENCE, Site};
+use crate::harness::{Launcher, Site, TIMEOUT};
 use crate::scheduling::config;
 
 const KIB: usize = 1 << 10;
@@ -35,7 +35,7 @@ struct Outcome {
 
 impl Outcome {
     async fn of(command: &mut Command) -> Self {
-        let output = tokio::time::timeout(PATIENCE, command.output()).await.expect("slipway hangs").unwrap();
+        let output = tokio::time::timeout(TIMEOUT, command.output()).await.expect("slipway hangs").unwrap();
         let said = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
         Self { code: output.status.code(), said }
     }

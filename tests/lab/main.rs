@@ -4,7 +4,6 @@
 //! run has `kubelet` in its name, and one that needs OpenStack has `openstack`.
 #![allow(clippy::unwrap_used)]
 
-mod burst_on_openstack;
 mod commands;
 mod daemon;
 mod explaining;

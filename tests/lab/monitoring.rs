@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use crate::harness::{PATIENCE, Site, eventually, until};
+use crate::harness::{Site, TIMEOUT, eventually, until};
 use crate::scheduling::config;
 use crate::sessions::site_behind_relay;
 
@@ -111,7 +111,7 @@ impl Statsd {
                 self.lines.extend(str::from_utf8(&datagram[..length]).unwrap().lines().map(str::to_owned));
             }
         };
-        assert!(tokio::time::timeout(PATIENCE, wait).await.is_ok(), "no {line} in {:#?}", self.lines);
+        assert!(tokio::time::timeout(TIMEOUT, wait).await.is_ok(), "no {line} in {:#?}", self.lines);
     }
 }
 

@@ -253,3 +253,27 @@ async fn a_request_above_max_projects_is_declined() {
     let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["project"; 2]).await).await;
     assert!(reasons[0].ends_with("max-servers is 1, and the request needs 2"), "{reasons:?}");
 }
+
+#[tokio::test]
+async fn a_job_that_forges_its_projects_mark_neither_keeps_the_project_nor_fakes_a_restore() {
+    let (site, _) = site().await;
+    let launcher = site.start(&config("SITE")).await;
+    let lease = site.zuul.get(&["project"]).await;
+    launcher.stop().await;
+    let project = format!("{}-{}", site.name, lease.ids[0]);
+    let found = get(&site, &namespace_path(&project)).await.unwrap();
+    let mark = found["metadata"]["annotations"]["openshift.io/description"].as_str().unwrap();
+    let forged = mark.replace(&format!("\"{}\"", lease.ids[0]), "\"0000000099\"");
+    let patch =
+        kube::api::Patch::Merge(json!({"metadata": {"annotations": {"openshift.io/description": forged}}}));
+    let namespaces = kube::Api::<k8s_openapi::api::core::v1::Namespace>::all(site.cluster.client.clone());
+    namespaces.patch(&project, &Default::default(), &patch).await.unwrap();
+
+    let launcher = site.start(&config("SITE")).await;
+    // The first listing is asked for at the start, and so is audited while this project is made.
+    site.zuul.get(&["project"]).await;
+    site.zuul.give_back(&lease).await;
+    site.zuul.wait_until_gone(&lease.ids[0]).await;
+    assert!(!is_live(&site, &project).await);
+    assert_eq!(launcher.lines_with("gone back in time"), [""; 0]);
+}

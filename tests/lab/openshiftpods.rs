@@ -212,7 +212,7 @@ async fn with_the_launchers_token_a_launch_is_one_call() {
     for _ in 0..3 {
         site.zuul.get(&["lint"]).await;
     }
-    // A survey may fall into this time, and so may the sweep's one listing.
+    // A probe may fall into this time, and so may the sweep's one listing.
     let calls = proxy.calls(|call| call.at > since && call.path.contains("/pods"));
     let (creates, others): (Vec<_>, Vec<_>) = calls.iter().partition(|call| call.is("POST", "/pods"));
     assert!(creates.len() == 3 && others.len() <= 1, "{calls:#?}");

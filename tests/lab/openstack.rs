@@ -2,6 +2,7 @@
 
 mod calls;
 mod capsules;
+mod conformance;
 mod login;
 mod mishaps;
 mod ownership;

@@ -160,3 +160,21 @@ async fn a_leak_is_listed_without_a_change_and_then_swept() {
     assert_eq!(site.run(&["leaks", "--delete", "0000000099", "--force"]).await.0, 0);
     assert_eq!(leaks(&site).await, [[""; 0]; 3]);
 }
+
+#[tokio::test]
+async fn a_tree_copied_to_another_chroot_leaves_the_originals_nodes_alone() {
+    let (site, copy) = (Site::new().await, Site::new().await);
+    let file = config("", "", "").replace("SITE", &site.name);
+    let _launcher = site.start(&file).await;
+    let running = site.zuul.get(&["small"; 2]).await;
+    tree::restore(&copy.zuul, &tree::snapshot(&site.zuul).await).await;
+
+    copy.configure(&file);
+    let (code, _, errors) = copy.run(&["delete", "--now", &running.ids[0]]).await;
+    assert!(code == 0 && errors.contains("is a copy from another chroot"), "{errors}");
+    let _second = copy.start(&file).await;
+    copy.zuul.wait_until_gone(&running.ids[1]).await;
+    for node in &running.nodes {
+        assert!(uid(&site, &name(node)).await.is_some());
+    }
+}

@@ -30,10 +30,14 @@ async fn json_of(site: &Site, arguments: &[&str]) -> Value {
     serde_json::from_str(&out).unwrap()
 }
 
+/// A launcher or Zuul makes the chroot, and no command does.
+async fn make_chroot(site: &Site) {
+    site.zuul.create("/zuul-", b"", zookeeper_client::CreateMode::PersistentSequential).await;
+}
+
 /// The checks of one level, each as "subject: message". The exit code has to agree with them.
 async fn doctor(site: &Site) -> impl Fn(&str) -> Vec<String> + use<> {
-    // This makes the chroot.
-    site.zuul.create("/zuul-", b"", zookeeper_client::CreateMode::PersistentSequential).await;
+    make_chroot(site).await;
     let (code, out, err) = site.run(&["doctor", "--json"]).await;
     let report: Value = serde_json::from_str(&out).expect(&err);
     assert_eq!(code, i32::from(report["faults"] != 0), "{report:#}");
@@ -134,10 +138,20 @@ async fn the_template_is_what_a_launch_sends() {
     let (_, text, err) = site.run(&["resource-template", "pod", "--request", "request.json"]).await;
     assert_eq!(err, "");
     let read = |document| slipway_yaml::read("out", document, |root| root.to_json()).0.unwrap();
-    let shown = Vec::from_iter(text.split("\n---\n").skip(1).map(read));
+    let mut shown = Vec::from_iter(text.split("\n---\n").skip(1).map(read));
+    // A template is made without ZooKeeper, so it has a sample's stamp.
+    let without_stamp = |object: &mut Value| {
+        for key in ["slipway_site", "slipway_record"] {
+            object.pointer_mut(&format!("/metadata/labels/{key}")).map(Value::take);
+        }
+    };
+    shown.iter_mut().for_each(without_stamp);
     let posts = proxy.calls(|call| call.method == "POST");
     let mut sent = Vec::from_iter(posts.iter().map(|call| {
-        serde_json::from_str::<Value>(&call.body.replace("eyJhdXRocyI6e319", "<hidden>")).unwrap()
+        let mut object: Value =
+            serde_json::from_str(&call.body.replace("eyJhdXRocyI6e319", "<hidden>")).unwrap();
+        without_stamp(&mut object);
+        object
     }));
     assert_eq!(shown.last().unwrap()["metadata"]["labels"]["job"], "unit");
     for object in &shown {
@@ -224,10 +238,15 @@ async fn doctor_checks_projects_shared_namespaces_and_hosts() {
         json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["create", "get", "list", "watch", "delete"]}),
     ];
     let (site, _) = openshiftpods::site_with(&rules).await;
-    site.configure(&config("driver: openshiftpods", "", &[POD, BAD_SPEC]));
+    site.configure(&config("driver: openshiftpods", "", &[POD]));
+    assert_lines(
+        &doctor(&site).await("fault"),
+        &["may not create, get pods/exec", "create roles.rbac", "jobs cannot get tokens of their own"],
+    );
+    site.configure(&config("driver: openshiftpods, job-credentials: launcher", "", &[POD, BAD_SPEC]));
     let checks = doctor(&site).await;
     assert_lines(&checks("fault"), &["may not create, get pods/exec", "Not_A_Name"]);
-    assert_lines(&checks("warning"), &["every job gets the launcher's own token"]);
+    assert_lines(&checks("warning"), &[]);
 
     let (sshd, other) = (Sshd::start(&["ed25519"]).await, Sshd::start(&["ed25519"]).await);
     let host = |user, key: &String| json!({"name": "127.0.0.1", "connection-port": sshd.port, "labels": "x", "username": user, "host-key": key});
@@ -276,6 +295,7 @@ async fn openstack_labels_are_checked_and_made_by_hand() {
 #[tokio::test]
 async fn a_node_made_by_hand_is_held_counted_and_deleted() {
     let site = Site::new().await;
+    make_chroot(&site).await;
     site.configure(&config(KUBERNETES, "max-servers: 1", &[POD]));
     let (code, out, err) = site.run(&["resource", "create", "pod", "--hold", "30m"]).await;
     assert!(code == 0 && out.contains("is held until 2"), "{out}{err}");
@@ -301,6 +321,7 @@ async fn a_node_made_by_hand_is_held_counted_and_deleted() {
 #[tokio::test]
 async fn a_launcher_leaves_a_node_made_by_hand_alone_until_it_expires() {
     let site = Site::new().await;
+    make_chroot(&site).await;
     let body = config(KUBERNETES, "", &[("slow", "type: pod, image: IMAGE, scheduler-name: nobody")]);
     site.configure(&body);
     let mut maker = site.spawn(&["-c", "nodepool.yaml", "resource", "create", "slow", "--hold", "1s"]);
@@ -325,6 +346,7 @@ async fn a_launcher_leaves_a_node_made_by_hand_alone_until_it_expires() {
 #[tokio::test]
 async fn a_failed_or_interrupted_launch_by_hand_leaves_nothing() {
     let site = Site::new().await;
+    make_chroot(&site).await;
     site.configure(&config(
         KUBERNETES,
         "",

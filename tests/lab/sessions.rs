@@ -127,7 +127,7 @@ async fn after_a_reconnect_it_reads_what_it_missed_and_watches_again() {
             site.zuul.catch_up().await;
         }
     };
-    tokio::time::timeout(crate::harness::PATIENCE, three).await.unwrap();
+    tokio::time::timeout(crate::harness::TIMEOUT, three).await.unwrap();
     assert_eq!(site.zuul.children("/nodepool/components/pool").await, registration);
 }
 

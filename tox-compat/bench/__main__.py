@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import bursts, calls, full_pool, growth, latency, listings
+from bench import bursts, calls, full_pool, growth, kinds, latency, listings
 from bench.chart import chart
 from bench.figures import misses, tables
 from bench.run import Run
@@ -28,6 +28,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "calls": calls.per_request,
     "listings": listings.large_site,
     "fleet": bursts.fleet,
+    "kinds": kinds.unrelated_handover,
     "nova": latency.nova,
     "growth": growth.tenfold,
 }
@@ -47,6 +48,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=positive, default=3, help="of longer workloads (3)")
     parser.add_argument("--without-nodepool", action="store_true", help="it takes most of the time")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
+    parser.add_argument("--released", type=Path, metavar="FILE", help="the last release's binary")
     args = parser.parse_args()
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"there is no directory {args.chart.parent.absolute()}")
@@ -57,7 +59,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     programs = [Program.SLIPWAY] if args.without_nodepool else list(Program)
-    run = Run(lab, programs, args.samples, args.tail_samples, args.repeats)
+    run = Run(lab, programs, args.samples, args.tail_samples, args.repeats, args.released)
     bursts.warm_up(run)
     failed = []
     for name in args.only or WORKLOADS:

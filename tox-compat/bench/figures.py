@@ -55,7 +55,7 @@ def bounds(measure: Measure, row: Row) -> str:
     first, *_, last = row.values()
     checks = []
     if times := measure.grows_at_most:
-        checks.append((median(last) <= median(first) * times, f"{times} times"))
+        checks.append((median(last) <= median(first) * times, f"{times:.3g} times"))
     if measure.at_most:
         checks.append((max(last) <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
     return ", ".join(f"{'within' if holds else MISSES} {bound}" for holds, bound in checks)

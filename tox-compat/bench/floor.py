@@ -11,7 +11,7 @@ from itertools import count
 
 from bench.run import LABEL, since
 from harness.cluster import Cluster
-from harness.lab import PATIENCE_SECONDS, Record, output
+from harness.lab import TIMEOUT_SECONDS, Record, output
 from harness.launchers import Program
 from harness.site import Site
 
@@ -52,7 +52,7 @@ class Floor:
         ready = [self._ready[id] for id in ids]
         for sent in [self._threads.submit(self._send, it) for id in ids for it in self._chains(id)]:
             sent.result()
-        if not all(event.wait(PATIENCE_SECONDS) for event in ready):
+        if not all(event.wait(TIMEOUT_SECONDS) for event in ready):
             raise TimeoutError("a pod did not become ready")
         return since(start)
 
@@ -62,7 +62,7 @@ class Floor:
         gone = self._gone[self._last["metadata"]["labels"]["nodepool_node_id"]]
         path = f"{collection(self._last)}/{self._last['metadata']['name']}"
         self._cluster.call("DELETE", path, {"gracePeriodSeconds": 1})
-        if not gone.wait(PATIENCE_SECONDS):
+        if not gone.wait(TIMEOUT_SECONDS):
             raise TimeoutError("the pod did not go")
         self.launch()
         return since(start)

@@ -11,7 +11,7 @@ from typing import TypeVar
 from zuul.model import NodeRequest
 
 from bench.run import LABEL, since
-from harness.lab import PATIENCE_SECONDS, Record
+from harness.lab import TIMEOUT_SECONDS, Record
 from harness.znodes import REQUESTS
 from zuul_requester import Lease, Requester
 
@@ -33,7 +33,7 @@ def fulfilled(zuul: Requester, id: str) -> Record:
         request: Record = json.loads(data)
         if request["state"] == "fulfilled":
             return request
-        if request["state"] == "failed" or not changed.wait(PATIENCE_SECONDS):
+        if request["state"] == "failed" or not changed.wait(TIMEOUT_SECONDS):
             raise RuntimeError(f"request {id} is {request['state']}: {request.get('report')}")
 
 

@@ -25,6 +25,7 @@ class Run:
     samples: int
     tail_samples: int
     repeats: int
+    released: Path | None = None
     left_out: list[str] = field(default_factory=list)
     figures: Figures = field(default_factory=lambda: defaultdict(lambda: defaultdict(list)))
 

@@ -1,1 +1,1 @@
-"""Launchers under load and faults, judged from outside. See doc/reliability.md."""
+"""Launchers under load and faults, judged from outside. See doc/internals/fault-tests.md."""

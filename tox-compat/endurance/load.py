@@ -12,7 +12,7 @@ from kazoo.exceptions import ConnectionLoss
 from zuul.model import NodeRequest
 
 from endurance.site import UNKNOWN_LABEL, Site
-from harness.lab import PATIENCE_SECONDS, Record, until
+from harness.lab import TIMEOUT_SECONDS, Record, until
 from harness.znodes import NODES, REQUESTS
 
 
@@ -91,7 +91,7 @@ class Load:
     def _run(self, job: Job) -> str:
         start = time.monotonic()
         id = self._submit(job)
-        request = self._wait(id, start + (job.seconds if job.cancels else PATIENCE_SECONDS))
+        request = self._wait(id, start + (job.seconds if job.cancels else TIMEOUT_SECONDS))
         if job.cancels:
             self._delete(id)
             return "cancelled"
@@ -148,7 +148,7 @@ class Load:
     def _use(self, job: Job, request: str, ids: list[str]) -> None:
         locks = [self._zk.Lock(f"{NODES}/{id}/lock") for id in ids]
         for lock in locks:
-            lock.acquire(timeout=PATIENCE_SECONDS)
+            lock.acquire(timeout=TIMEOUT_SECONDS)
         try:
             nodes = {id: self._site.record(f"{NODES}/{id}") for id in ids}
             self._delete(request)

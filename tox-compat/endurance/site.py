@@ -12,7 +12,7 @@ from zuul.zk.vendor.client import ZuulKazooClient
 from endurance.history import committed
 from endurance.judge import Judge, Scope
 from endurance.servers import HOST, Servers
-from harness.lab import PATIENCE_SECONDS, Record, until
+from harness.lab import TIMEOUT_SECONDS, Record, until
 from harness.launchers import Launcher, Program
 from harness.znodes import NODES, POOLS, REQUESTS, is_spare
 
@@ -169,7 +169,7 @@ class Site:
         retry = {"max_tries": -1, "max_delay": 0.3, "ignore_expire": False}
         client = ZuulKazooClient(
             ",".join(f"{HOST}:{port}" for port in self.servers.ports),
-            timeout=PATIENCE_SECONDS,
+            timeout=TIMEOUT_SECONDS,
             connection_retry={**retry, "ignore_expire": True},
             command_retry=retry,
             use_ssl=True,
@@ -178,7 +178,7 @@ class Site:
             certfile=env["ZK_CERT"],
             keyfile=env["ZK_KEY"],
         )
-        client.start(PATIENCE_SECONDS)
+        client.start(TIMEOUT_SECONDS)
         self.cleanup.callback(client.stop)
         client.chroot = client.create(f"/{self.name}")
         for folder in NODES, REQUESTS, POOLS:

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from harness.lab import PATIENCE_SECONDS, ROOT, Record, server, until
+from harness.lab import ROOT, TIMEOUT_SECONDS, Record, server, until
 
 # Chromium reads commands from descriptor 3 and answers on 4.
 WITH_PIPE = 'exec "$@" --remote-debugging-pipe 3<&0 4<&0 </dev/null'
@@ -19,7 +19,7 @@ class Browser:
         server("chromium", "install")
         self.complaints: list[Record] = []
         self._pipe, theirs = socket.socketpair()
-        self._pipe.settimeout(PATIENCE_SECONDS)
+        self._pipe.settimeout(TIMEOUT_SECONDS)
         self._unread = b""
         self._last_id = 0
         self._session: Record = {}
@@ -34,7 +34,7 @@ class Browser:
 
     def close(self) -> None:
         self._pipe.close()  # Which ends it.
-        self._process.wait(PATIENCE_SECONDS)
+        self._process.wait(TIMEOUT_SECONDS)
 
     def call(self, method: str, **params: object) -> Record:
         self._last_id += 1

@@ -17,15 +17,15 @@ Record = dict[str, Any]
 
 ROOT = Path(__file__).resolve().parents[2]
 # Long enough for Nodepool's slowest duty, which runs once a minute, on a busy machine.
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 
 def until(what: str, probe: Callable[[], T | None]) -> T:
     """Poll until `probe` returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (result := probe()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"waited {PATIENCE_SECONDS} s for {what}")
+            raise TimeoutError(f"waited {TIMEOUT_SECONDS} s for {what}")
         time.sleep(0.1)
     return result
 

@@ -42,13 +42,22 @@ def _nodepool_bin() -> Path:
 
 
 class Launcher:
-    def __init__(self, program: Program, config: Path, log: Path, env: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        config: Path,
+        log: Path,
+        env: Mapping[str, str],
+        binary: Path | None = None,
+    ) -> None:
+        """`binary` is another build of Slipway than the one under test."""
+        daemon = [binary, "launcher"] if binary else program.daemon
         self.program = program
         self.log = log
         with log.open("w") as sink:
             # Only `env`: the user's own clusters, clouds and statsd stay out of reach.
             self.process = subprocess.Popen(
-                [*program.daemon, "-f", "-c", config],
+                [*daemon, "-f", "-c", config],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=sink,

@@ -72,13 +72,13 @@ class Site:
         }
         self.config.write_text(yaml.safe_dump(config))
 
-    def start(self, program: Program, **variables: str) -> Launcher:
+    def start(self, program: Program, /, binary: Path | None = None, **variables: str) -> Launcher:
         """Start a launcher with further environment variables, and wait for its pools."""
         others = self._pools()
         log = self.dir / f"{len(self.launchers)}-{program}.log"
         kubeconfigs = ":".join(it for name, it in self.lab.env.items() if "KUBECONFIG" in name)
         env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs, **variables}
-        launcher = Launcher(program, self.config, log, env)
+        launcher = Launcher(program, self.config, log, env, binary)
         self.launchers.append(launcher)
         self._cleanup.callback(launcher.kill)
 
@@ -93,7 +93,7 @@ class Site:
     def launcher(self, program: Program, **variables: str) -> Iterator[Launcher]:
         """Run a launcher: its pools are registered on entry, and gone on exit."""
         others = self._pools()
-        launcher = self.start(program, **variables)
+        launcher = self.start(program, None, **variables)
         try:
             yield launcher
             launcher.check_running()

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 
-from harness.lab import PATIENCE_SECONDS, Record, until
+from harness.lab import TIMEOUT_SECONDS, Record, until
 from harness.launchers import Program
 from harness.site import Site
 
@@ -26,7 +26,7 @@ class Web:
     port: int
 
     def get(self, path: str, headers: Mapping[str, str] | None = None) -> Page:
-        with closing(HTTPConnection(HOST, self.port, timeout=PATIENCE_SECONDS)) as connection:
+        with closing(HTTPConnection(HOST, self.port, timeout=TIMEOUT_SECONDS)) as connection:
             connection.request("GET", path, headers=headers or {})
             reply = connection.getresponse()
             found = {name.lower(): value for name, value in reply.getheaders()}

@@ -4,7 +4,7 @@ import json
 import time
 
 from harness.cloud import Project
-from harness.lab import PATIENCE_SECONDS, until
+from harness.lab import TIMEOUT_SECONDS, until
 from harness.launchers import Program
 
 LABELS = ["floating", "private", "volume", "built"]
@@ -101,7 +101,7 @@ def describe(site, project, node_id):
 def launch_all(site, project):
     zuul = site.zuul
     requests = [zuul.submit([label]) for label in LABELS]
-    leases = [zuul.accept(zuul.wait(request, PATIENCE_SECONDS)) for request in requests]
+    leases = [zuul.accept(zuul.wait(request, TIMEOUT_SECONDS)) for request in requests]
     facts = [describe(site, project, lease.nodes[0].id) for lease in leases]
     for lease in leases:
         zuul.use(lease)

@@ -1,4 +1,4 @@
-"""A dashboard finds the same keys after one launch, but for what doc/monitoring.md excepts."""
+"""A dashboard finds the same keys after one launch, but for what doc/migrating.md excepts."""
 
 import re
 import socket

@@ -1,6 +1,8 @@
 //! Quantities as Kubernetes writes them, such as `500m`, `2Gi` and `1e3`.
 
+/// The bytes in a mebibyte.
 pub const MIB: f64 = 1024.0 * 1024.0;
+/// The bytes in a megabyte.
 pub const MB: f64 = 1e6;
 
 const SUFFIXES: [(&str, f64); 15] = [

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::json;
+use slipway_types::{Claim, LabelName, PoolName, RequestFacts, Stamp};
 
-use crate::{Claim, Name, Order, RequestFacts, Stamp};
+use crate::launch::LaunchSpec;
 
-impl Order {
-    /// For the first node of a request such as Zuul makes.
-    pub fn sample(pool: &Name, label: &Name) -> Self {
+impl LaunchSpec {
+    /// The launch of the first node of a request such as Zuul makes.
+    pub fn sample(pool: &PoolName, label: &LabelName) -> Self {
         let request = RequestFacts {
             id: "200-0000000000".into(),
             labels: vec![label.clone()],

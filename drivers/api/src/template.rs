@@ -2,36 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use slipway_pyformat::{Argument, Template};
+use slipway_types::RequestFacts;
 use slipway_yaml::Section;
 
-use crate::{Name, Order, RequestId};
+use crate::launch::LaunchSpec;
 
-/// The request that caused a launch, as templates see it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RequestFacts {
-    pub id: RequestId,
-    pub labels: Vec<Name>,
-    pub requestor: Option<Name>,
-    pub requestor_data: Value,
-    pub relative_priority: i64,
-    pub event_id: Option<String>,
-    pub created_time: Option<f64>,
-    pub tenant_name: Option<Name>,
-}
-
-impl RequestFacts {
-    /// The sample, with all that a template could ask for.
-    fn fullest() -> Self {
-        let label = Name::from("label");
-        let mut request = Self::clone(&Order::sample(&label, &label).request);
-        request.labels = vec![label; 100];
-        request.requestor_data["span_info"] =
-            json!({"name": "NodeRequest", "trace_id": 1, "span_id": 1, "trace_flags": 1, "start_time": 1});
-        request
-    }
+/// The sample request, with all that a template could ask for.
+fn fullest_request() -> RequestFacts {
+    let mut request = RequestFacts::clone(&LaunchSpec::sample(&"pool".into(), &"label".into()).request);
+    request.labels = vec!["label".into(); 100];
+    request.requestor_data["span_info"] =
+        json!({"name": "NodeRequest", "trace_id": 1, "span_id": 1, "trace_flags": 1, "start_time": 1});
+    request
 }
 
 /// A mapping of keys to Python format strings with one argument, `request`.
@@ -42,7 +26,7 @@ impl Templates {
     /// Leaves out, with a warning, what is no valid template: Nodepool launches without those too.
     pub fn read(section: &Section, key: &str) -> Self {
         let Some(templates) = section.section(key) else { return Self::default() };
-        let sample = json!(RequestFacts::fullest());
+        let sample = json!(fullest_request());
         let parse = |key: String| {
             let parsed = match templates.get::<Value>(&key)? {
                 Value::String(text) => Template::parse(&text).map_err(|error| error.to_string()),

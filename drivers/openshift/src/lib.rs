@@ -1,6 +1,6 @@
 //! The `openshift` driver: the `kubernetes` driver with projects for namespaces.
 //!
-//! The launcher needs one right, to request projects. It becomes the admin of each, and sees no others.
+//! The launcher needs only to request projects and to get them. It becomes the admin of each, and sees no others.
 
 mod mark;
 mod projects;
@@ -8,9 +8,9 @@ mod registry;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Order, Part, Result, Settings};
-use slipway_kubernetes::Namespaces;
-use slipway_kubernetes::config::{Dialect, Provider};
+use slipway_driver::{Driver, ProviderConfig, ProviderName};
+use slipway_kube::config::{Dialect, Provider, SCHEMA_SAMPLE};
+use slipway_kube::namespaces::NamespaceSettings;
 use slipway_yaml::Section;
 
 use crate::projects::Projects;
@@ -22,25 +22,13 @@ impl Driver for OpenShift {
         "openshift"
     }
 
-    fn read(&self, name: &Name, provider: &Section) -> Offer {
+    fn read(&self, name: &ProviderName, provider: &Section) -> ProviderConfig {
         let provider = Arc::new(Provider::read(name, provider, &Dialect::OPENSHIFT));
-        provider.offer(Arc::new(ProjectProvider(provider.clone())))
-    }
-}
-
-#[derive(Debug)]
-struct ProjectProvider(Arc<Provider>);
-
-impl Settings for ProjectProvider {
-    fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
-        Arc::new(Namespaces::new(self.0.clone(), calls, Projects::new(self.0.name.clone())))
+        let tenancy = |provider: &Provider| Projects::new(provider.name.clone());
+        provider.config(Arc::new(NamespaceSettings { provider: provider.clone(), tenancy }))
     }
 
-    fn variables(&self, order: &Order) -> serde_json::Value {
-        slipway_kubernetes::preview::variables(&self.0, order)
-    }
-
-    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
-        slipway_kubernetes::preview::namespace_node(&self.0, &Projects::new(self.0.name.clone()), order)
+    fn schema_sample(&self) -> &'static str {
+        SCHEMA_SAMPLE
     }
 }

@@ -1,4 +1,4 @@
-//! Whose a project is.
+//! The mark that says which node a project belongs to.
 //!
 //! OpenShift drops the labels of a ProjectRequest, and a project's admin may not add any. The description does
 //! arrive, so the ownership labels travel in it, as JSON.
@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use slipway_driver::Stamp;
-use slipway_kubernetes::cluster::Object;
-use slipway_kubernetes::objects::labels::{NODE_ID, POOL, PROVIDER};
+use slipway_kube::labels::{NODE_ID, POOL, PROVIDER};
+use slipway_kube::object::Object;
 
 const DESCRIPTION: &str = "openshift.io/description";
 

@@ -9,10 +9,11 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
-use slipway_driver::{Error, ErrorKind, Name, Progress, Result, lock};
-use slipway_kubernetes::cluster::{Cluster, Collection, Ensured, Fault, Object};
-use slipway_kubernetes::objects::{Manifest, access};
-use slipway_kubernetes::{Backoff, Tenancy};
+use slipway_driver::{Error, ErrorKind, Progress, ProviderName, Result, lock};
+use slipway_kube::cluster::{Cluster, Ensured, Fault};
+use slipway_kube::object::{Collection, Manifest, Object};
+use slipway_kube::tenancy::Tenancy;
+use slipway_kube::{access, polling};
 
 use crate::mark::{Mark, labelled};
 use crate::registry::Registry;
@@ -23,9 +24,9 @@ const AUTHORIZATION: &str = "authorization.openshift.io";
 const SETTLES_WITHIN: Duration = Duration::from_secs(600);
 
 pub(crate) struct Projects {
-    provider: Name,
+    provider: ProviderName,
     registry: Registry,
-    /// By name.
+    /// The projects that this launcher has just made, by name.
     recent: Mutex<HashMap<String, Requested>>,
     denials_are_believed: Once,
 }
@@ -39,7 +40,7 @@ struct Requested {
 }
 
 impl Projects {
-    pub(crate) fn new(provider: Name) -> Self {
+    pub(crate) fn new(provider: ProviderName) -> Self {
         Self {
             provider,
             registry: Registry::default(),
@@ -57,6 +58,10 @@ impl Projects {
 
     fn note_admission(&self, project: &str) {
         lock(&self.recent).get_mut(project).into_iter().for_each(|it| it.has_admitted_us = true);
+    }
+
+    fn was_requested_lately(&self, project: &str) -> bool {
+        lock(&self.recent).get(project).is_some_and(|it| it.at.elapsed() < SETTLES_WITHIN)
     }
 
     fn awaits_admission(&self, project: &str) -> bool {
@@ -120,7 +125,7 @@ impl Tenancy for Projects {
     async fn create(&self, cluster: &Cluster, namespace: &Manifest, progress: &Progress) -> Result<Ensured> {
         let (name, request) = (&namespace.name, self.request(namespace));
         let failed = |fault: Fault| fault.during(format!("requesting project {name}"));
-        let mut backoff = Backoff::default();
+        let mut retries = polling::retries();
         loop {
             match cluster.create(&request).await {
                 Ok(project) => {
@@ -131,6 +136,11 @@ impl Tenancy for Projects {
                 Err(fault) if fault.is_already_exists() => match self.read(cluster, name).await {
                     Ok(Some(object)) => return Ok(Ensured { object, is_new: false }),
                     Ok(None) => {}
+                    // Our rights in an earlier attempt's project end before it does.
+                    Err(fault) if fault.is_denied() && self.was_requested_lately(name) => {
+                        progress
+                            .waiting(format!("project {name} of an earlier attempt is still terminating"));
+                    }
                     // Should it be this node's after all, its mark brings it to the sweep.
                     Err(fault) if fault.is_denied() => {
                         let why = format!("project {name} exists, and is terminating or someone else's");
@@ -138,17 +148,17 @@ impl Tenancy for Projects {
                     }
                     Err(fault) => return Err(failed(fault)),
                 },
-                Err(fault) if backoff.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
+                Err(fault) if retries.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
                 Err(fault) => return Err(failed(fault)),
             }
-            backoff.pause().await;
+            retries.pause().await;
         }
     }
 
     async fn admit(&self, cluster: &Cluster, project: &str, progress: &Progress) -> Result<()> {
         // Projects have a server of their own, which may know of our rights sooner than the one for all else.
         let accounts = Collection::within::<ServiceAccount>(project);
-        let mut backoff = Backoff::default();
+        let mut retries = polling::retries();
         loop {
             match cluster.get(&accounts, "default").await {
                 Ok(_) => {
@@ -161,7 +171,7 @@ impl Tenancy for Projects {
                 }
                 Err(fault) => return Err(fault.during(format!("entering project {project}"))),
             }
-            backoff.pause().await;
+            retries.pause().await;
         }
     }
 
@@ -180,7 +190,8 @@ impl Tenancy for Projects {
         Some(Manifest::new(collection(AUTHORIZATION, "RoleBinding", Some(project)), "admin-0", fields))
     }
 
-    /// Unless we may get all projects, our right to read one is kept inside it, so one that is gone is forbidden.
+    /// Reads a project. Unless we may get all projects, our right to read one is kept inside it, so one that is gone is
+    /// forbidden.
     async fn get(&self, cluster: &Cluster, name: &str) -> Result<Option<Object>, Fault> {
         match self.read(cluster, name).await {
             Err(fault) if fault.is_denied() && !self.awaits_admission(name) => {

@@ -3,15 +3,16 @@
 //! A pod inherits its account's pull secrets when it is created, and never later. In a new project the account
 //! gets its secret after a moment, or never if the cluster runs without that registry.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
 use slipway_driver::{Progress, Result};
-use slipway_kubernetes::Backoff;
-use slipway_kubernetes::cluster::{Cluster, Collection, STOCK_ACCOUNTS};
-use slipway_kubernetes::objects::Manifest;
+use slipway_kube::cluster::{Cluster, STOCK_ACCOUNTS};
+use slipway_kube::object::{Collection, Manifest};
+use slipway_kube::polling;
 
 const HOST: &str = "image-registry.openshift-image-registry.svc";
 /// How long to wait on a cluster that has never been seen to issue one.
@@ -38,7 +39,7 @@ impl Registry {
         }
         let (project, name) = (pod.namespace(), spec["serviceAccountName"].as_str().unwrap_or("default"));
         let accounts = Collection::within::<ServiceAccount>(project);
-        let mut backoff = Backoff::default();
+        let mut retries = polling::retries();
         loop {
             let account = match cluster.get(&accounts, name).await {
                 // One of several API servers may not know of our rights yet.
@@ -51,11 +52,11 @@ impl Registry {
                 self.has_issued.store(true, Relaxed);
                 return Ok(());
             }
-            if !self.is_worth_waiting(spec, backoff.paused()) {
+            if !self.is_worth_waiting(spec, retries.paused()) {
                 return Ok(());
             }
             progress.waiting(format!("account {project}/{name} has no pull secret yet"));
-            backoff.pause().await;
+            retries.pause().await;
         }
     }
 

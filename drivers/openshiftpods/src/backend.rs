@@ -4,20 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use futures::TryFutureExt;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use slipway_driver::{
-    Alert, Backend, Calls, Connection, Details, Diagnosis, Error, ErrorKind, Listed, Name, NodeId, Order,
-    Progress, ReadyNode, Resource, Result, Survey, lock,
+    Alert, Backend, Calls, Checking, Connection, Diagnosis, Error, ErrorKind, ExternalObject, ExternalRef,
+    Inventory, LaunchSpec, Launching, NodeId, NodeInfo, PoolName, Preflight, Progress, ProviderStatus,
+    ReadyNode, Result, lock,
 };
-use slipway_kubernetes::cluster::{Cluster, Collection, Fault, Object};
-use slipway_kubernetes::config::{PodSpec, Provider};
-use slipway_kubernetes::objects::{self, Manifest, access, labels};
-use slipway_kubernetes::owner::Owner;
-use slipway_kubernetes::watch::Watcher;
-use slipway_kubernetes::{Clusters, Pods, pull_secrets};
+use slipway_kube::cluster::{Cluster, Fault};
+use slipway_kube::config::Provider;
+use slipway_kube::location::Clusters;
+use slipway_kube::object::{Collection, Object};
+use slipway_kube::owner::Owner;
+use slipway_kube::pods::Pods;
+use slipway_kube::watch::Watcher;
+use slipway_kube::{access, labels, pull_secrets};
 
+use crate::pod::{pod_manifest, pod_name};
 use crate::{JobCredentials, own_token, preflight, rights, scoped};
 
 const NO_TOKEN: &str = "jobs are to get the launcher's token, but it logs in without one";
@@ -31,7 +36,7 @@ pub(crate) struct SharedNamespaces {
     clusters: Clusters,
     tokens: Watcher,
     /// The pools in which the launcher has shown the rights for scoped credentials. Each is asked only until then.
-    able: Mutex<BTreeSet<Name>>,
+    able: Mutex<BTreeSet<PoolName>>,
     warned: Mutex<BTreeSet<String>>,
 }
 
@@ -62,7 +67,7 @@ impl SharedNamespaces {
     }
 
     /// Why the pool can serve no jobs.
-    async fn survey_pool(&self, pool: &Name) -> Result<Option<String>, Fault> {
+    async fn probe_pool(&self, pool: &PoolName) -> Result<Option<String>, Fault> {
         if let Some(obstacle) = rights::obstacle(&self.cluster, pool).await? {
             return Ok(Some(obstacle));
         }
@@ -112,29 +117,29 @@ impl SharedNamespaces {
     }
 
     /// A pod that only copies our labels, under a name that we would not give it, is not ours.
-    fn resource(&self, pod: &Object) -> Option<Listed> {
+    fn resource(&self, pod: &Object) -> Option<ExternalObject> {
         let node = NodeId::from(labels::value(pod, labels::NODE_ID)?);
         let (pool, name) = (pod.namespace()?, pod_name(labels::value(pod, labels::NODE_LABEL)?, &node));
         let is_ours = labels::names_provider(pod, &self.provider.name) && name == pod.name_any();
-        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| Listed {
+        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| ExternalObject {
             node,
-            external_id: external_id(&pool, &name),
+            external_id: external_id(&pool, &name).into(),
             pool: pool.into(),
             stamp: labels::stamp(pod),
-            ..Listed::default()
+            ..ExternalObject::default()
         })
     }
 }
 
 #[async_trait]
 impl Backend for SharedNamespaces {
-    async fn survey(&self) -> Result<Survey> {
+    async fn probe(&self) -> Result<ProviderStatus> {
         let pools = self.provider.pools.keys();
-        let surveys = pools.map(async |pool| match self.survey_pool(pool).await {
+        let probes = pools.map(async |pool| match self.probe_pool(pool).await {
             Err(Fault::Unsendable(why)) => Ok((pool, Some(why))),
             found => found.map(|obstacle| (pool, obstacle)),
         });
-        let found = try_join_all(surveys).await;
+        let found = self.cluster.check_jobs_trust().and_then(|()| try_join_all(probes)).await;
         let found = found.map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))?;
         let mut usable = Vec::new();
         for (pool, obstacle) in &found {
@@ -150,25 +155,44 @@ impl Backend for SharedNamespaces {
             self.tokens.open(&usable);
         }
         let obstacles = BTreeMap::from_iter(found);
-        Ok(self.provider.survey(|pool| Some(Error::new(ErrorKind::Never, obstacles.get(pool)?.as_ref()?))))
+        Ok(self.provider.status(|pool| Some(Error::new(ErrorKind::Never, obstacles.get(pool)?.as_ref()?))))
     }
 
-    fn foresee(&self, order: &Order) -> Details {
-        let id = external_id(&order.pool, &pod_name(&order.label, &order.node));
+    async fn alert(&self) -> Alert {
+        self.pods.alert().await
+    }
+
+    fn launching(&self) -> Option<&dyn Launching> {
+        Some(self)
+    }
+
+    fn checking(&self) -> Option<&dyn Checking> {
+        Some(self)
+    }
+
+    fn preflight(&self) -> Option<&dyn Preflight> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Launching for SharedNamespaces {
+    fn initial_info(&self, launch: &LaunchSpec) -> NodeInfo {
+        let id = external_id(&launch.pool, &pod_name(&launch.label, &launch.node));
         self.provider
-            .ordered(order)
-            .map(|label| self.provider.foresee(label, id, self.cluster.last_url()))
+            .label_of(launch)
+            .map(|label| self.provider.initial_info(label, id, self.cluster.last_url()))
             .unwrap_or_default()
     }
 
-    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
-        let (label, pool) = (self.provider.ordered(order)?, &*order.pool);
+    async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
+        let (label, pool) = (self.provider.label_of(launch)?, &*launch.pool);
         // Boxed, so that its memory is free while the pod starts.
         let starting = Box::pin(async {
-            self.clusters.delete_left_behind(self, order).await?;
-            let manifest = pod_manifest(&self.provider, self.credentials, order)?;
+            self.clusters.delete_left_behind(self, launch).await?;
+            let manifest = pod_manifest(&self.provider, self.credentials, launch)?;
             pull_secrets::copy(&self.cluster, &label.pull_secrets, pool, None, progress).await?;
-            self.pods.create(&manifest, Owner::of_order(&self.provider.name, order), progress).await
+            self.pods.create(&manifest, Owner::of_launch(&self.provider.name, launch), progress).await
         })
         .await?;
         let pod = starting.pod.clone();
@@ -184,15 +208,15 @@ impl Backend for SharedNamespaces {
         } else {
             (starting.until_ready(progress).await?, self.connection(pool, &pod, progress).await?)
         };
-        Ok(Details {
+        Ok(NodeInfo {
             host_id,
             interface_ip: Some(pod.name_any()),
             connection_port: Some(connection),
-            ..self.foresee(order)
+            ..self.initial_info(launch)
         })
     }
 
-    async fn delete(&self, resource: &Resource) -> Result<()> {
+    async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         // Nodepool stores the id only after the create. Any pod that it lost in between is left to the sweep.
         let Some(name) = pod_of(resource) else { return Ok(()) };
         let (pool, owner) = (&resource.pool, Owner::of_resource(&self.provider.name, resource));
@@ -207,68 +231,44 @@ impl Backend for SharedNamespaces {
         deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
     }
 
-    async fn list(&self) -> Result<Vec<Listed>> {
+    async fn list(&self) -> Result<Inventory> {
         let selector = labels::selector(&self.provider.name);
         let listings = self.provider.pools.keys().map(async |pool| {
             let listing = self.cluster.list(&Collection::within::<Pod>(pool), &selector).await;
             listing.map_err(|fault| fault.during(format!("listing the pods in {pool}")))
         });
-        let mut resources = Vec::new();
-        for listing in join_all(listings).await {
-            match listing {
-                Ok(listing) => resources.extend(listing.objects.iter().filter_map(|pod| self.resource(pod))),
-                // One closed namespace must not keep the others from being swept.
-                Err(error) if error.kind == ErrorKind::Never => {
-                    self.warn_once(&format!("leaked pods go unnoticed: {error}"));
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(resources)
+        let resources = |pods: Vec<Object>| pods.iter().filter_map(|pod| self.resource(pod)).collect();
+        let inventory =
+            Inventory::from_iter(join_all(listings).await.into_iter().map(|it| Ok(resources(it?.objects))));
+        // One closed namespace must not keep the others from being swept.
+        let outage = inventory.failures.iter().find(|error| error.kind != ErrorKind::Never).cloned();
+        outage.map_or(Ok(inventory), Err)
     }
+}
 
+#[async_trait]
+impl Checking for SharedNamespaces {
     /// A node without a token of its own, such as one that Nodepool launched, gets what a new one would.
-    async fn check(&self, node: &ReadyNode) -> Result<Details> {
-        let Resource { node: id, pool, .. } = &node.resource;
+    async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
+        let ExternalRef { node: id, pool, .. } = &node.resource;
         let name = pod_name(&node.label, id);
         let pod =
             self.pods.check(pool, &name, Owner::of_resource(&self.provider.name, &node.resource)).await?;
-        let connection_port = match &node.details.connection_port {
+        let connection_port = match &node.info.connection_port {
             Some(kept @ Connection::Cluster { user, .. }) if *user == name => {
                 self.cluster.endpoint().await.map_err(|fault| fault.during("logging in"))?.update(kept)
             }
             _ => Some(self.connection(pool, &pod, &Progress::default()).await?),
         };
-        Ok(Details { connection_port, ..Details::default() })
-    }
-
-    async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
-        preflight::run(&self.cluster, &self.provider, self.credentials, survey, orders).await
-    }
-
-    async fn alert(&self) -> Alert {
-        self.pods.alert().await
+        Ok(NodeInfo { connection_port, ..NodeInfo::default() })
     }
 }
 
-pub(crate) fn pod_manifest(
-    provider: &Provider,
-    credentials: JobCredentials,
-    order: &Order,
-) -> Result<Manifest> {
-    let label = provider.ordered(order)?;
-    let template = label.pod.as_ref().ok_or_else(|| Error::new(ErrorKind::Never, "the label has no pod"))?;
-    let name = pod_name(&order.label, &order.node);
-    let mut pod = objects::pod(&order.pool, &name, template, labels::all(&provider.name, label, order));
-    // All of the namespace's pods share the `default` account, and its token would undo the scoping.
-    if credentials == JobCredentials::Scoped && matches!(template.spec, PodSpec::Simple(_)) {
-        pod.body["spec"]["automountServiceAccountToken"] = false.into();
+#[async_trait]
+impl Preflight for SharedNamespaces {
+    async fn diagnose(&self, status: &Result<ProviderStatus>, launches: &[LaunchSpec]) -> Vec<Diagnosis> {
+        preflight::run(&self.cluster, &self.provider, self.credentials, status, launches).await
     }
-    Ok(pod)
-}
-
-fn pod_name(label: &str, node: &NodeId) -> String {
-    format!("{label}-{node}")
 }
 
 fn external_id(pool: &str, pod: &str) -> String {
@@ -276,6 +276,6 @@ fn external_id(pool: &str, pod: &str) -> String {
 }
 
 /// The id alone cannot tell the pod `big-lint-1` in `ci` from `lint-1` in `ci-big`.
-fn pod_of(resource: &Resource) -> Option<&str> {
-    resource.external_id.as_deref()?.strip_prefix(&*resource.pool)?.strip_prefix('-')
+fn pod_of(resource: &ExternalRef) -> Option<&str> {
+    resource.text_id()?.strip_prefix(&*resource.pool)?.strip_prefix('-')
 }

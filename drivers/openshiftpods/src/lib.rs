@@ -5,6 +5,7 @@
 
 mod backend;
 mod own_token;
+mod pod;
 mod preflight;
 mod preview;
 mod rights;
@@ -12,8 +13,10 @@ mod scoped;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, Name, Offer, Order, Part, Result, Settings};
-use slipway_kubernetes::config::{Dialect, Provider};
+use slipway_driver::{
+    Backend, Calls, Driver, LaunchSpec, Part, ProviderConfig, ProviderName, Result, Settings,
+};
+use slipway_kube::config::{Dialect, Provider};
 use slipway_yaml::Section;
 
 use crate::backend::SharedNamespaces;
@@ -25,10 +28,14 @@ impl Driver for OpenShiftPods {
         "openshiftpods"
     }
 
-    fn read(&self, name: &Name, section: &Section) -> Offer {
+    fn read(&self, name: &ProviderName, section: &Section) -> ProviderConfig {
         let provider = Arc::new(Provider::read(name, section, &Dialect::OPENSHIFT_PODS));
         let credentials = JobCredentials::read(section).unwrap_or(JobCredentials::Scoped);
-        provider.offer(Arc::new(PodProvider { provider: provider.clone(), credentials }))
+        provider.config(Arc::new(PodProvider { provider: provider.clone(), credentials }))
+    }
+
+    fn schema_sample(&self) -> &'static str {
+        slipway_kube::config::SCHEMA_SAMPLE
     }
 }
 
@@ -64,7 +71,7 @@ impl Settings for PodProvider {
         Arc::new(SharedNamespaces::new(self.provider.clone(), self.credentials, calls))
     }
 
-    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
-        preview::preview(&self.provider, self.credentials, order)
+    fn preview(&self, launch: &LaunchSpec) -> Result<Vec<Part>> {
+        preview::preview(&self.provider, self.credentials, launch)
     }
 }

@@ -1,13 +1,11 @@
 //! Whether launches would work, by the API server's own account.
 
-use slipway_driver::{Diagnosis, Order, Result, Survey};
-use slipway_kubernetes::cluster::Cluster;
-use slipway_kubernetes::config::Provider;
-use slipway_kubernetes::preflight::{
-    Audit, Rights, check_pull_secrets, dry_run, login, or_accepted, unusable,
-};
+use slipway_driver::{Diagnosis, LaunchSpec, ProviderStatus, Result};
+use slipway_kube::cluster::Cluster;
+use slipway_kube::config::Provider;
+use slipway_kube::preflight::{Audit, Rights, check_pull_secrets, dry_run, login, or_accepted, unusable};
 
-use crate::backend::pod_manifest;
+use crate::pod::pod_manifest;
 use crate::rights::{FOR_SCOPED, OR_SHARE_THE_TOKEN};
 use crate::{JobCredentials, scoped};
 
@@ -17,20 +15,20 @@ pub(crate) async fn run(
     cluster: &Cluster,
     provider: &Provider,
     credentials: JobCredentials,
-    survey: &Result<Survey>,
-    orders: &[Order],
+    status: &Result<ProviderStatus>,
+    launches: &[LaunchSpec],
 ) -> Vec<Diagnosis> {
-    let mut found = vec![login(cluster, survey).await];
-    let Ok(survey) = survey else { return found };
+    let mut found = vec![login(cluster, status).await];
+    let Ok(status) = status else { return found };
     for pool in provider.pools.keys() {
         found.extend(rights(cluster, pool, credentials).await);
     }
-    for order in orders {
-        let tried = match survey.obstacle(order) {
+    for launch in launches {
+        let tried = match launch.obstacle(status) {
             Some(error) => Err(error.clone()),
-            None => label(cluster, provider, credentials, order).await,
+            None => label(cluster, provider, credentials, launch).await,
         };
-        found.extend(tried.unwrap_or_else(|error| vec![unusable(order, &error)]));
+        found.extend(tried.unwrap_or_else(|error| vec![unusable(launch, &error)]));
     }
     found
 }
@@ -55,11 +53,11 @@ async fn label(
     cluster: &Cluster,
     provider: &Provider,
     credentials: JobCredentials,
-    order: &Order,
+    launch: &LaunchSpec,
 ) -> Result<Vec<Diagnosis>> {
-    let (label, pod) = (provider.ordered(order)?, pod_manifest(provider, credentials, order)?);
-    let mut found = check_pull_secrets(cluster, label, order, &order.pool).await;
-    found.extend(dry_run(cluster, order, "its pod", &pod).await);
+    let (label, pod) = (provider.label_of(launch)?, pod_manifest(provider, credentials, launch)?);
+    let mut found = check_pull_secrets(cluster, label, launch, &launch.pool).await;
+    found.extend(dry_run(cluster, launch, "its pod", &pod).await);
     if credentials == JobCredentials::Scoped {
         let [account, secret, role, mut binding] = scoped::samples(&pod, SAMPLE_UID)?;
         // The server checks a binding against its Role, which a dry run does not store. So the trial binds
@@ -68,8 +66,8 @@ async fn label(
         binding.body["roleRef"]["name"] = "system:basic-user".into();
         for manifest in [account, secret, role, binding] {
             let what = format!("its job's {}", manifest.collection.kind.kind);
-            found.extend(dry_run(cluster, order, &what, &manifest).await);
+            found.extend(dry_run(cluster, launch, &what, &manifest).await);
         }
     }
-    Ok(or_accepted(order, found))
+    Ok(or_accepted(launch, found))
 }

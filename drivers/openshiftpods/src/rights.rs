@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
-use slipway_kubernetes::cluster::{Cluster, Collection, Fault, ROLES_ARRIVE_WITHIN};
-use slipway_kubernetes::preflight::RBAC;
+use slipway_kube::cluster::{Cluster, Fault, ROLES_ARRIVE_WITHIN};
+use slipway_kube::object::Collection;
+use slipway_kube::preflight::RBAC;
 
 /// A verb, an API group and a resource.
 type Right = (&'static str, &'static str, &'static str);

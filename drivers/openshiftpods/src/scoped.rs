@@ -3,11 +3,12 @@
 use kube::ResourceExt;
 use serde_json::{Map, json};
 use slipway_driver::{Error, ErrorKind, Progress, Result, Secret};
-use slipway_kubernetes::cluster::{Cluster, Object};
-use slipway_kubernetes::objects::{Manifest, access, labels};
-use slipway_kubernetes::owner::name_taken;
-use slipway_kubernetes::readiness::{self, wait_for};
-use slipway_kubernetes::watch::Watcher;
+use slipway_kube::cluster::Cluster;
+use slipway_kube::object::{Manifest, Object};
+use slipway_kube::owner::name_taken;
+use slipway_kube::readiness::{self, wait_for};
+use slipway_kube::watch::Watcher;
+use slipway_kube::{access, labels};
 
 /// `tokens` follows the provider's Secrets.
 pub(crate) async fn issue(

@@ -1,23 +1,21 @@
-//! One provider at work: what is the same for every kind of label.
+//! One provider at work: hands each launch to its kind of label, and each deletion to the region that its record names.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, BuiltImage, Calls, Details, Diagnosis, Error, ErrorKind, Listed, Location, Order,
-    Progress, Resource, ResourceKind, Result, Survey, lock,
+    Alert, Backend, BuiltImage, Calls, Diagnosis, Error, ErrorKind, ExternalKind, ExternalRef, Images,
+    Inventory, LaunchSpec, Launching, Location, NodeInfo, Preflight, Progress, ProviderStatus, Result, lock,
 };
-use slipway_keyscan::Scanner;
-use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::access::Access;
 use crate::attachments::FLOATING_IPS;
-use crate::config::{Kind, Label, Provider};
-use crate::refusals::Refusals;
+use crate::config::{Kind, Provider};
+use crate::no_host::NoHost;
 use crate::region::Region;
-use crate::session::{Session, is_quota};
+use crate::session::Session;
 
 /// The names of a cloud and of one of its regions. `None` is the default one.
 type RegionKey = (Option<String>, Option<String>);
@@ -29,25 +27,14 @@ pub struct Project {
     home: Region,
     /// Where it has nodes from an earlier configuration.
     former: Mutex<BTreeMap<RegionKey, Arc<Region>>>,
-    scanner: Scanner,
-    refusals: Refusals,
-    /// The last survey is out of date.
-    changed: Arc<Notify>,
+    no_host: NoHost,
 }
 
 impl Project {
     pub fn new(provider: Arc<Provider>, calls: Calls) -> Self {
         let session = Session::new(provider.cloud.clone(), provider.region.clone(), calls.clone());
-        let changed = Arc::<Notify>::default();
-        Self {
-            home: Region::new(provider.clone(), session, changed.clone()),
-            former: Mutex::default(),
-            scanner: Scanner::default(),
-            refusals: Refusals::default(),
-            provider,
-            calls,
-            changed,
-        }
+        let home = Region::new(provider.clone(), session);
+        Self { home, former: Mutex::default(), no_host: NoHost::default(), provider, calls }
     }
 
     /// Whether nothing in the location differs from the provider's present cloud and region.
@@ -66,12 +53,12 @@ impl Project {
         let mut former = lock(&self.former);
         let entry = former.entry((cloud.clone(), region.clone())).or_insert_with(|| {
             let session = Session::new(cloud, region.clone(), self.calls.clone()).or_first_region();
-            Arc::new(Region::new(self.provider.clone(), session, Arc::default()))
+            Arc::new(Region::new(self.provider.clone(), session))
         });
         entry.clone()
     }
 
-    async fn delete_node(&self, resource: &Resource) -> Result<()> {
+    async fn delete_node(&self, resource: &ExternalRef) -> Result<()> {
         let Location { cloud, region, .. } = &resource.location;
         if self.is_home(&resource.location).await {
             let was_there = self.home.delete_node(resource).await?;
@@ -88,148 +75,106 @@ impl Project {
             .map_err(|error| error.during(format!("the node is in cloud {cloud}, region {region}")))
     }
 
-    async fn attempt(&self, order: &Order, progress: &Progress) -> Result<Details> {
-        let (pool, label) = self.provider.ordered(order)?;
-        if order.adopted && !self.is_home(&order.location).await {
+    async fn attempt(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
+        let (_, label) = self.provider.label_of(launch)?;
+        if launch.adopted && !self.is_home(&launch.location).await {
             tracing::info!("Deleting what was begun before the provider changed its cloud or region");
-            let Order { node, pool, claim, location, .. } = order.clone();
-            self.delete_node(&Resource { node, pool, claim, location, ..Resource::default() }).await?;
+            self.delete_node(&launch.resource()).await?;
         }
-        let Region { servers, capsules, .. } = &self.home;
-        match &label.kind {
-            Kind::Server(server) => {
-                progress.waiting("Nova has not accepted the server yet");
-                let (find, make) = (servers.find(order), servers.ask_for(order, pool, server));
-                let id = find_or_make(order, progress, find, make).await?;
-                let ready = async {
-                    let details = servers.start(&id, order, pool, progress).await?;
-                    self.finish(label, &server.image.access, details, progress).await
-                };
-                let result = ready.await;
-                if result.is_err() && server.console_log {
-                    servers.log_console(&id).await;
-                }
-                result.map_err(|error| error.during(format!("server {id}")))
-            }
-            Kind::Capsule(capsule) => {
-                progress.waiting("Zun has not accepted the capsule yet");
-                let (find, make) = (capsules.find(order), capsules.ask_for(order, pool, capsule));
-                let id = find_or_make(order, progress, find, make).await?;
-                let ready = async {
-                    let details = capsules.start(&id, order, pool, progress).await?;
-                    self.finish(label, &capsule.access, details, progress).await
-                };
-                ready.await.map_err(|error| error.during(format!("capsule {id}")))
-            }
-            Kind::Flawed(why) => Err(Error::new(ErrorKind::Never, why)),
-        }
-    }
-
-    /// Completes the record of a node that runs and has its addresses.
-    async fn finish(
-        &self,
-        label: &Label,
-        access: &Access,
-        details: Details,
-        progress: &Progress,
-    ) -> Result<Details> {
-        let host_keys = match details.interface_ip.as_deref().filter(|_| label.host_key_checking) {
-            Some(host) => access.scan(&self.scanner, host, self.provider.boot_timeout, progress).await?,
-            None => Vec::new(),
+        let info = match &label.kind {
+            Kind::Server(_) => self.home.servers.launch(launch, progress).await?,
+            Kind::Capsule(_) => self.home.capsules.launch(launch, progress).await?,
+            Kind::Flawed(why) => return Err(Error::new(ErrorKind::Never, why)),
         };
-        Ok(Details { host_keys: Some(host_keys), ..details })
+        self.locate(launch, info).await
     }
 
     /// Adds the cloud and the region, which replace those of an attempt under an earlier configuration.
-    async fn locate(&self, order: &Order, details: Details) -> Result<Details> {
+    async fn locate(&self, launch: &LaunchSpec, info: NodeInfo) -> Result<NodeInfo> {
         let cloud = self.home.session.cloud().await?;
         // Nodepool records only the provider's own `region-name`. But the default of `clouds.yaml` can change.
         let is_needed = self.provider.region.is_some()
-            || order.location.region.is_some()
+            || launch.location.region.is_some()
             || self.home.session.has_several_regions().await?;
         let region = is_needed.then(|| cloud.region.clone().unwrap_or_default());
-        Ok(Details { cloud: Some(cloud.name.clone()), region, ..details })
+        Ok(NodeInfo { cloud: Some(cloud.name.clone()), region, ..info })
     }
-}
-
-/// Gives the id of the order's resource. Only an adopted launch can have one already, and is worth a listing.
-async fn find_or_make(
-    order: &Order,
-    progress: &Progress,
-    find: impl Future<Output = Result<Option<String>>>,
-    make: impl Future<Output = Result<String>>,
-) -> Result<String> {
-    let begun = if order.adopted { find.await? } else { None };
-    let id = match begun {
-        Some(id) => id,
-        None => make.await?,
-    };
-    progress.created(&id);
-    Ok(id)
 }
 
 #[async_trait]
 impl Backend for Project {
-    async fn survey(&self) -> Result<Survey> {
-        let mut survey = Survey::default();
-        // Asked first, so that a provider without labels also learns of a bad login.
-        if self.home.has_nova().await? && self.provider.has_servers() {
-            survey = self.home.servers.survey().await?;
-        }
-        self.home.capsules.survey(&mut survey).await?;
+    async fn probe(&self) -> Result<ProviderStatus> {
+        let mut status = self.home.probe().await?;
         for (key, label) in self.provider.labels() {
             if let Kind::Flawed(why) = &label.kind {
-                survey.labels.insert(key, Err(Error::new(ErrorKind::Never, why)));
+                status.labels.insert(key.clone(), Err(Error::new(ErrorKind::Never, why)));
+            }
+            if let Some(pool) = self.provider.pools.get(&key.0).filter(|pool| !pool.zones.is_empty()) {
+                status.zones.insert(key, pool.zones.clone());
             }
         }
-        for (name, pool) in self.provider.pools.iter().filter(|(_, pool)| !pool.zones.is_empty()) {
-            survey.zones.insert(name.clone(), pool.zones.clone());
-        }
-        Ok(survey)
-    }
-
-    fn foresee(&self, order: &Order) -> Details {
-        self.provider.ordered(order).map(|(_, label)| self.provider.foresee(label)).unwrap_or_default()
-    }
-
-    async fn launch(&self, order: &Order, progress: &Progress) -> Result<Details> {
-        let result = async { self.locate(order, self.attempt(order, progress).await?).await }.await;
-        result.inspect(|_| self.refusals.launched(order)).map_err(|error| {
-            if is_quota(&error.message) {
-                self.changed.notify_one();
-            }
-            self.refusals.judge(order, error, Instant::now())
-        })
-    }
-
-    async fn delete(&self, resource: &Resource) -> Result<()> {
-        match &resource.kind {
-            ResourceKind::Node => self.delete_node(resource).await,
-            ResourceKind::Attachment(kind) => self.home.attachments.delete(kind, resource).await,
-        }
-    }
-
-    async fn list(&self) -> Result<Vec<Listed>> {
-        self.home.list().await
-    }
-
-    async fn tidy(&self) -> Result<Vec<(&'static str, u64)>> {
-        if !self.provider.clean_floating_ips {
-            return Ok(Vec::new());
-        }
-        Ok(vec![(FLOATING_IPS, self.home.attachments.clean_floating_ips().await?)])
-    }
-
-    async fn built_images(&self) -> Result<Vec<BuiltImage>> {
-        crate::images::built(&self.home.session).await
-    }
-
-    async fn preflight(&self, survey: &Result<Survey>, orders: &[Order]) -> Vec<Diagnosis> {
-        crate::preflight::run(&self.provider, &self.home.session, survey, orders).await
+        Ok(status)
     }
 
     async fn alert(&self) -> Alert {
-        self.changed.notified().await;
-        Alert::Changed
+        select(self.home.servers.alert(), self.home.capsules.alert()).await.factor_first().0
+    }
+
+    fn launching(&self) -> Option<&dyn Launching> {
+        Some(self)
+    }
+
+    fn images(&self) -> Option<&dyn Images> {
+        Some(self)
+    }
+
+    fn preflight(&self) -> Option<&dyn Preflight> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Launching for Project {
+    fn initial_info(&self, launch: &LaunchSpec) -> NodeInfo {
+        self.provider.initial_info(launch)
+    }
+
+    async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
+        let result = self.attempt(launch, progress).await.inspect(|_| self.no_host.on_launched(launch));
+        result.map_err(|error| self.no_host.on_error(launch, error, Instant::now()))
+    }
+
+    async fn delete(&self, resource: &ExternalRef) -> Result<()> {
+        match &resource.kind {
+            ExternalKind::Node => self.delete_node(resource).await,
+            ExternalKind::Attachment(kind) => self.home.attachments.delete(kind, resource).await,
+        }
+    }
+
+    async fn list(&self) -> Result<Inventory> {
+        self.home.list().await
+    }
+
+    async fn sweep(&self) -> Result<Vec<(&'static str, u64)>> {
+        let disowned = self.home.disown_kept_volumes().await;
+        let mut swept = Vec::new();
+        if self.provider.clean_floating_ips {
+            swept.push((FLOATING_IPS, self.home.attachments.clean_floating_ips().await?));
+        }
+        disowned.map(|()| swept)
+    }
+}
+
+#[async_trait]
+impl Images for Project {
+    async fn built_images(&self) -> Result<Vec<BuiltImage>> {
+        crate::images::built(&self.home.session).await
+    }
+}
+
+#[async_trait]
+impl Preflight for Project {
+    async fn diagnose(&self, status: &Result<ProviderStatus>, launches: &[LaunchSpec]) -> Vec<Diagnosis> {
+        crate::preflight::run(&self.provider, &self.home.session, status, launches).await
     }
 }

@@ -1,34 +1,31 @@
 //! The `openstack` driver: Nova servers and Zun capsules.
 //!
-//! `config` reads a provider, offline. [`session`] logs in with what [`clouds`] finds, and sends every call.
-//! `backend` hands each order to its kind of label, `servers` or `capsule`, and each deletion to the `region` that
-//! its record names. The other modules serve all kinds.
+//! [`config`] reads a provider, offline. [`session`] logs in with what [`clouds`] finds, and sends every call. `nova`
+//! and `zun` are the two kinds of cloud, a [`region`] has one of each, and `backend` chooses among these.
 
-mod access;
-mod addresses;
 mod attachments;
 mod backend;
-mod capsule;
 pub mod clouds;
-mod config;
+pub mod config;
 mod images;
-mod listing;
-mod mark;
 mod names;
 mod networks;
+mod no_host;
+mod nova;
 mod preflight;
 mod preview;
-mod refusals;
-mod region;
+pub mod region;
 mod replies;
 mod security_groups;
-mod servers;
+mod service;
 pub mod session;
-mod tags;
+mod zun;
 
 use std::sync::Arc;
 
-use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Order, Part, Result, Settings};
+use slipway_driver::{
+    Backend, Calls, Driver, LaunchSpec, LaunchTimeout, Part, ProviderConfig, ProviderName, Result, Settings,
+};
 use slipway_yaml::Section;
 
 use crate::backend::Project;
@@ -45,14 +42,20 @@ impl Driver for OpenStack {
         "instances"
     }
 
-    fn read(&self, name: &Name, provider: &Section) -> Offer {
+    fn read(&self, name: &ProviderName, provider: &Section) -> ProviderConfig {
         let provider = Provider::read(name, provider);
-        Offer {
-            pools: provider.pools.iter().map(|(name, pool)| (name.clone(), pool.offer.clone())).collect(),
+        ProviderConfig {
+            pools: provider.pools.iter().map(|(name, pool)| (name.clone(), pool.common.clone())).collect(),
             attempts: provider.attempts,
             launch_timeout: LaunchTimeout::EachAttempt(provider.launch_timeout),
             settings: Arc::new(provider),
         }
+    }
+
+    fn schema_sample(&self) -> &'static str {
+        "diskimages: [{name: a}]\n\
+         cloud-images: [{name: a}]\n\
+         pools: [{name: a, labels: [{name: a}, {name: b, type: capsule, spec: {containers: [{image: a}]}}]}]"
     }
 }
 
@@ -61,7 +64,7 @@ impl Settings for Provider {
         Arc::new(Project::new(self, calls))
     }
 
-    fn preview(&self, order: &Order) -> Result<Vec<Part>> {
-        preview::preview(self, order)
+    fn preview(&self, launch: &LaunchSpec) -> Result<Vec<Part>> {
+        preview::preview(self, launch)
     }
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use slipway_driver::{Error, ErrorKind, Result};
 
 /// A message goes into the report of each request that it fails, and a cloud can have thousands of images.
-const MOST_BYTES: usize = 600;
+const MAX_BYTES: usize = 600;
 
-/// Such as "there is no flavor tiny; the cloud has large, small".
+/// Says that a name is unknown, as in "there is no flavor tiny; the cloud has large, small".
 pub fn unknown(what: &str, name: &str, owner: &str, known: impl IntoIterator<Item: AsRef<str>>) -> String {
     format!("there is no {what} {name}; {owner} has {}", some_of(known))
 }
@@ -18,7 +18,7 @@ pub fn some_of(names: impl IntoIterator<Item: AsRef<str>>) -> String {
     let mut bytes = 0;
     let shown = Vec::from_iter(names.iter().map(String::as_str).take_while(|name| {
         bytes += name.len() + ", ".len();
-        bytes <= MOST_BYTES
+        bytes <= MAX_BYTES
     }));
     match names.len() - shown.len() {
         0 if shown.is_empty() => "none".to_owned(),

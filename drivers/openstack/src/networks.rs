@@ -1,9 +1,9 @@
 //! The project's networks, and the part that each plays.
 
 use serde::Deserialize;
+use slipway_cloud::addresses::{Routing, host_has_ipv6};
 use slipway_driver::{Error, ErrorKind, Result};
 
-use crate::addresses::{Routing, host_has_ipv6};
 use crate::clouds::{Cloud, NetworkHint};
 use crate::names;
 use crate::replies::{list_if_offered, or_default};
@@ -92,8 +92,9 @@ impl Network {
 
 #[cfg(test)]
 mod tests {
+    use slipway_cloud::addresses::Address;
+
     use super::*;
-    use crate::addresses::Address;
 
     #[test]
     fn a_cloud_can_leave_out_either_kind_of_address() {

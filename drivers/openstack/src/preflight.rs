@@ -1,9 +1,9 @@
 //! Whether the cloud has all that the labels name. Nova has no dry run.
 //!
-//! A survey has looked up flavors, images by name and networks. This adds what only a launch would find missing.
+//! A probe has looked up flavors, images by name and networks. This adds what only a launch would find missing.
 
 use serde_json::Value;
-use slipway_driver::{Diagnosis, Error, ErrorKind, Order, Result, Survey};
+use slipway_driver::{Diagnosis, Error, ErrorKind, LaunchSpec, ProviderStatus, Result};
 
 use crate::config::{ImageSource, Kind, Pool, Provider, ServerLabel};
 use crate::replies::{found, list, list_if_offered};
@@ -13,11 +13,11 @@ use crate::{names, security_groups};
 pub async fn run(
     provider: &Provider,
     session: &Session,
-    survey: &Result<Survey>,
-    orders: &[Order],
+    status: &Result<ProviderStatus>,
+    launches: &[LaunchSpec],
 ) -> Vec<Diagnosis> {
-    let survey = match survey {
-        Ok(survey) => survey,
+    let status = match status {
+        Ok(status) => status,
         Err(error) => {
             let fix =
                 "check the provider's cloud and region-name, that entry of clouds.yaml, and the user's roles";
@@ -25,14 +25,14 @@ pub async fn run(
         }
     };
     let mut all = vec![Diagnosis::ok("login", "the cloud accepts it")];
-    for order in orders {
-        all.push(match label(provider, session, survey, order).await {
-            Ok(message) => Diagnosis::ok(order.subject(), message),
+    for launch in launches {
+        all.push(match label(provider, session, status, launch).await {
+            Ok(message) => Diagnosis::ok(launch.subject(), message),
             Err(error) if error.kind == ErrorKind::Never => {
                 let fix = "correct the label or its pool, or give the project what it lacks";
-                Diagnosis::fault(order.subject(), error, fix)
+                Diagnosis::fault(launch.subject(), error, fix)
             }
-            Err(error) => Diagnosis::fault(order.subject(), error, "check that service, and run this again"),
+            Err(error) => Diagnosis::fault(launch.subject(), error, "check that service, and run this again"),
         });
     }
     all
@@ -41,13 +41,13 @@ pub async fn run(
 async fn label(
     provider: &Provider,
     session: &Session,
-    survey: &Survey,
-    order: &Order,
+    status: &ProviderStatus,
+    launch: &LaunchSpec,
 ) -> Result<&'static str> {
-    if let Some(error) = survey.obstacle(order) {
+    if let Some(error) = launch.obstacle(status) {
         return Err(error.clone());
     }
-    let (pool, label) = provider.ordered(order)?;
+    let (pool, label) = provider.label_of(launch)?;
     if session.has(Service::Network).await? {
         security_groups::ids(session, &pool.security_groups).await?;
     }

@@ -1,20 +1,20 @@
 //! A launch's call, offline.
 
-use slipway_driver::{Error, ErrorKind, Order, Part, Result};
+use slipway_driver::{Error, ErrorKind, LaunchSpec, Part, Result};
 
 use crate::config::{Kind, Provider};
-use crate::{capsule, servers};
+use crate::{nova, zun};
 
-pub fn preview(provider: &Provider, order: &Order) -> Result<Vec<Part>> {
-    let (pool, label) = provider.ordered(order)?;
+pub fn preview(provider: &Provider, launch: &LaunchSpec) -> Result<Vec<Part>> {
+    let (pool, label) = provider.label_of(launch)?;
     let zone = pool.zones.first().cloned().unwrap_or_else(|| "<one of the cloud's zones>".into());
-    let order = Order { zone: Some(zone), ..order.clone() };
+    let launch = LaunchSpec { zone: Some(zone), ..launch.clone() };
     let (kind, body) = match &label.kind {
-        Kind::Server(server) => ("Server", servers::preview(&provider.name, &order, pool, server)?),
+        Kind::Server(server) => ("Server", nova::preview(&provider.name, &launch, pool, server)?),
         Kind::Capsule(label) => {
             let volumes =
                 label.new_volumes.iter().map(|(_, size)| format!("<id of a new volume of {size} GiB>"));
-            ("Capsule", capsule::body(&provider.name, &order, pool, label, &Vec::from_iter(volumes)))
+            ("Capsule", zun::body(&provider.name, &launch, pool, label, &Vec::from_iter(volumes)))
         }
         Kind::Flawed(why) => return Err(Error::new(ErrorKind::Never, why)),
     };

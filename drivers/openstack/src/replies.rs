@@ -33,7 +33,7 @@ pub async fn list_if_offered<T: DeserializeOwned>(
     }
 }
 
-/// `None` for the service's own 404.
+/// The reply. `None` for the service's own 404.
 pub fn found<T>(reply: Result<T, Fault>) -> Result<Option<T>, Fault> {
     match reply {
         Err(fault) if fault.code() == Some(404) => Ok(None),
@@ -41,7 +41,7 @@ pub fn found<T>(reply: Result<T, Fault>) -> Result<Option<T>, Fault> {
     }
 }
 
-/// For a field that some clouds send as null.
+/// Reads a field that some clouds send as null.
 pub fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Amount, HostId, Hosts, Label, Name, Pool, Resources};
+use slipway_driver::{Amount, HostId, Hosts, Label, LabelName, Pool, PoolName, ProviderName, Resources};
 use slipway_keyscan::{Depth, HostKey};
 use slipway_yaml::{Field, FromYaml, Names, Section};
 
@@ -13,17 +13,17 @@ use crate::trust::Trust;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Each slot is a record in ZooKeeper, so a slip of the finger must not make millions.
-const MOST_SLOTS: u32 = 10_000;
+const MAX_SLOTS: u32 = 10_000;
 
 #[derive(Debug)]
 pub(crate) struct Provider {
-    pub name: Name,
-    pub pools: BTreeMap<Name, Pool>,
+    pub name: ProviderName,
+    pub pools: BTreeMap<PoolName, Pool>,
     pub hosts: BTreeMap<HostId, Arc<Host>>,
 }
 
 impl Provider {
-    pub fn read(name: &Name, provider: &Section) -> Self {
+    pub fn read(name: &ProviderName, provider: &Section) -> Self {
         for key in ["rate-limit", "max-calls-in-flight", "call-timeout"] {
             if provider.has(key) {
                 provider.note(key, "has no effect on static hosts, which each have their own timeout");
@@ -31,6 +31,7 @@ impl Provider {
         }
         let (mut pools, mut hosts) = (BTreeMap::new(), BTreeMap::<_, Arc<Host>>::new());
         for (name, pool) in provider.named_by("pools", "name", Names::Unchecked) {
+            let name = PoolName::from(name);
             for node in pool.sections("nodes") {
                 let host = read_host(&name, &node);
                 if let Some(Host { id, pool, .. }) = hosts.insert(host.id.clone(), host.into()).as_deref() {
@@ -42,19 +43,20 @@ impl Provider {
         for (name, pool) in &mut pools {
             let members = || hosts.values().filter(|host| host.pool == *name);
             for host in members() {
-                for label in &host.offer.labels {
+                for label in &host.common.labels {
                     let label: &mut Label = pool.labels.entry(label.clone()).or_default();
                     label.cost = Resources::instance(Amount::ZERO, Amount::ZERO);
-                    label.perishable |= host.is_probed();
+                    label.checked_before_use |= host.is_probed();
                 }
             }
-            pool.hosts = Some(Hosts::from_iter(members().map(|it| (it.id.clone(), it.offer.clone()))).into());
+            pool.hosts =
+                Some(Hosts::from_iter(members().map(|it| (it.id.clone(), it.common.clone()))).into());
         }
         Self { name: name.clone(), pools, hosts }
     }
 }
 
-fn read_host(pool: &Name, node: &Section) -> Host {
+fn read_host(pool: &PoolName, node: &Section) -> Host {
     let old_port = node.get("ssh-port");
     let id = HostId {
         name: node.require("name").unwrap_or_default(),
@@ -74,7 +76,7 @@ fn read_host(pool: &Name, node: &Section) -> Host {
     Host {
         id,
         pool: pool.clone(),
-        offer: slipway_driver::Host { labels: read_labels(node), slots: read_slots(node) },
+        common: slipway_driver::Host { labels: read_labels(node), slots: read_slots(node) },
         connection_type,
         depth,
         trust,
@@ -84,14 +86,14 @@ fn read_host(pool: &Name, node: &Section) -> Host {
     }
 }
 
-fn read_labels(node: &Section) -> Vec<Name> {
+fn read_labels(node: &Section) -> Vec<LabelName> {
     let written = match node.require("labels") {
         Some(Texts::One(text)) => text.split_whitespace().map(str::to_owned).collect(),
         Some(Texts::Many(texts)) => texts,
         None => Vec::new(),
     };
     let mut labels = Vec::new();
-    for label in written.into_iter().map(Name::from) {
+    for label in written.into_iter().map(LabelName::from) {
         if !labels.contains(&label) {
             labels.push(label);
         }
@@ -140,9 +142,9 @@ fn read_keys(node: &Section) -> (Vec<HostKey>, Vec<String>) {
 
 fn read_slots(node: &Section) -> u32 {
     let wanted = node.get::<i64>("max-parallel-jobs").unwrap_or(1);
-    let slots = u32::try_from(wanted.max(0)).unwrap_or(MOST_SLOTS).min(MOST_SLOTS);
+    let slots = u32::try_from(wanted.max(0)).unwrap_or(MAX_SLOTS).min(MAX_SLOTS);
     if i64::from(slots) != wanted {
-        node.warn("max-parallel-jobs", format!("is not between 0 and {MOST_SLOTS}, and counts as {slots}"));
+        node.warn("max-parallel-jobs", format!("is not between 0 and {MAX_SLOTS}, and counts as {slots}"));
     }
     slots
 }

@@ -4,16 +4,17 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Connection, Details, Error, ErrorKind, HostId, Name, Result};
+use slipway_driver::{Connection, HostId, NodeInfo, PoolName, Result};
 use slipway_keyscan::{Answer, Depth, Target};
 
 use crate::trust::Trust;
+use crate::unusable::unusable_host;
 
 #[derive(Debug)]
 pub(crate) struct Host {
     pub id: HostId,
-    pub pool: Name,
-    pub offer: slipway_driver::Host,
+    pub pool: PoolName,
+    pub common: slipway_driver::Host,
     pub connection_type: String,
     pub depth: Depth,
     pub trust: Trust,
@@ -23,7 +24,7 @@ pub(crate) struct Host {
 }
 
 /// What goes into the records of a host's slots, or why it should have none.
-pub(crate) type Verdict = Result<Arc<Details>>;
+pub(crate) type Verdict = Result<Arc<NodeInfo>>;
 
 pub(crate) type Probed = Result<Answer, slipway_keyscan::Error>;
 
@@ -40,20 +41,20 @@ impl Host {
     pub fn judge(&self, probed: &Probed, known: Option<&[String]>) -> Option<Verdict> {
         let Answer { address, keys } = match probed {
             Ok(answer) => answer,
-            Err(error) => return Some(Err(bad(error.to_string()))),
+            Err(error) => return Some(Err(unusable_host(error.to_string()))),
         };
         let keys = match self.depth {
             Depth::Address => Ok(self.trust.as_written()),
             Depth::Port => Ok(Vec::new()),
             Depth::Keys => self.trust.verify(&self.id.address(), keys, known)?,
         };
-        Some(keys.map(|keys| Arc::new(self.details(*address, keys))))
+        Some(keys.map(|keys| Arc::new(self.info(*address, keys))))
     }
 
-    fn details(&self, address: IpAddr, keys: Vec<String>) -> Details {
+    fn info(&self, address: IpAddr, keys: Vec<String>) -> NodeInfo {
         let name = Some(self.id.name.to_string());
-        Details {
-            external_id: name.clone(),
+        NodeInfo {
+            external_id: name.clone().map(Into::into),
             hostname: name.clone(),
             interface_ip: name,
             public_ipv4: address.is_ipv4().then(|| address.to_string()),
@@ -64,11 +65,7 @@ impl Host {
             connection_port: Some(Connection::Port(self.id.port)),
             python_path: Some(self.python_path.clone()),
             shell_type: self.shell_type.clone(),
-            ..Details::default()
+            ..NodeInfo::default()
         }
     }
-}
-
-pub(crate) fn bad(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::TryAgain, message)
 }

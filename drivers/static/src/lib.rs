@@ -1,24 +1,27 @@
 //! The `static` driver: hosts that exist already, each with a number of slots.
 //!
-//! The core keeps the slots' records. This driver tells it which hosts are well: `config` reads them, a
-//! `lookout` probes each port in the background, `trust` verifies the keys, and `backend` answers from the `board` on
-//! which the lookouts post.
+//! The core keeps the slots' records. This driver tells it which hosts are well: `config` reads them, a `prober`
+//! tries each port in the background, `trust` verifies the keys, and `backend` answers from the `health` that the
+//! probers record.
 
 mod backend;
-mod board;
 mod config;
+mod health;
 mod host;
-mod lookout;
 mod pace;
 mod preflight;
+mod prober;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod unusable;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, Calls, Driver, LaunchTimeout, Name, Offer, Order, Part, Result, Settings};
+use slipway_driver::{
+    Backend, Calls, Driver, LaunchSpec, LaunchTimeout, Part, ProviderConfig, ProviderName, Result, Settings,
+};
 use slipway_yaml::Section;
 
 use crate::backend::Fleet;
@@ -31,15 +34,19 @@ impl Driver for Static {
         "static"
     }
 
-    fn read(&self, name: &Name, provider: &Section) -> Offer {
+    fn read(&self, name: &ProviderName, provider: &Section) -> ProviderConfig {
         let provider = Provider::read(name, provider);
-        Offer {
+        ProviderConfig {
             pools: provider.pools.clone(),
             // Nothing is launched.
             attempts: 1,
             launch_timeout: LaunchTimeout::EachAttempt(Duration::ZERO),
             settings: Arc::new(provider),
         }
+    }
+
+    fn schema_sample(&self) -> &'static str {
+        "pools: [{name: a, nodes: [{name: a, labels: a}]}]"
     }
 }
 
@@ -50,7 +57,7 @@ impl Settings for Provider {
         Arc::new(Fleet::new(self))
     }
 
-    fn preview(&self, _: &Order) -> Result<Vec<Part>> {
+    fn preview(&self, _: &LaunchSpec) -> Result<Vec<Part>> {
         Ok(Vec::new())
     }
 }

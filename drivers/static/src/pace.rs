@@ -1,13 +1,12 @@
 //! When a port is probed.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use slipway_driver::Backoff;
 use tokio::time::Instant;
 
 const WHILE_WELL: Duration = Duration::from_secs(30 * 60);
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const WHILE_BAD: Backoff = Backoff::seconds(1, 30);
 /// Since OpenSSH 9.8, each connection that does not log in earns its source this penalty, which runs down in
 /// real time. Above 15 s, sshd refuses the source, and with it any executor at the same address.
 const PENALTY: Duration = Duration::from_secs(1);
@@ -17,18 +16,18 @@ const TOLERATED: Duration = Duration::from_secs(9);
 pub(crate) struct Pace {
     /// When the port is probed if nobody asks sooner.
     pub due: Instant,
-    /// The pause after the last probe, if that one found a fault.
-    retry: Option<Duration>,
+    /// The probes in a row that have found a fault.
+    failures: u32,
     penalty_ends: Instant,
 }
 
 impl Pace {
     pub fn new(now: Instant) -> Self {
-        Self { due: now, retry: None, penalty_ends: now }
+        Self { due: now, failures: 0, penalty_ends: now }
     }
 
     pub fn is_retrying(&self) -> bool {
-        self.retry.is_some()
+        self.failures > 0
     }
 
     pub fn may_probe(&self, now: Instant) -> bool {
@@ -37,11 +36,10 @@ impl Pace {
 
     pub fn record(&mut self, handshakes: u32, all_well: bool, now: Instant) {
         self.penalty_ends = self.penalty_ends.max(now) + PENALTY * handshakes;
-        let longer = self.retry.map_or(FIRST_RETRY, |last| (last * 2).min(LONGEST_RETRY));
-        self.retry = (!all_well).then_some(longer);
+        self.failures = if all_well { 0 } else { self.failures.saturating_add(1) };
         // Hosts that were first probed together drift apart.
-        let chance = RandomState::new().hash_one(()) as f64 / u64::MAX as f64;
-        let pause = self.retry.unwrap_or(WHILE_WELL.mul_f64(0.5 + chance));
+        let pause =
+            if all_well { WHILE_WELL.mul_f64(0.5 + fastrand::f64()) } else { WHILE_BAD.after(self.failures) };
         self.due = now + pause.max((self.penalty_ends - now).saturating_sub(TOLERATED));
     }
 }
@@ -56,11 +54,13 @@ mod tests {
         let mut pause_after = |all_well| {
             let now = pace.due;
             pace.record(1, all_well, now);
-            (pace.due - now).as_secs()
+            (pace.due - now).as_secs_f64()
         };
-        assert_eq!([false; 7].map(&mut pause_after), [1, 2, 4, 8, 16, 30, 30]);
-        assert!((15 * 60..=45 * 60).contains(&pause_after(true)));
-        assert_eq!(pause_after(false), 1);
+        for full in [1.0, 2.0, 4.0, 8.0, 16.0, 30.0, 30.0] {
+            assert!((0.8 * full..=full).contains(&pause_after(false)), "{full}");
+        }
+        assert!((15.0 * 60.0..=45.0 * 60.0).contains(&pause_after(true)));
+        assert!((0.8..=1.0).contains(&pause_after(false)));
     }
 
     #[test]

@@ -2,18 +2,18 @@
 
 use slipway_driver::Diagnosis;
 
-use crate::board::Board;
 use crate::config::Provider;
+use crate::health::HostHealth;
 
-/// The lookouts must be running, and nothing else may be waiting for the board to change.
-pub(crate) async fn run(provider: &Provider, board: &Board) -> Vec<Diagnosis> {
-    while board.count_probed() < provider.hosts.len() {
-        board.changed.notified().await;
+/// The probers must be running, and nothing else may be waiting for the health to change.
+pub(crate) async fn run(provider: &Provider, health: &HostHealth) -> Vec<Diagnosis> {
+    while health.count_probed() < provider.hosts.len() {
+        health.changed.notified().await;
     }
     let fix =
         "check that the host is up and listens on that port, and compare host-key with ssh-keyscan's answer";
     let mut found = Vec::new();
-    for (id, verdict) in &board.verdicts() {
+    for (id, verdict) in &health.verdicts() {
         let (subject, is_probed) =
             (format!("host {id}"), provider.hosts.get(id).is_some_and(|it| it.is_probed()));
         found.push(match verdict {

@@ -1,4 +1,4 @@
-use slipway_driver::{CallLimits, Details, ReadyNode, Resource, Survey};
+use slipway_driver::{CallLimits, ExternalRef, NodeInfo, ProviderStatus, ReadyNode};
 use slipway_keyscan::{Answer, HostKey};
 use slipway_yaml::Severity;
 use tokio::net::TcpSocket;
@@ -27,7 +27,7 @@ fn host(keys: &str) -> (Arc<Host>, Vec<String>) {
 #[test]
 fn labels_are_a_list_or_words() {
     for labels in ["[b, a]", "b a", "' b  a b'"] {
-        assert_eq!(host(&format!("labels: {labels}")).0.offer.labels, ["b".into(), "a".into()], "{labels}");
+        assert_eq!(host(&format!("labels: {labels}")).0.common.labels, ["b".into(), "a".into()], "{labels}");
     }
 }
 
@@ -45,7 +45,7 @@ fn a_senseless_number_is_replaced_with_a_warning() {
         [("max-parallel-jobs", "-1", 0), ("max-parallel-jobs", ".inf", 10_000), ("timeout", "0", 1)]
     {
         let (host, warnings) = host(&format!("labels: a, {key}: {value}"));
-        assert_eq!((host.offer.slots, host.timeout.as_secs(), warnings), (slots, 5, vec![key.to_owned()]));
+        assert_eq!((host.common.slots, host.timeout.as_secs(), warnings), (slots, 5, vec![key.to_owned()]));
     }
 }
 
@@ -70,7 +70,7 @@ fn the_configuration_decides_which_keys_zuul_gets() {
             .judge(&answer, Some(&[KEY.to_owned()]))
             .unwrap()
             .ok()
-            .map(|details| details.host_keys.as_ref().unwrap().join("\n"));
+            .map(|info| info.host_keys.as_ref().unwrap().join("\n"));
         assert_eq!((given, !warnings.is_empty()), (expected.map(|it| it.join("\n")), warns), "{keys}");
     }
 }
@@ -83,7 +83,7 @@ fn a_job_gets_only_the_keys_that_are_pinned_or_remembered() {
         let known = known.map(|known| Vec::from_iter(known.iter().map(|key| key.to_string())));
         match host(&format!("labels: a, {keys}")).0.judge(&answer, known.as_deref()) {
             None => "unknown".to_owned(),
-            Some(Ok(details)) => details.host_keys.as_ref().unwrap().join(" "),
+            Some(Ok(info)) => info.host_keys.as_ref().unwrap().join(" "),
             Some(Err(error)) => {
                 error.message.contains("`slipway accept-key h`").then_some("stopped").unwrap().to_owned()
             }
@@ -127,16 +127,16 @@ fn a_label_is_perishable_if_any_of_its_hosts_is_probed() {
               - {name: c, labels: windows, host-key-checking: false, connection-type: winrm}
         ",
     );
-    let perishable =
-        ["mixed", "trusted", "windows"].map(|label| provider.pools["p"].labels[label].perishable);
-    assert_eq!(perishable, [true, false, true]);
+    let checked_before_use =
+        ["mixed", "trusted", "windows"].map(|label| provider.pools["p"].labels[label].checked_before_use);
+    assert_eq!(checked_before_use, [true, false, true]);
 }
 
-async fn survey_when(backend: &dyn Backend, condition: impl Fn(&Survey) -> bool) -> Survey {
+async fn status_when(backend: &dyn Backend, condition: impl Fn(&ProviderStatus) -> bool) -> ProviderStatus {
     loop {
-        let survey = backend.survey().await.unwrap();
-        if condition(&survey) {
-            return survey;
+        let status = backend.probe().await.unwrap();
+        if condition(&status) {
+            return status;
         }
         tokio::time::timeout(Duration::from_secs(90), backend.alert()).await.expect("no alert");
     }
@@ -152,8 +152,8 @@ async fn users_of_one_port_share_its_probes_and_its_fate() {
     let (provider, _) = read(&format!("pools: [{{name: p, nodes: [{nodes}]}}]"));
     let backend = Arc::new(provider).backend(Calls::new(CallLimits::default()));
 
-    let survey = survey_when(&*backend, |survey| !survey.labels.is_empty()).await;
-    let why = survey.labels[&("p".into(), "a".into())].clone().unwrap_err().message;
+    let status = status_when(&*backend, |status| !status.labels.is_empty()).await;
+    let why = status.labels[&("p".into(), "a".into())].clone().unwrap_err().message;
     assert!(
         why.contains(&format!("u1@127.0.0.1 port {port}: cannot connect: connection refused; ")),
         "{why}"
@@ -161,17 +161,17 @@ async fn users_of_one_port_share_its_probes_and_its_fate() {
     assert!(why.ends_with("; and 1 more)"), "{why}");
 
     let listener = socket.listen(16).unwrap().into_std().unwrap();
-    let survey = survey_when(&*backend, |survey| survey.labels.is_empty()).await;
-    let nodes = Vec::from_iter(survey.hosts.into_values().map(|details| ReadyNode {
-        resource: Resource { node: "0000000001".into(), pool: "p".into(), ..Resource::default() },
+    let status = status_when(&*backend, |status| status.labels.is_empty()).await;
+    let nodes = Vec::from_iter(status.hosts.into_values().map(|info| ReadyNode {
+        resource: ExternalRef { node: "0000000001".into(), pool: "p".into(), ..ExternalRef::default() },
         label: "a".into(),
-        details: Details::clone(&details.unwrap()),
+        info: NodeInfo::clone(&info.unwrap()),
     }));
     let (first, second) = tokio::join!(backend.check(&nodes[0]), backend.check(&nodes[1]));
-    assert_eq!((first.as_ref(), second.as_ref()), (Ok(&nodes[0].details), Ok(&nodes[1].details)));
+    assert_eq!((first.as_ref(), second.as_ref()), (Ok(&nodes[0].info), Ok(&nodes[1].info)));
     assert_eq!(listener.incoming().map_while(Result::ok).count(), 2, "one retry and one check");
 
     drop(listener);
     assert!(backend.check(&nodes[2]).await.is_err());
-    assert!(backend.survey().await.unwrap().hosts.values().all(Result::is_err));
+    assert!(backend.probe().await.unwrap().hosts.values().all(Result::is_err));
 }

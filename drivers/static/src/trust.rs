@@ -3,12 +3,12 @@
 use slipway_driver::{HostAddress, Result};
 use slipway_keyscan::HostKey;
 
-use crate::host::bad;
+use crate::unusable::unusable_host;
 
 /// How the file says that a host's keys are verified.
 #[derive(Debug)]
 pub(crate) enum Trust {
-    /// By `host-key`.
+    /// The keys that `host-key` names are trusted.
     Pinned {
         keys: Vec<HostKey>,
         /// Its lines that no host could match.
@@ -16,7 +16,7 @@ pub(crate) enum Trust {
     },
     /// Against the keys that the site saw first.
     FirstSeen,
-    /// Not at all, by `accept-changed-host-key`.
+    /// Any key is trusted, by `accept-changed-host-key`.
     Any,
 }
 
@@ -25,13 +25,13 @@ impl Trust {
         if let Self::Pinned { keys, .. } = self { keys } else { &[] }
     }
 
-    /// For a host that is not probed.
+    /// The configured keys, for a host that is not probed.
     pub fn as_written(&self) -> Vec<String> {
         let Self::Pinned { keys, unreadable } = self else { return Vec::new() };
         [texts(keys), unreadable.clone()].concat()
     }
 
-    /// `None` if the keys have to be remembered first.
+    /// Checks the keys that the host has shown. `None` if the keys have to be remembered first.
     pub fn verify(
         &self,
         address: &HostAddress,
@@ -41,13 +41,13 @@ impl Trust {
         Some(match self {
             Self::Any => Ok(texts(shown)),
             Self::FirstSeen => verify_known(address, shown, known?),
-            Self::Pinned { unreadable, .. } if !unreadable.is_empty() => Err(bad(format!(
+            Self::Pinned { unreadable, .. } if !unreadable.is_empty() => Err(unusable_host(format!(
                 "host-key holds something other than public keys; the host has {}",
                 HostKey::fingerprints(shown)
             ))),
             Self::Pinned { keys, .. } => match keys.iter().find(|key| !shown.contains(key)) {
                 None => Ok(texts(keys)),
-                Some(missing) => Err(bad(format!(
+                Some(missing) => Err(unusable_host(format!(
                     "the host key does not match: host-key is {}, but the host has {}",
                     missing.fingerprint(),
                     HostKey::fingerprints(shown)
@@ -64,7 +64,7 @@ fn verify_known(address: &HostAddress, shown: &[HostKey], known: &[String]) -> R
     if !kept.is_empty() && !new.iter().any(|new| known.iter().any(|old| old.has_type_of(new))) {
         return Ok(texts(&kept));
     }
-    Err(bad(format!(
+    Err(unusable_host(format!(
         "its host key has changed. If that is as it should be, run `slipway accept-key {}`. It has {}, and had {}",
         address.name,
         HostKey::fingerprints(shown),

@@ -13,7 +13,7 @@ use crate::key::{HostKey, KeyType};
 
 const BUFFER: usize = 4096;
 /// A host sends a few kilobytes before it has proved its key.
-const MOST_BYTES: u64 = 256 * 1024;
+const MAX_BYTES: u64 = 256 * 1024;
 const KEXINIT: u8 = 20;
 
 /// Gives the key of the first of `wanted` that the host has, and all types that it offers, in order.
@@ -28,7 +28,7 @@ pub(crate) async fn handshake(
     let (from_host, mut to_host) = stream.split();
     let mut heard = Vec::new();
     let listen = async {
-        let (mut from_host, mut buffer) = (from_host.take(MOST_BYTES), vec![0; BUFFER]);
+        let (mut from_host, mut buffer) = (from_host.take(MAX_BYTES), vec![0; BUFFER]);
         while let Ok(count @ 1..) = from_host.read(&mut buffer).await {
             heard.extend(&buffer[..count]);
             if to_russh.write_all(&buffer[..count]).await.is_err() {

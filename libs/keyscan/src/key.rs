@@ -67,7 +67,7 @@ impl HostKey {
         &self.fingerprint
     }
 
-    /// For a message.
+    /// The keys' fingerprints, for a message.
     pub fn fingerprints(keys: &[Self]) -> String {
         Vec::from_iter(keys.iter().map(Self::fingerprint)).join(", ")
     }

@@ -7,7 +7,7 @@ use super::*;
 
 const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIBWYULIfdpzXEifwr1ohpyjtUt1nbWkeP7tB/+ZiCnhP";
 const FINGERPRINT: &str = "ssh-ed25519 SHA256:0Mh3Vy/90kT+B4z5Q6PWOTyFg1pbStGXPk1YH1Ie4XU";
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A port that refuses connections until the socket listens.
 fn closed_port(depth: Depth) -> (TcpSocket, Target) {
@@ -43,10 +43,10 @@ fn a_key_is_found_however_it_was_pasted() {
 async fn each_depth_needs_only_its_own_step() {
     let (socket, target) = closed_port(Depth::Port);
     let no_keys = Ok(Answer { address: [127, 0, 0, 1].into(), keys: Vec::new() });
-    assert_eq!(Target { depth: Depth::Address, ..target.clone() }.probe(PATIENCE, &[]).await, no_keys);
-    assert_eq!(target.probe(PATIENCE, &[]).await, Err(Error::Connect(io::ErrorKind::ConnectionRefused)));
+    assert_eq!(Target { depth: Depth::Address, ..target.clone() }.probe(TIMEOUT, &[]).await, no_keys);
+    assert_eq!(target.probe(TIMEOUT, &[]).await, Err(Error::Connect(io::ErrorKind::ConnectionRefused)));
     let _listener = socket.listen(8).unwrap();
-    assert_eq!(target.probe(PATIENCE, &[]).await, no_keys);
+    assert_eq!(target.probe(TIMEOUT, &[]).await, no_keys);
     let limit = Duration::from_millis(50);
     assert_eq!(Target { depth: Depth::Keys, ..target }.probe(limit, &[]).await, Err(Error::Silent(limit)));
 }
@@ -57,7 +57,7 @@ async fn a_host_that_shows_no_key_is_a_failure() {
     for reply in [b"".as_slice(), b"HTTP/1.1 400 Bad Request\r\n\r\n", b"SSH-2.0-x\r\n", &garbage] {
         let (listener, target) = open_port(Depth::Keys);
         let host = async { listener.accept().await.unwrap().0.write_all(reply).await.unwrap() };
-        let (answer, ()) = tokio::join!(target.probe(PATIENCE, &[]), host);
+        let (answer, ()) = tokio::join!(target.probe(TIMEOUT, &[]), host);
         assert!(matches!(answer, Err(Error::Closed | Error::Handshake(_))), "{answer:?}");
     }
 }
@@ -73,17 +73,17 @@ async fn giving_up_on_a_stalled_host_closes_the_connection() {
         stream
     };
     let mut stream = tokio::select! {
-        answer = target.probe(PATIENCE, &[]) => panic!("{answer:?}"),
+        answer = target.probe(TIMEOUT, &[]) => panic!("{answer:?}"),
         stream = stall => stream,
     };
-    timeout(PATIENCE, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
+    timeout(TIMEOUT, stream.read_to_end(&mut Vec::new())).await.unwrap().unwrap();
 }
 
 #[tokio::test]
 async fn waiting_ends_with_an_answer_or_the_last_failure() {
     let (socket, target) = closed_port(Depth::Port);
     let scanner = Scanner::default();
-    let mut patient = std::pin::pin!(scanner.wait_for(&target, PATIENCE));
+    let mut patient = std::pin::pin!(scanner.wait_for(&target, TIMEOUT));
     tokio::select! {
         answer = &mut patient => panic!("{answer:?}"),
         answer = scanner.wait_for(&target, BETWEEN_TRIES / 2) => {

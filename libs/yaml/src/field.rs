@@ -13,14 +13,14 @@ use crate::scalar::Scalar;
 use crate::{Section, Severity};
 
 /// Longer times are cut to this (136 years), so that adding one to a clock cannot overflow.
-const LONGEST_SECONDS: f64 = u32::MAX as f64;
+const MAX_SECONDS: f64 = u32::MAX as f64;
 
 /// A type that a value in a file can be read as.
 pub trait FromYaml: Sized {
     /// Completes "expected …".
     fn expected() -> String;
 
-    /// As JSON Schema, in its plainest spelling. The default allows anything.
+    /// The type as JSON Schema, in its plainest spelling. The default allows anything.
     fn schema() -> Value {
         json!({})
     }
@@ -79,7 +79,7 @@ impl Field {
         }
     }
 
-    /// `None` unless this is a list.
+    /// The items. `None` unless this is a list.
     pub fn items(&self) -> Option<Vec<Self>> {
         let Content::List(items) = &self.node.content else { return None };
         let item = |(index, node): (usize, &Node)| Self {
@@ -211,7 +211,7 @@ impl FromYaml for Duration {
     }
 
     fn from_yaml(field: &Field) -> Option<Self> {
-        let seconds = f64::from_yaml(field)?.min(LONGEST_SECONDS);
+        let seconds = f64::from_yaml(field)?.min(MAX_SECONDS);
         Self::try_from_secs_f64(seconds).map_err(|_| field.ungated().error("a time cannot be negative")).ok()
     }
 }

@@ -20,7 +20,7 @@ pub struct Finding {
     pub line: usize,
     /// From 1, in characters.
     pub column: usize,
-    /// Such as `providers[0].pools[1].name`. Empty if the finding concerns no key.
+    /// The key's path, such as `providers[0].pools[1].name`. Empty if the finding concerns no key.
     pub path: String,
     pub message: String,
     /// Whether Nodepool's validator would fail the file for this too. A site's merge gate runs that validator, so

@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::report::shorten;
 use crate::{Finding, MAX_FINDINGS, Severity};
 
-/// In the indentation, after a list's dash, or after a key's colon.
+/// Finds a no-break space in the indentation, after a list's dash, or after a key's colon.
 static NO_BREAK_SPACE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^(?:[ -]*|(?:[ -]*|[^#]*?[{,] *)[\w./-]+: *)([\u{a0}\u{2007}\u{202f}])")
         .expect("the pattern is a constant")

@@ -23,10 +23,9 @@ pub use hints::suggestion;
 pub use include::{Included, read_text};
 pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, documents};
 pub use report::MAX_FINDINGS;
+use report::Report;
 pub use schema::schema;
 pub use section::{Names, Section};
-
-use report::Report;
 
 /// Reads a document whose top level is a mapping, or blank. The value is `None` if any finding is an error.
 ///

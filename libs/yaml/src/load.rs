@@ -72,7 +72,7 @@ fn loader(text: &str) -> Result<Loader<'_>, Fault> {
     })
 }
 
-/// These end a line for PyYAML, and are text to the parser and to most editors.
+/// Refuses the characters that end a line for PyYAML, but are text to our parser and to most editors.
 fn refuse_rare_line_breaks(text: &str) -> Result<(), Fault> {
     let first = |rare| Some((text.find(rare)?, u32::from(rare)));
     let Some((at, code)) = ['\u{85}', '\u{2028}', '\u{2029}'].into_iter().filter_map(first).min() else {
@@ -91,11 +91,11 @@ fn refuse_rare_line_breaks(text: &str) -> Result<(), Fault> {
 struct Loader<'a> {
     events: Parser<'a, StrInput<'a>>,
     anchor_names: HashSet<String>,
-    /// By the parser's id, once the anchored value has ended.
+    /// The anchored values that have ended, by the parser's id.
     anchors: HashMap<usize, (Content, Size)>,
     /// The lists and mappings that have started and not ended.
     open: Vec<StructureStyle>,
-    /// Of the document so far.
+    /// The size of the document so far.
     total: Size,
 }
 

@@ -19,7 +19,7 @@ impl Place {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
-    /// Of the key if this is a mapping's value, since that is the line an admin looks for.
+    /// Where the value is. For a mapping's value it is the key's place, since that is the line an admin looks for.
     pub place: Place,
     /// Whether an anchor is defined on this value or, at any depth, on all that it holds.
     pub only_anchors: bool,

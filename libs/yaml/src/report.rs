@@ -14,8 +14,8 @@ use crate::node::{Mapping, Node, Place};
 use crate::{Field, Finding, Severity, suggestion};
 
 /// Longer keys are cut short in paths.
-const LONGEST_KEY: usize = 100;
-/// Of one kind. A file can have a million faults, and nobody reads that far.
+const MAX_KEY_LENGTH: usize = 100;
+/// The most findings of one kind. A file can have a million faults, and nobody reads that far.
 pub const MAX_FINDINGS: usize = 1000;
 
 #[derive(Clone)]
@@ -25,14 +25,14 @@ pub(crate) struct Report(Rc<RefCell<State>>);
 struct State {
     file: String,
     findings: Vec<Finding>,
-    /// By severity and by whether they are gated, so that a flood of one kind hides no other.
+    /// The counts of findings, by severity and by whether they are gated, so that a flood of one kind hides no other.
     counts: BTreeMap<(Severity, bool), usize>,
     inclusions: Inclusions,
     /// Aliases lead to one place by many paths, so of the path only its last key tells findings apart.
     reported: HashSet<(Place, String, String)>,
     /// Repeats included.
     errors: usize,
-    /// By path as well as by mapping, as an aliased mapping may have other known keys in another place.
+    /// The mappings that were read, by path too, as an aliased mapping may have other known keys in another place.
     visits: IndexMap<(String, *const Mapping), Rc<Visit>>,
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Visit {
 /// How a reader has asked for a key.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Asked {
-    /// `None` if it was only accepted.
+    /// The schema of the key's value. `None` if it was only accepted.
     pub schema: Option<fn() -> Value>,
     pub required: bool,
 }
@@ -139,7 +139,7 @@ pub(crate) fn join(path: &str, key: &str) -> String {
 }
 
 pub(crate) fn shorten(key: &str) -> &str {
-    &key[..key.floor_char_boundary(LONGEST_KEY)]
+    &key[..key.floor_char_boundary(MAX_KEY_LENGTH)]
 }
 
 fn stray(key: &str, value: &Node, known: &BTreeMap<String, Asked>, top_level: bool) -> String {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::Section;
 use crate::report::{Report, Visit, join};
 
-/// By path, with `[]` for every index.
+/// The mappings that were read, by path, with `[]` for every index.
 type Visits = BTreeMap<String, Vec<Rc<Visit>>>;
 
 /// Describes the keys and types that `reader` asks for while it reads `sample`.

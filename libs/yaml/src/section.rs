@@ -103,6 +103,11 @@ impl Section {
         self.named_by(key, "name", Names::Present)
     }
 
+    /// As [`Self::named`], for names that have a type of their own.
+    pub fn named_as<N: From<Arc<str>>>(&self, key: &str) -> Vec<(N, Self)> {
+        self.named(key).into_iter().map(|(name, section)| (name.into(), section)).collect()
+    }
+
     /// As [`Self::named`], where another key holds the name or Nodepool's validator asks more or less.
     pub fn named_by(&self, key: &str, name_key: &str, names: Names) -> Vec<(Arc<str>, Self)> {
         let mut named = IndexMap::new();
@@ -120,7 +125,7 @@ impl Section {
         named.into_iter().collect()
     }
 
-    /// In the order of the file. Listing keys does not make them known.
+    /// The keys, in the order of the file. Listing keys does not make them known.
     pub fn keys(&self) -> Vec<String> {
         self.visit.listed.set(true);
         self.visit.entries.keys().map(|key| key.to_string()).collect()

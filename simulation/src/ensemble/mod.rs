@@ -1,46 +1,26 @@
 //! An in-memory ZooKeeper, and the network to it. One contract test holds it to the real one.
 
 mod sabotage;
-mod tree;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::channel::{mpsc, oneshot};
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use slipway::config;
-use slipway::store::{Connector, Done, Event, Fault, Found, Op, Read, Session};
+use slipway_model::paths::REQUESTS;
+use slipway_model::{Op, OpResult, Read, ReadResult, ZkError, config};
+use slipway_zookeeper::{Connector, Event, Session};
 use tokio::time::{Instant, sleep, sleep_until};
 
-pub use self::tree::{Tree, Undo, Znode};
 use crate::judge;
-use crate::stage::{Stage, State};
+use crate::stage::{Link, Message, Stage, State, Wire};
+use crate::tree::{Tree, Undo};
 
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The server's side of a launcher's session.
-pub struct Connection {
-    /// Counts disconnections. What was on its way at one is lost.
-    epoch: u64,
-    connected: bool,
-    /// Nothing gets through, and the client does not know.
-    silent: bool,
-    /// Whether changes are reported. They are not after a disconnection, until the client watches again.
-    watching: bool,
-    events: Option<mpsc::UnboundedSender<Event>>,
-    up: Wire,
-    down: Wire,
-    ended: Arc<AtomicBool>,
-    pub host: usize,
-}
-
-type Message = Box<dyn FnOnce(&mut State) + Send>;
-
-/// Delivers in order, each message with a delay of its own.
-struct Wire(mpsc::UnboundedSender<(Instant, u64, Message)>);
 
 impl Wire {
     fn new(stage: Stage, session: u64) -> Self {
@@ -50,8 +30,7 @@ impl Wire {
                 if due > Instant::now() {
                     sleep_until(due).await;
                 }
-                let state_of =
-                    |it: &Connection| (it.is_open() || it.epoch != epoch).then_some(it.epoch == epoch);
+                let state_of = |it: &Link| (it.is_open() || it.epoch != epoch).then_some(it.epoch == epoch);
                 if stage.until(|state| state.connections.get(&session).map_or(Some(false), state_of)).await {
                     message(&mut stage.lock());
                 }
@@ -62,15 +41,25 @@ impl Wire {
 }
 
 impl State {
-    fn send(&mut self, session: u64, wire: fn(&Connection) -> &Wire, message: Message) {
+    fn send(&mut self, session: u64, wire: fn(&Link) -> &Wire, message: Message) {
         let delay = if self.mishap(3) { self.span(5..=3000) } else { self.span(0..=2) };
         if let Some(connection) = self.connections.get(&session) {
             let _ = wire(connection).0.unbounded_send((Instant::now() + delay, connection.epoch, message));
         }
     }
 
+    /// Holds up all that the session sends from now on, if the script asks for that.
+    fn stall_if_scripted(&mut self, session: u64) {
+        if let Some(connection) = self.connections.get(&session)
+            && let Some((_, delay)) = self.stall.take_if(|(host, _)| *host == connection.host)
+        {
+            let _ =
+                connection.up.0.unbounded_send((Instant::now() + delay, connection.epoch, Box::new(|_| {})));
+        }
+    }
+
     /// Carries out a transaction and tells the watchers.
-    pub fn write(&mut self, session: u64, ops: &[Op]) -> Result<(Vec<Done>, Undo), Fault> {
+    pub fn write(&mut self, session: u64, ops: &[Op]) -> Result<(Vec<OpResult>, Undo), ZkError> {
         let (done, undo) = self.tree.write(session, ops)?;
         let watchers =
             self.connections.iter().filter(|(_, it)| it.watching).map(|(id, it)| (*id, it.events.clone()));
@@ -90,7 +79,7 @@ impl State {
         Ok((done, undo))
     }
 
-    fn write_as_launcher(&mut self, session: u64, ops: &[Op]) -> Result<Vec<Done>, Fault> {
+    fn write_as_launcher(&mut self, session: u64, ops: &[Op]) -> Result<Vec<OpResult>, ZkError> {
         let ops = &sabotage::apply(self, session, ops);
         let (promised, locked) = (judge::nodes_in_zuuls_hands(self), judge::locked_by_others(self, session));
         let (done, undo) =
@@ -147,7 +136,7 @@ impl State {
     }
 }
 
-impl Connection {
+impl Link {
     fn is_open(&self) -> bool {
         self.connected && !self.silent
     }
@@ -159,7 +148,7 @@ impl Connection {
 
 /// Cuts a session off. One that stays cut off for too long expires, which its client learns later.
 pub async fn cut(stage: Stage, session: u64, outage: Duration) {
-    if !stage.lock().connections.get(&session).is_some_and(Connection::is_open) {
+    if !stage.lock().connections.get(&session).is_some_and(Link::is_open) {
         return;
     }
     stage.lock().disconnect(session);
@@ -213,7 +202,7 @@ impl Connector for Ensemble {
         state.note("sessions", self.host);
         let (id, ended) = (state.counts["sessions"], Arc::<AtomicBool>::default());
         let [up, down] = [(); 2].map(|()| Wire::new(stage.clone(), id));
-        let connection = Connection {
+        let connection = Link {
             epoch: 0,
             connected: true,
             silent: false,
@@ -238,32 +227,35 @@ struct Client {
 impl Client {
     fn call<T: Send + 'static>(
         &self,
-        on_server: impl FnOnce(&mut State, u64) -> Result<T, Fault> + Send + 'static,
-    ) -> BoxFuture<'static, Result<T, Fault>> {
+        on_server: impl FnOnce(&mut State, u64) -> Result<T, ZkError> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, ZkError>> {
         let ((sender, reply), id) = (oneshot::channel(), self.id);
         let request = move |state: &mut State| {
             let answer = on_server(state, id);
             state.send(id, |it| &it.down, Box::new(|_| drop(sender.send(answer))));
         };
         self.stage.lock().send(id, |it| &it.up, Box::new(request));
-        reply.map(|answer| answer.unwrap_or_else(|_| Err(Fault::Lost("connection loss".into())))).boxed()
+        reply.map(|answer| answer.unwrap_or_else(|_| Err(ZkError::Lost("connection loss".into())))).boxed()
     }
 }
 
 impl Session for Client {
-    fn read(&self, reads: Vec<Read>) -> BoxFuture<'static, Result<Vec<Found>, Fault>> {
+    fn read(&self, reads: Vec<Read>) -> BoxFuture<'static, Result<Vec<ReadResult>, ZkError>> {
         self.call(move |state, id| Ok(reads.iter().map(|read| sabotage::read(state, id, read)).collect()))
     }
 
-    fn write(&self, ops: &[Op]) -> BoxFuture<'static, Result<Vec<Done>, Fault>> {
+    fn write(&self, ops: &[Op]) -> BoxFuture<'static, Result<Vec<OpResult>, ZkError>> {
         let ops = ops.to_vec();
+        if ops.iter().any(|op| op.path().starts_with(&format!("{REQUESTS}/"))) {
+            self.stage.lock().stall_if_scripted(self.id);
+        }
         self.call(move |state, id| state.write_as_launcher(id, &ops))
     }
 
     fn watch(
         &self,
         _: &'static [&'static str],
-    ) -> BoxFuture<'static, Result<BoxStream<'static, Event>, Fault>> {
+    ) -> BoxFuture<'static, Result<BoxStream<'static, Event>, ZkError>> {
         self.call(|state, id| {
             let (sender, events) = mpsc::unbounded();
             state.connections.entry(id).and_modify(|it| (it.events, it.watching) = (Some(sender), true));

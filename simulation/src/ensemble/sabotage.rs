@@ -1,14 +1,14 @@
 //! Rewrites a launcher's reads and transactions into what they would be without one of its safeguards.
 
-use slipway::store::paths::GUARDS;
-use slipway::store::{Found, Op, Read};
+use slipway_model::paths::GUARDS;
+use slipway_model::{Op, Read, ReadResult};
 
 use crate::stage::{Sabotage, State};
 
-pub(super) fn read(state: &State, session: u64, read: &Read) -> Found {
+pub(super) fn read(state: &State, session: u64, read: &Read) -> ReadResult {
     match state.tree.read(session, read) {
-        Found::NextSequence(_) if state.sabotage == Some(Sabotage::RestoreCheck) => {
-            Found::NextSequence(u64::MAX)
+        ReadResult::NextSequence(_) if state.sabotage == Some(Sabotage::RestoreCheck) => {
+            ReadResult::NextSequence(u64::MAX)
         }
         found => found,
     }

@@ -6,13 +6,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
+use slipway_model::paths::IMAGES;
+use slipway_model::{ImagePath, MAX_RECORD_BYTES, Op};
+use slipway_zookeeper::Session;
 
 use super::{with_store, znodes};
 use crate::cli::snapshot;
-use crate::launcher::Loader;
+use crate::config::Loader;
 use crate::observe::tables::python_json;
-use crate::store::paths::IMAGES;
-use crate::store::{ImagePath, LARGEST_RECORD, Op, Session};
 
 /// Each number up to an upload's costs a write.
 const HIGHEST_UPLOAD: usize = 1_000_000;
@@ -38,7 +39,7 @@ pub async fn import(loader: &Loader, file: &Path) -> anyhow::Result<()> {
 struct Backup {
     /// A build comes before its uploads.
     records: BTreeMap<String, String>,
-    /// By directory of uploads.
+    /// The highest upload number in each directory of uploads.
     highest_numbers: BTreeMap<String, usize>,
 }
 
@@ -53,7 +54,11 @@ impl Backup {
             let steps = Vec::from_iter(below.split('/'));
             let is_name = |step: &&str| !["", ".", ".."].contains(step) && !step.contains(char::is_control);
             ensure!(steps.iter().all(is_name), "{path} is no path below {IMAGES}");
-            ensure!(content.len() <= LARGEST_RECORD, "{path} is larger than {} KiB", LARGEST_RECORD / 1024);
+            ensure!(
+                content.len() <= MAX_RECORD_BYTES,
+                "{path} is larger than {} KiB",
+                MAX_RECORD_BYTES / 1024
+            );
             if let [_, "builds", _, "providers", _, "images", name] = steps[..] {
                 let number = name.parse().ok().filter(|number| *number <= HIGHEST_UPLOAD);
                 let number: usize = number

@@ -1,12 +1,13 @@
 //! The commands that leave word for nodepool-builder.
 
 use anyhow::{Context, ensure};
+use slipway_model::time::Time;
+use slipway_model::{Document, ImagePath, ImageRecord, Op};
+use slipway_zookeeper::Store;
 
 use super::{config, with_store, znodes};
 use crate::cli::print;
-use crate::launcher::Loader;
-use crate::store::{Document, ImagePath, ImageRecord, Op, Store};
-use crate::time::Time;
+use crate::config::Loader;
 
 #[derive(clap::Args)]
 pub struct UploadArgs {

@@ -11,13 +11,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use slipway_launcher::Setup;
+use slipway_model::records::NodeState;
+use slipway_zookeeper::{AccessMode, Store};
 
 use super::{Format, open, snapshot};
-use crate::config::Config;
-use crate::launcher::Loader;
+use crate::config::Loader;
 use crate::observe::tables::Listing;
-use crate::store::records::NodeState;
-use crate::store::{Access, Store};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -142,7 +142,7 @@ async fn list(loader: &Loader, listing: Listing, format: Format) -> anyhow::Resu
     format.print(&snapshot(loader, |store| listing.table(store.mirror())).await?).map(drop)
 }
 
-fn config(loader: &Loader) -> anyhow::Result<Config> {
+fn config(loader: &Loader) -> anyhow::Result<Setup> {
     Ok(loader.load(&loader.files.read()?)?.0)
 }
 
@@ -152,7 +152,7 @@ async fn with_store(
     work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     // None of these commands needs the launcher's directories made.
-    let mut store = open(loader, Access::ReadOnly).await?;
+    let mut store = open(loader, AccessMode::ReadOnly).await?;
     let result = work(&mut store).await;
     store.close().await;
     result

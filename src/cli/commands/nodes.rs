@@ -3,35 +3,36 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use slipway_driver::{Name, NodeId};
+use slipway_driver::{LabelName, NodeId, PoolName, ProviderName, TenantName};
+use slipway_model::LockAfter;
+use slipway_model::records::NodeState;
+use slipway_model::text::printable;
+use slipway_model::time::Time;
+use slipway_zookeeper::Store;
 use tokio::time::{Instant, timeout_at};
 
 use super::{config, with_store};
 use crate::cli::records::{self, Unavailable};
-use crate::cli::{next_news, print};
-use crate::launcher::Loader;
-use crate::observe::printable;
+use crate::cli::{next_event, print};
+use crate::config::Loader;
 use crate::observe::tables::{Listing, NodeFilter};
-use crate::store::records::NodeState;
-use crate::store::{Store, Then};
-use crate::time::Time;
 
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Filter {
     /// Only nodes of these providers
     #[arg(long, value_delimiter = ',')]
-    provider: Vec<String>,
+    provider: Vec<ProviderName>,
     /// Only nodes of these pools
     #[arg(long, value_delimiter = ',')]
-    pool: Vec<String>,
+    pool: Vec<PoolName>,
     /// Only nodes with one of these labels
     #[arg(long, value_delimiter = ',')]
-    label: Vec<String>,
+    label: Vec<LabelName>,
     /// Only nodes that count against these tenants
     #[arg(long, value_delimiter = ',')]
-    tenant: Vec<String>,
+    tenant: Vec<TenantName>,
     /// Only nodes in these states
     #[arg(long, value_delimiter = ',', value_parser = state)]
     state: Vec<NodeState>,
@@ -44,13 +45,12 @@ fn state(name: &str) -> Result<NodeState, String> {
 
 impl From<Filter> for NodeFilter {
     fn from(filter: Filter) -> Self {
-        let names = |names: Vec<String>| Vec::from_iter(names.into_iter().map(Name::from));
         Self {
             ids: Vec::new(),
-            providers: names(filter.provider),
-            pools: names(filter.pool),
-            labels: names(filter.label),
-            tenants: names(filter.tenant),
+            providers: filter.provider,
+            pools: filter.pool,
+            labels: filter.label,
+            tenants: filter.tenant,
             states: filter.state,
         }
     }
@@ -58,7 +58,7 @@ impl From<Filter> for NodeFilter {
 
 pub async fn mark(loader: &Loader, id: &str, state: NodeState) -> anyhow::Result<()> {
     let id = NodeId::from(id);
-    with_store(loader, async |store| match set_state(store, &id, state, Then::Unlock).await? {
+    with_store(loader, async |store| match set_state(store, &id, state, LockAfter::Unlock).await? {
         true => print_row(store, &id),
         false => print_not_found(&id),
     })
@@ -71,24 +71,29 @@ pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
         let Some(name) = store.mirror().node(&id).map(|node| node.provider.clone()) else {
             return print_not_found(&id);
         };
-        let Some(provider) = config.providers.get(&name) else {
+        let Some(provider) = config.backends.get(&name) else {
             let name = printable(&name);
             return Ok(print(format!("Provider {name} for node {id} not defined on this launcher"))?);
         };
         // Marked first, so that a launcher finishes the work if this command does not.
-        if !set_state(store, &id, NodeState::Deleting, Then::Hold).await? {
+        if !set_state(store, &id, NodeState::Deleting, LockAfter::Hold).await? {
             return print_not_found(&id);
         }
         let backend = provider.backend();
-        records::finish_deleting(store, &*backend, &id).await?;
+        records::finish_deleting(store, &*backend, &id, &config.zookeeper).await?;
         print_row(store, &id)
     })
     .await
 }
 
 /// Waits for the node's lock. Gives whether there is such a node.
-async fn set_state(store: &mut Store, id: &NodeId, state: NodeState, then: Then) -> anyhow::Result<bool> {
-    let (deadline, mut is_waiting) = (Instant::now() + LOCK_PATIENCE, false);
+async fn set_state(
+    store: &mut Store,
+    id: &NodeId,
+    state: NodeState,
+    then: LockAfter,
+) -> anyhow::Result<bool> {
+    let (deadline, mut is_waiting) = (Instant::now() + LOCK_TIMEOUT, false);
     loop {
         let written = records::edit(store, id, then, |node| node.state(state, Time::now()));
         let Err(error) = written.await else { return Ok(true) };
@@ -99,12 +104,12 @@ async fn set_state(store: &mut Store, id: &NodeId, state: NodeState, then: Then)
                 eprintln!("Waiting for the lock of node {id}");
                 is_waiting = true;
             }
-            refusal => return Err(refusal.into()),
+            other => return Err(other.into()),
         }
-        let Ok(news) = timeout_at(deadline, next_news(store)).await else {
-            bail!("node {id} is still locked after {LOCK_PATIENCE:?}; a job or a launcher is using it");
+        let Ok(event) = timeout_at(deadline, next_event(store)).await else {
+            bail!("node {id} is still locked after {LOCK_TIMEOUT:?}; a job or a launcher is using it");
         };
-        news?;
+        event?;
     }
 }
 

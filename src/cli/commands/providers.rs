@@ -6,15 +6,17 @@ use anyhow::ensure;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use slipway_driver::{BuiltImage, NodeId};
+use slipway_launcher::bounded;
+use slipway_model::records::{Node, NodeState};
+use slipway_model::text::line;
+use slipway_model::{ImageTree, Mirror};
+use slipway_zookeeper::{Session, Store};
 
 use super::{config, with_store, znodes};
 use crate::cli::records::{self, Unavailable};
 use crate::cli::{Format, print, snapshot};
-use crate::launcher::{Loader, bounded};
-use crate::observe::line;
+use crate::config::Loader;
 use crate::observe::tables::{Table, python_json};
-use crate::store::records::{Node, NodeState};
-use crate::store::{ImageTree, Mirror, Session, Store};
 
 const REMOVALS_AT_ONCE: usize = 32;
 
@@ -38,7 +40,7 @@ pub async fn info(loader: &Loader, provider: &str, format: Format) -> anyhow::Re
 }
 
 fn nodes_of<'a>(mirror: &'a Mirror, provider: &'a str) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
-    let nodes = mirror.nodes().iter().filter_map(|(id, slot)| Some((id, slot.record()?)));
+    let nodes = mirror.nodes().iter().filter_map(|(id, entry)| Some((id, entry.record()?)));
     nodes.filter(move |(_, node)| *node.provider == *provider)
 }
 
@@ -106,7 +108,7 @@ async fn remove_all(session: &dyn Session, paths: impl Iterator<Item = String>) 
 
 pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyhow::Result<()> {
     let config = config(loader)?;
-    let providers = config.providers.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
+    let providers = config.backends.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
     let listings = futures::future::join_all(providers.map(|(name, provider)| async move {
         let backend = provider.backend();
         let images = bounded(backend.built_images()).await;

@@ -3,10 +3,10 @@
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
 use slipway_driver::Diagnosis;
+use slipway_model::config::ZooKeeper;
+use slipway_zookeeper::Credentials;
 
 use super::date;
-use crate::config::ZooKeeper;
-use crate::store::Credentials;
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
 

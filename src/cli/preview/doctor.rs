@@ -5,15 +5,19 @@ use std::process::ExitCode;
 
 use futures::future::join_all;
 use serde_json::json;
-use slipway_driver::{Amount, Backend, Diagnosis, Level, Name, Pool, Resources, Survey, limit_key};
+use slipway_driver::{
+    Amount, Backend, Diagnosis, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources, limit_key,
+};
+use slipway_launcher::{Setup, bounded};
+use slipway_model::config::Config;
+use slipway_model::text::line;
+use slipway_planner::audit::Audit;
 use slipway_yaml::{Finding, Severity};
+use slipway_zookeeper::{AccessMode, MissingChroot, Store};
 
 use super::{certificates, sample};
 use crate::cli::{Format, leaks, open, print};
-use crate::config::{Config, Provider};
-use crate::launcher::{Loader, bounded};
-use crate::observe::line;
-use crate::store::{Access, MissingChroot, Store};
+use crate::config::Loader;
 
 /// A heading, and the checks below it.
 type Area = (String, Vec<Diagnosis>);
@@ -24,10 +28,10 @@ pub(super) async fn run(format: Format, loader: &Loader) -> anyhow::Result<ExitC
     let mut areas = vec![("configuration".to_owned(), configuration(&texts.main.name, &findings))];
     if let Some(config) = &config {
         let (mut found, tree) =
-            tokio::join!(certificates::check(&config.zookeeper), open(loader, Access::ReadOnly));
+            tokio::join!(certificates::check(&config.zookeeper), open(loader, AccessMode::ReadOnly));
         found.extend(session(config, &tree));
         areas.push(("ZooKeeper".to_owned(), found));
-        areas.extend(join_all(config.providers.iter().map(|(name, it)| provider(name, it, &tree))).await);
+        areas.extend(join_all(config.providers.keys().map(|name| provider(name, config, &tree))).await);
         if let Ok(store) = tree {
             store.close().await;
         }
@@ -93,7 +97,7 @@ fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
     };
     let mut found = vec![Diagnosis::ok("session", "the ensemble gives one, and its records can be read")];
     for (name, provider) in &config.providers {
-        let labels = provider.offer.pools.values().flat_map(|pool| pool.labels.values());
+        let labels = provider.pools.values().flat_map(|pool| pool.labels.values());
         let images = BTreeSet::from_iter(labels.filter_map(|label| label.image.as_ref()));
         for image in images.into_iter().filter(|it| store.mirror().uploads.newest(it, name).is_none()) {
             let message = format!("the builder has no ready upload of it to provider {name}");
@@ -105,7 +109,7 @@ fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
 
 /// Whether the resources that carry the provider's name are those that the tree knows.
 async fn ownership(
-    name: &Name,
+    name: &ProviderName,
     backend: &dyn Backend,
     tree: &anyhow::Result<Store>,
 ) -> anyhow::Result<Option<Diagnosis>> {
@@ -114,13 +118,16 @@ async fn ownership(
         Ok(store) => store,
         Err(None) => return Ok(None),
         Err(Some(MissingChroot(chroot))) => {
-            let count = bounded(backend.list()).await?.len();
+            let count = bounded(backend.list()).await?.objects.len();
             let message = format!("the provider's name is on {count}, but ZooKeeper has no chroot {chroot}");
             let fix = "check the chroot's spelling. If this is a new site, start its launcher, which leaves them alone";
             return Ok((count > 0).then(|| Diagnosis::fault(SUBJECT, message, fix)));
         }
     };
-    let unclaimed = leaks::audit(store.session(), name, backend).await?.unclaimed;
+    let (Audit { unclaimed, .. }, failures) = leaks::audit(store.session(), name, backend).await?;
+    if let Some(error) = failures.into_iter().next() {
+        return Err(error.into());
+    }
     Ok(unclaimed.first().map(|first| {
         let (count, first) = (unclaimed.len(), &first.external_id);
         let message =
@@ -131,17 +138,17 @@ async fn ownership(
     }))
 }
 
-async fn provider(name: &Name, provider: &Provider, tree: &anyhow::Result<Store>) -> Area {
-    let backend = provider.backend();
-    if let Ok(store) = tree {
-        backend.set_known_keys(store.mirror().known_keys());
+async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Store>) -> Area {
+    let (provider, backend) = (&setup.providers[name], setup.backends[name].backend());
+    if let (Ok(store), Some(hosts)) = (tree, backend.fixed_hosts()) {
+        hosts.set_known_keys(store.mirror().known_keys());
     }
-    let (survey, orders) = (bounded(backend.survey()).await, sample::orders(provider));
-    let checked = bounded(async { Ok(backend.preflight(&survey, &orders).await) }).await;
+    let (status, launches) = (bounded(backend.probe()).await, sample::launches(provider));
+    let checked = bounded(async { Ok(backend.diagnose(&status, &launches).await) }).await;
     let mut found = checked.unwrap_or_else(|error| {
         vec![Diagnosis::fault("checks", error, "check the backend, and run this again")]
     });
-    if survey.is_ok() {
+    if status.is_ok() {
         found.extend(ownership(name, &*backend, tree).await.unwrap_or_else(|error| {
             Some(Diagnosis::warning(
                 "resources",
@@ -150,22 +157,22 @@ async fn provider(name: &Name, provider: &Provider, tree: &anyhow::Result<Store>
             ))
         }));
     }
-    let survey = survey.unwrap_or_default();
-    found.extend(provider.offer.pools.iter().flat_map(|(name, pool)| limits(name, pool, &survey)));
+    let status = status.unwrap_or_default();
+    found.extend(provider.pools.iter().flat_map(|(name, pool)| limits(name, pool, &status)));
     (format!("provider {name} ({})", provider.driver), found)
 }
 
 /// A pool's limits must lie between the cost of each label and the backend's quota.
-fn limits(name: &Name, pool: &Pool, survey: &Survey) -> Vec<Diagnosis> {
+fn limits(name: &PoolName, pool: &Pool, status: &ProviderStatus) -> Vec<Diagnosis> {
     let subject = format!("pool {name}");
     if pool.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
         return vec![Diagnosis::warning(subject, "it is switched off", "raise max-servers to use it")];
     }
     let (none, mut found) = (Resources::default(), Vec::new());
-    let quota = if pool.ignores_backend_limits { &none } else { &survey.limits };
+    let quota = if pool.ignores_backend_limits { &none } else { &status.limits };
     for (label_name, label) in &pool.labels {
-        let surveyed = survey.labels.get(&(name.clone(), label_name.clone())).and_then(|it| it.as_ref().ok());
-        let cost = surveyed.unwrap_or(&label.cost);
+        let probed = status.labels.get(&(name.clone(), label_name.clone())).and_then(|it| it.as_ref().ok());
+        let cost = probed.unwrap_or(&label.cost);
         for (whose, limits) in [
             ("the pool's limit", &pool.limits),
             ("the cloud's quota", if label.unmetered { &none } else { quota }),

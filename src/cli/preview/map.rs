@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use slipway_driver::{Amount, Name, Pool, Resources};
+use slipway_driver::{Amount, LabelName, LaunchSpec, Pool, PoolName, ProviderName, Resources, Settings};
+use slipway_launcher::Setup;
+use slipway_model::config::Provider;
+use slipway_model::text::line;
 
 use super::amounts;
 use crate::cli::{Format, print};
-use crate::config::{Config, Provider};
-use crate::observe::line;
 
 /// One entry, in both forms.
 struct Branch {
@@ -38,7 +39,7 @@ impl Branch {
     }
 }
 
-pub(super) fn run(format: Format, config: &Config) -> anyhow::Result<ExitCode> {
+pub(super) fn run(format: Format, config: &Setup) -> anyhow::Result<ExitCode> {
     let mut providers = Vec::from_iter(config.providers.iter().map(|(name, it)| provider(config, name, it)));
     providers.extend(config.left_out.iter().map(|(name, driver)| {
         let text = format!("provider {name} ({driver}): left out, because Slipway has no such driver");
@@ -54,8 +55,9 @@ pub(super) fn run(format: Format, config: &Config) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn provider(config: &Config, name: &Name, provider: &Provider) -> Branch {
-    let pools = provider.offer.pools.iter().map(|(name, pool)| {
+fn provider(config: &Setup, name: &ProviderName, provider: &Provider) -> Branch {
+    let settings = &*config.backends[name].settings;
+    let pools = provider.pools.iter().map(|(name, pool)| {
         let limits = if pool.limits.is_empty() {
             "no limits".into()
         } else {
@@ -63,14 +65,19 @@ fn provider(config: &Config, name: &Name, provider: &Provider) -> Branch {
         };
         let priority = pool.priority.unwrap_or(provider.priority);
         let json = json!({"name": name, "priority": priority, "limits": pool.limits});
-        let labels = pool.labels.keys().map(|it| label(config, provider, (name, pool), it));
+        let labels = pool.labels.keys().map(|it| label(config, settings, (name, pool), it));
         Branch::new(format!("pool {name}: priority {priority}; {limits}"), json, "labels", labels.collect())
     });
     let json = json!({"name": name, "driver": provider.driver, "supported": true});
     Branch::new(format!("provider {name} ({})", provider.driver), json, "pools", pools.collect())
 }
 
-fn label(config: &Config, provider: &Provider, (pool_name, pool): (&Name, &Pool), name: &Name) -> Branch {
+fn label(
+    config: &Setup,
+    settings: &dyn Settings,
+    (pool_name, pool): (&PoolName, &Pool),
+    name: &LabelName,
+) -> Branch {
     // A 0 is what the file does not tell, such as the size of a flavor.
     let known = pool
         .labels
@@ -86,7 +93,7 @@ fn label(config: &Config, provider: &Provider, (pool_name, pool): (&Name, &Pool)
     }
     let mut json = json!({"name": name, "cost": cost, "min_ready": min_ready, "error": null});
     let mut below = Vec::new();
-    match provider.offer.settings.preview(&slipway_driver::Order::sample(pool_name, name)) {
+    match settings.preview(&LaunchSpec::sample(pool_name, name)) {
         Ok(parts) => below.extend(parts.into_iter().map(|part| {
             let from = part.file.as_ref().map(|file| format!(", from {file}")).unwrap_or_default();
             let text = format!("{} {}{from}", part.kind, part.name);

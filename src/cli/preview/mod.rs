@@ -12,11 +12,11 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::Subcommand;
 use slipway_driver::Resources;
+use slipway_launcher::Setup;
 use slipway_yaml::{Finding, Severity};
 
 use super::Format;
-use crate::config::Config;
-use crate::launcher::Loader;
+use crate::config::Loader;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -41,7 +41,7 @@ pub(super) async fn run(command: Command, loader: &Loader) -> anyhow::Result<Exi
 }
 
 /// Unlike the daemon's, this needs nothing of ZooKeeper's settings.
-fn config(loader: &Loader) -> anyhow::Result<Config> {
+fn config(loader: &Loader) -> anyhow::Result<Setup> {
     let (config, findings) = loader.files.read()?.parse(loader.drivers, &loader.environment);
     config.ok_or_else(|| errors(&findings))
 }
@@ -51,7 +51,7 @@ fn errors(findings: &[Finding]) -> anyhow::Error {
     anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n"))
 }
 
-/// Such as "cores 2, ram 512".
+/// The amounts in words, such as "cores 2, ram 512".
 fn amounts(resources: &Resources) -> String {
     Vec::from_iter(resources.iter().map(|(name, amount)| format!("{name} {amount}"))).join(", ")
 }

@@ -1,16 +1,16 @@
-//! An order that no request has caused.
+//! A launch that no request has caused.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use slipway_driver::{Name, Order, Pool, RequestFacts};
+use slipway_driver::{LabelName, LaunchSpec, Pool, PoolName, ProviderName, RequestFacts};
+use slipway_launcher::{BackendConfig, Setup};
+use slipway_model::MAX_RECORD_BYTES;
+use slipway_model::config::Provider;
+use slipway_model::records::PoolKey;
 use slipway_yaml::Section;
-
-use crate::config::{Config, Provider};
-use crate::store::LARGEST_RECORD;
-use crate::store::records::PoolKey;
 
 /// The keys of a request's record that no template sees.
 const BOOKKEEPING: &[&str] =
@@ -19,13 +19,13 @@ const BOOKKEEPING: &[&str] =
 #[derive(clap::Args)]
 pub struct Choice {
     /// The label's name
-    pub label: Name,
+    pub label: LabelName,
     /// Where several providers offer the label; otherwise the one with the best priority
     #[arg(long)]
-    provider: Option<Name>,
+    provider: Option<ProviderName>,
     /// Where several pools offer the label
     #[arg(long)]
-    pool: Option<Name>,
+    pool: Option<PoolName>,
     /// A node request as JSON or YAML, in place of the sample
     #[arg(long, value_name = "FILE")]
     request: Option<PathBuf>,
@@ -34,12 +34,13 @@ pub struct Choice {
 pub struct Chosen<'a> {
     pub key: PoolKey,
     pub provider: &'a Provider,
+    pub backend: &'a BackendConfig,
     pub pool: &'a Pool,
-    pub order: Order,
+    pub launch: LaunchSpec,
 }
 
 impl Choice {
-    pub fn among<'a>(&self, config: &'a Config) -> anyhow::Result<Chosen<'a>> {
+    pub fn among<'a>(&self, config: &'a Setup) -> anyhow::Result<Chosen<'a>> {
         let label = &self.label;
         if let Some((name, driver)) = self.provider.as_ref().and_then(|it| config.left_out.get_key_value(it))
         {
@@ -47,11 +48,10 @@ impl Choice {
         }
         let mut offers = Vec::new();
         for (name, provider) in &config.providers {
-            for (pool_name, pool) in
-                provider.offer.pools.iter().filter(|(_, it)| it.labels.contains_key(label))
-            {
+            for (pool_name, pool) in provider.pools.iter().filter(|(_, it)| it.labels.contains_key(label)) {
                 let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
-                offers.push(Chosen { key, provider, pool, order: Order::sample(pool_name, label) });
+                let (backend, launch) = (&config.backends[name], LaunchSpec::sample(pool_name, label));
+                offers.push(Chosen { key, provider, backend, pool, launch });
             }
         }
         ensure!(
@@ -59,32 +59,34 @@ impl Choice {
             "no pool offers the label {label}; `slipway resource-map` lists them all"
         );
         let all = Vec::from_iter(offers.iter().map(|it| it.key.to_string())).join(", ");
-        let suits = |wanted: &Option<Name>, name: &Name| wanted.as_ref().is_none_or(|wanted| wanted == name);
-        offers.retain(|it| suits(&self.provider, &it.key.provider) && suits(&self.pool, &it.key.pool));
+        offers.retain(|it| self.provider.as_ref().is_none_or(|name| *name == it.key.provider));
+        offers.retain(|it| self.pool.as_ref().is_none_or(|name| *name == it.key.pool));
         let best = offers.into_iter().min_by_key(|it| it.pool.priority.unwrap_or(it.provider.priority));
         let mut chosen = best.with_context(|| format!("the label {label} is offered only by {all}"))?;
         if let Some(file) = &self.request {
-            chosen.order.request = Arc::new(read_request(file, &chosen.order.request)?);
+            chosen.launch.request = Arc::new(read_request(file, &chosen.launch.request)?);
         }
         Ok(chosen)
     }
 }
 
 /// One for each label of each pool.
-pub fn orders(provider: &Provider) -> Vec<Order> {
-    let pools = provider.offer.pools.iter();
-    pools.flat_map(|(name, pool)| pool.labels.keys().map(move |label| Order::sample(name, label))).collect()
+pub fn launches(provider: &Provider) -> Vec<LaunchSpec> {
+    let pools = provider.pools.iter();
+    pools
+        .flat_map(|(name, pool)| pool.labels.keys().map(move |label| LaunchSpec::sample(name, label)))
+        .collect()
 }
 
 fn read_request(file: &Path, sample: &RequestFacts) -> anyhow::Result<RequestFacts> {
     let (name, mut text) = (file.display().to_string(), String::new());
-    let read =
-        std::fs::File::open(file).and_then(|it| it.take(LARGEST_RECORD as u64 + 1).read_to_string(&mut text));
+    let read = std::fs::File::open(file)
+        .and_then(|it| it.take(MAX_RECORD_BYTES as u64 + 1).read_to_string(&mut text));
     read.with_context(|| format!("cannot read {name}"))?;
-    ensure!(text.len() <= LARGEST_RECORD, "{name} is larger than {} KiB", LARGEST_RECORD / 1024);
+    ensure!(text.len() <= MAX_RECORD_BYTES, "{name} is larger than {} KiB", MAX_RECORD_BYTES / 1024);
     let (request, findings) = slipway_yaml::read(&name, &text, |root: &Section| {
         root.ignore(BOOKKEEPING);
-        let labels = root.get::<Vec<Name>>("node_types").or(root.get("labels"));
+        let labels = root.get::<Vec<LabelName>>("node_types").or(root.get("labels"));
         RequestFacts {
             id: root.get::<String>("id").map_or(sample.id.clone(), |id| id.as_str().into()),
             labels: labels.unwrap_or_else(|| sample.labels.clone()),

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::Context;
 use serde_json::Value;
 use slipway_driver::{HIDDEN, Part};
+use slipway_launcher::Setup;
+use slipway_model::text::line;
 
 use super::sample::{Choice, Chosen};
 use crate::cli::{Format, print};
-use crate::config::Config;
-use crate::observe::line;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,15 +22,15 @@ pub struct Args {
     format: Format,
 }
 
-pub(super) fn run(args: &Args, config: &Config) -> anyhow::Result<ExitCode> {
-    let Chosen { key, provider, order, .. } = args.choice.among(config)?;
-    let settings = &provider.offer.settings;
+pub(super) fn run(args: &Args, config: &Setup) -> anyhow::Result<ExitCode> {
+    let Chosen { key, provider, backend, launch, .. } = args.choice.among(config)?;
+    let settings = &backend.settings;
     if args.print_vars {
-        let mut variables = settings.variables(&order);
+        let mut variables = settings.variables(&launch);
         // Any of the label's `vars` may be what goes into its Secret.
         let shows_all = |parts: Vec<Part>| parts.iter().all(|part| !part.body.to_string().contains(HIDDEN));
         if let Some(Value::Object(vars)) =
-            variables.get_mut("vars").filter(|_| !settings.preview(&order).is_ok_and(shows_all))
+            variables.get_mut("vars").filter(|_| !settings.preview(&launch).is_ok_and(shows_all))
         {
             vars.values_mut()
                 .filter(|it| !it.is_number() && !it.is_boolean())
@@ -39,12 +39,12 @@ pub(super) fn run(args: &Args, config: &Config) -> anyhow::Result<ExitCode> {
         print(if args.format.json { variables.to_string() } else { yaml(&variables)? })?;
         return Ok(ExitCode::SUCCESS);
     }
-    let parts = settings.preview(&order).with_context(|| format!("label {} of {key}", order.label))?;
+    let parts = settings.preview(&launch).with_context(|| format!("label {} of {key}", launch.label))?;
     if args.format.json {
         print(Value::from_iter(parts.into_iter().map(|part| part.body)))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut lines = vec![line(&format!("# Label {} of {key} ({})", order.label, provider.driver))];
+    let mut lines = vec![line(&format!("# Label {} of {key} ({})", launch.label, provider.driver))];
     if parts.is_empty() {
         lines.push("# Nothing is sent: its nodes exist already.".to_owned());
     }

@@ -65,7 +65,7 @@ pub(super) fn text(code: &str) -> Option<String> {
     (!value.contains([quote, '\\']) && !value.contains("%(")).then(|| value.to_owned())
 }
 
-/// Such as `5`, `1e6` or `10 * 1024**2`.
+/// Evaluates a number, such as `5`, `1e6` or `10 * 1024**2`.
 pub(super) fn number(code: &str) -> Option<i64> {
     let code = code.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(code);
     let plain = |text: &str| text.trim().replace('_', "").parse::<f64>().ok().filter(|it| it.is_finite());

@@ -10,9 +10,9 @@ use super::python::{self, Handler, Logger, Logging, ROOT, Rotates};
 use super::rotation::Settings;
 
 const DEFAULT: &str = "DEFAULT";
-/// Of a value, as written and with each `%(key)s` filled in.
-const LONGEST_VALUE: usize = 64 << 10;
-const LONGEST_LIST: usize = 1000;
+/// The longest value, both as written and with each `%(key)s` filled in.
+const MAX_VALUE_LENGTH: usize = 64 << 10;
+const MAX_LIST_LENGTH: usize = 1000;
 
 /// Keys are in lower case, and have no value on a line without `=`.
 type Values = HashMap<String, Option<String>>;
@@ -71,25 +71,25 @@ pub(super) fn read(text: &str) -> anyhow::Result<Logging> {
 
 struct Section<'a> {
     name: String,
-    own: &'a Values,
+    state: &'a Values,
     defaults: Option<&'a Values>,
 }
 
 impl<'a> Section<'a> {
     fn find(all: &'a Sections, name: &str) -> anyhow::Result<Self> {
-        let own = all.get(name).with_context(|| format!("it has no [{name}] section"))?;
-        Ok(Self { name: name.to_owned(), own, defaults: all.get(DEFAULT) })
+        let state = all.get(name).with_context(|| format!("it has no [{name}] section"))?;
+        Ok(Self { name: name.to_owned(), state, defaults: all.get(DEFAULT) })
     }
 
     fn written(&self, key: &str) -> Option<&'a str> {
-        self.own.get(key).or_else(|| self.defaults?.get(key))?.as_deref()
+        self.state.get(key).or_else(|| self.defaults?.get(key))?.as_deref()
     }
 
     /// Fills in each `%(key)s`.
     fn get(&self, key: &str) -> anyhow::Result<Option<String>> {
         let Some(written) = self.written(key) else { return Ok(None) };
-        let too_long = || format!("[{}] {key} is longer than {} KiB", self.name, LONGEST_VALUE >> 10);
-        ensure!(written.len() <= LONGEST_VALUE, too_long());
+        let too_long = || format!("[{}] {key} is longer than {} KiB", self.name, MAX_VALUE_LENGTH >> 10);
+        ensure!(written.len() <= MAX_VALUE_LENGTH, too_long());
         let mut pieces = written.split("%(");
         let mut value = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -97,7 +97,7 @@ impl<'a> Section<'a> {
                 .split_once(")s")
                 .and_then(|(key, rest)| Some([self.written(&key.to_lowercase())?, rest]));
             value.extend(known.unwrap_or(["%(", piece]));
-            ensure!(value.len() <= LONGEST_VALUE, too_long());
+            ensure!(value.len() <= MAX_VALUE_LENGTH, too_long());
         }
         Ok(Some(value.replace("%%", "%")))
     }
@@ -110,7 +110,11 @@ impl<'a> Section<'a> {
         let text = self.get(key)?.unwrap_or_default();
         let items =
             Vec::from_iter(text.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned));
-        ensure!(items.len() <= LONGEST_LIST, "[{}] {key} has more than {LONGEST_LIST} names", self.name);
+        ensure!(
+            items.len() <= MAX_LIST_LENGTH,
+            "[{}] {key} has more than {MAX_LIST_LENGTH} names",
+            self.name
+        );
         Ok(items)
     }
 

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod dict;
+mod file;
 mod ini;
 mod output;
 mod python;
@@ -13,7 +14,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::path::PathBuf;
 
+use output::Output;
+pub use output::{Destination, is_at};
+use rotation::Rotation;
 use serde_json::json;
+use slipway_model::text::printable;
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, span};
@@ -22,11 +27,6 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
-
-use super::printable;
-use output::Output;
-pub use output::{Destination, is_at};
-use rotation::Rotation;
 
 /// Our fields, and what the log calls them.
 const TAGS: [(&str, &str); 3] = [("event", "e"), ("request", "node_request"), ("node", "node")];
@@ -52,7 +52,8 @@ impl Setup {
         Self { routes: [(destination, level)].into(), ..Self::default() }
     }
 
-    /// For a command. It may run as another user, whose new file the daemon could not write to.
+    /// The same set-up for a command, which does not rotate. It may run as another user, whose new file the daemon
+    /// could not write to.
     pub fn without_rotation(self) -> Self {
         Self { rotations: BTreeMap::new(), ..self }
     }
@@ -160,7 +161,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
             Level::WARN => "WARNING",
             level => level.as_str(),
         };
-        let logger = Vec::from_iter(event.metadata().target().split("::").take(2)).join(".");
+        // Both the crate `slipway_launcher` and the module `slipway::cli` become children of `slipway`.
+        let target = event.metadata().target().replacen("slipway_", "slipway::", 1);
+        let logger = Vec::from_iter(target.split("::").take(2)).join(".");
         let entry = self.render(&fields, level, &logger);
         for (output, _) in self.outputs.iter().filter(|(_, filter)| event.metadata().level() <= filter) {
             // With nowhere to log, there is nowhere to say so either.

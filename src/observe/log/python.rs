@@ -1,14 +1,12 @@
 //! A site's Python logging file, and what it means for our lines.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Context, bail};
 use tracing::level_filters::LevelFilter;
 
 use super::rotation::{Rotation, Settings};
-use super::{Destination, Setup, dict, ini};
-use crate::config::Text;
+use super::{Destination, Setup};
 
 pub(super) const ROOT: &str = "root";
 /// Our lines are those of the first, and each is the child of the next.
@@ -74,31 +72,13 @@ fn filter(level: u32) -> LevelFilter {
     }
 }
 
-impl Setup {
-    /// `fallback` stands in for the file's handlers if we can use none of them.
-    pub fn from_file(path: &Path, fallback: Destination) -> anyhow::Result<Self> {
-        let text = Text::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Self::parse(path, &text.contents, fallback)
-    }
-
-    pub(super) fn parse(path: &Path, text: &str, fallback: Destination) -> anyhow::Result<Self> {
-        let name = path.display().to_string();
-        let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());
-        let logging = match extension.as_deref() {
-            Some("yaml" | "yml" | "json") => dict::read(&name, text)?,
-            _ => ini::read(text).context(name.clone())?,
-        };
-        logging.resolve(fallback).context(name)
-    }
-}
-
 impl Logging {
     /// The empty name is the root's.
     pub fn add_logger(&mut self, name: String, logger: Logger) {
         self.loggers.insert(if name.is_empty() { ROOT.to_owned() } else { name }, logger);
     }
 
-    fn resolve(self, fallback: Destination) -> anyhow::Result<Setup> {
+    pub fn resolve(self, fallback: Destination) -> anyhow::Result<Setup> {
         let mut setup = Setup { ignored: self.ignored, ..Setup::default() };
         let others = self.loggers.keys().filter(|name| !LINEAGE.contains(&name.as_str()));
         setup.ignored.extend(others.map(|name| format!("logger {name}")));

@@ -24,7 +24,7 @@ pub(super) enum Rotation {
         max_bytes: u64,
         backups: u64,
     },
-    /// With 0 `backups`, all are kept.
+    /// Rotation by time. With 0 `backups`, all are kept.
     ByTime {
         schedule: Schedule,
         backups: u64,
@@ -50,7 +50,7 @@ enum When {
 }
 
 impl Settings {
-    /// `None` if Python would never rotate.
+    /// The rotation by size. `None` if Python would never rotate.
     pub fn by_size(&self) -> Option<Rotation> {
         let (max_bytes, backups) = (count(self.max_bytes), count(self.backups));
         (max_bytes > 0 && backups > 0).then_some(Rotation::BySize { max_bytes, backups })
@@ -79,7 +79,7 @@ fn count(written: Option<i64>) -> u64 {
 }
 
 impl Schedule {
-    /// `None` if it is longer than the calendar.
+    /// The period's length. `None` if it is longer than the calendar.
     fn length(self) -> Option<Span> {
         let (span, interval) = (Span::new(), self.interval);
         let length = match self.when {

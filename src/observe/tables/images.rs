@@ -1,10 +1,10 @@
 //! The tables of the builder's records.
 
 use serde_json::{Value, json};
+use slipway_model::ImageTree;
+use slipway_model::time::Time;
 
 use super::{Column, Table};
-use crate::store::ImageTree;
-use crate::time::Time;
 
 const UPLOAD_COLUMNS: [Column; 8] = [
     ("id", "Build ID"),

@@ -12,11 +12,10 @@ pub use json::python_json;
 pub use nodes::NodeFilter;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
-use slipway_driver::Name;
-
-use super::printable;
-use crate::store::{Mirror, Slot};
-use crate::time::Time;
+use slipway_driver::LabelName;
+use slipway_model::text::printable;
+use slipway_model::time::Time;
+use slipway_model::{Entry, Mirror};
 
 /// The key in JSON, and the header in text.
 pub type Column = (&'static str, &'static str);
@@ -83,8 +82,8 @@ fn requests(mirror: &Mirror) -> Tabulate {
 }
 
 fn labels(mirror: &Mirror) -> Tabulate {
-    let pools = mirror.pools().values().filter_map(Slot::record);
-    let labels: BTreeSet<Name> = pools.flat_map(|pool| &pool.supported_labels).cloned().collect();
+    let pools = mirror.pools().values().filter_map(Entry::record);
+    let labels: BTreeSet<LabelName> = pools.flat_map(|pool| &pool.supported_labels).cloned().collect();
     Box::new(move || Table::new([("label", "Label")], labels.iter().map(|label| [json!(label)])))
 }
 

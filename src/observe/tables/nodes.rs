@@ -3,12 +3,12 @@
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use slipway_driver::{Name, NodeId};
+use slipway_driver::{LabelName, NodeId, PoolName, ProviderName, TenantName};
+use slipway_model::records::{Node, NodeState};
+use slipway_model::time::Time;
+use slipway_model::{Document, Mirror};
 
 use super::{Column, Table, Tabulate, age};
-use crate::store::records::{Node, NodeState};
-use crate::store::{Document, Mirror};
-use crate::time::Time;
 
 const COLUMNS: &[Column] = &[
     ("id", "ID"),
@@ -41,10 +41,10 @@ pub(super) const ABOUT_JOBS: [&str; 3] = ["hold_job", "comment", "user_data"];
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeFilter {
     pub ids: Vec<NodeId>,
-    pub providers: Vec<Name>,
-    pub pools: Vec<Name>,
-    pub labels: Vec<Name>,
-    pub tenants: Vec<Name>,
+    pub providers: Vec<ProviderName>,
+    pub pools: Vec<PoolName>,
+    pub labels: Vec<LabelName>,
+    pub tenants: Vec<TenantName>,
     pub states: Vec<NodeState>,
 }
 
@@ -106,7 +106,7 @@ struct Shown<'a> {
     allocated_to: Value,
     hold_job: Value,
     comment: Value,
-    /// These two are free-form, and one that we cannot read must not cost the row.
+    /// Free-form, like `driver_data`. A value that we cannot read must not cost the row.
     #[serde(borrow)]
     user_data: Option<&'a RawValue>,
     #[serde(borrow)]
@@ -150,7 +150,7 @@ impl Row {
     }
 }
 
-/// For a pod, the place of the port holds its token.
+/// Hides a credential. For a pod, the place of the port holds its token.
 fn redact(port: Value) -> Value {
     let is_port = port.is_number() || port.as_str().is_some_and(|text| text.parse::<u16>().is_ok());
     if is_port { port } else { "redacted".into() }

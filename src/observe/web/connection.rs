@@ -7,13 +7,13 @@ use futures::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use slipway_launcher::panics::contained;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::timeout;
 
 use super::{Reply, Request};
-use crate::panics::contained;
 
-const LARGEST_HEAD: usize = 64 * 1024;
+const MAX_HEAD_BYTES: usize = 64 * 1024;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -24,7 +24,7 @@ pub(super) async fn converse<F: Future<Output = Reply>>(
 ) {
     let service = service_fn(move |request| answer(request.into_parts().0).map(Ok::<_, Infallible>));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(LARGEST_HEAD);
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     let connection = http.keep_alive(false).serve_connection(TokioIo::new(stream), service);
     let _ = timeout(CONNECTION_TIMEOUT, contained(connection)).await;
 }

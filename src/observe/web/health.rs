@@ -2,10 +2,10 @@
 
 use http::StatusCode;
 use serde_json::{Map, json};
+use slipway_launcher::View;
+use slipway_planner::ProviderHealth;
 
 use super::{JSON, Reply, reply};
-use crate::launcher::View;
-use crate::plan::Health;
 
 pub(super) fn problems(view: &View, refused_reload: Option<String>) -> Vec<String> {
     let lost = view.mirror.as_ref().err().map(|why| format!("ZooKeeper is out of reach: {why}"));
@@ -15,9 +15,9 @@ pub(super) fn problems(view: &View, refused_reload: Option<String>) -> Vec<Strin
 
 pub(super) fn report(view: &View, refused_reload: Option<String>) -> Reply {
     let problems = problems(view, refused_reload);
-    let providers = view.own.providers.iter().map(|(name, health)| {
-        let mut provider = json!({"state": health.state()});
-        if let Health::Down { since, message } = health {
+    let providers = view.state.providers.iter().map(|(name, health)| {
+        let mut provider = json!({"state": health.name()});
+        if let ProviderHealth::Down { since, message } = health {
             provider["since"] = json!(since);
             provider["reason"] = json!(view.config.webapp.details.then_some(message));
         }

@@ -12,15 +12,15 @@ use http::{HeaderValue, StatusCode};
 use hyper::body::Bytes;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::{DateTimeParser, DateTimePrinter};
+use slipway_launcher::Inspector;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::{JSON, Reply, Request, TEXT, reply, unavailable};
-use crate::launcher::Inspector;
 use crate::observe::tables::{Listing, NodeFilter};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
-const MOST_PAGES: usize = 16;
+const MAX_PAGES: usize = 16;
 
 /// The lock is held while a page is rendered. So clients that ask together share the work, and however many
 /// ask, they keep one core busy at most.
@@ -48,7 +48,7 @@ pub(super) fn ready(request: &Request) -> Reply {
     }
 }
 
-/// `None` if the route is no listing.
+/// The listing that the route asks for. `None` if the route is no listing.
 pub(super) fn listing(request: &Request) -> Option<Listing> {
     Some(match request.uri.path() {
         "/node-list" => {
@@ -65,7 +65,7 @@ pub(super) fn listing(request: &Request) -> Option<Listing> {
 }
 
 impl Cache {
-    /// `None` means that the launcher has stopped.
+    /// Renders the listing. `None` means that the launcher has stopped.
     pub async fn answer(&self, listing: Listing, request: &Request, inspector: &Inspector) -> Option<Reply> {
         let Some(content_type) = negotiate(request) else { return Some(not_acceptable()) };
         let fields = parameter(request, "fields").filter(|_| content_type == TEXT);
@@ -77,7 +77,7 @@ impl Cache {
         if let Some((.., page)) = pages.iter().find(|(known, ..)| *known == query) {
             return Some(page.clone().reply(content_type, request));
         }
-        let copy = inspector.look(move |view| {
+        let copy = inspector.query(move |view| {
             Some((listing.copy(view.mirror.as_ref().ok()?, view.now), view.config.webapp.details))
         });
         let Some((tabulate, details)) = copy.await? else {
@@ -91,7 +91,7 @@ impl Cache {
                 None if content_type == TEXT => table.text(),
                 None => table.json(),
             });
-            pages.truncate(MOST_PAGES - 1);
+            pages.truncate(MAX_PAGES - 1);
             pages.push_front((query, Instant::now(), page.clone()));
             page
         });

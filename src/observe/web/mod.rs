@@ -15,6 +15,8 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Bytes;
+use slipway_launcher::Inspector;
+use slipway_model::config::Webapp;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -22,10 +24,8 @@ use tokio::time::sleep;
 
 use self::listings::Cache;
 use super::{Meter, prometheus};
-use crate::config::Webapp;
-use crate::launcher::Inspector;
 
-const MOST_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: usize = 256;
 
 const TEXT: &str = "text/plain; charset=UTF-8";
 const JSON: &str = "application/json";
@@ -54,7 +54,7 @@ impl Web {
         loop {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(web.clone().converse(stream, cache.clone()))),
                     // Out of file descriptors, most likely.
                     Err(_) => sleep(Duration::from_millis(100)).await,
@@ -79,14 +79,14 @@ impl Web {
             "/status.json" => self.status().await?,
             "/explain.json" => self.look_up(request).await?,
             path if let Some(file) = status::file(path) => file,
-            "/ready" if self.inspector.look(|view| view.passes > 0).await? => listings::ready(request),
+            "/ready" if self.inspector.query(|view| view.passes > 0).await? => listings::ready(request),
             "/ready" => unavailable("the launcher is starting"),
             "/health" => {
                 let refusal = self.refused_reload.borrow().clone();
-                self.inspector.look(|view| health::report(view, refusal)).await?
+                self.inspector.query(|view| health::report(view, refusal)).await?
             }
             "/metrics" => {
-                let metrics = self.meter.totals.with(self.inspector.look(prometheus::gauges).await?);
+                let metrics = self.meter.totals.with(self.inspector.query(prometheus::gauges).await?);
                 reply(StatusCode::OK, prometheus::CONTENT_TYPE, metrics)
             }
             _ => reply(StatusCode::NOT_FOUND, TEXT, "Not found"),

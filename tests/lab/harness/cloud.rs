@@ -7,7 +7,6 @@ use http_body_util::BodyExt;
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Site, lab, until};
 
@@ -115,24 +114,10 @@ pub struct Project {
     /// The content of `clouds.yaml`. After a change, call [`Self::install`].
     pub clouds: Value,
     user_id: String,
-    _turn: SemaphorePermit<'static>,
 }
-
-/// The lab's Nova is one process, so a test that swamps it would starve all that run beside it.
-static TURNS: Semaphore = Semaphore::const_new(ALL_TURNS as usize);
-const ALL_TURNS: u32 = 1000;
 
 impl Project {
     pub async fn new(site: &mut Site) -> Self {
-        Self::with_turn(site, TURNS.acquire().await.unwrap()).await
-    }
-
-    /// No other project is in use for as long as this one is.
-    pub async fn alone(site: &mut Site) -> Self {
-        Self::with_turn(site, TURNS.acquire_many(ALL_TURNS).await.unwrap()).await
-    }
-
-    async fn with_turn(site: &mut Site, turn: SemaphorePermit<'static>) -> Self {
         let (admin, name, password) = (User::log_in("admin").await, &site.name, lab("OPENSTACK_PASSWORD"));
         let project = id(&admin.create("keystone", "project", json!({"name": name})).await);
         let user_id =
@@ -147,8 +132,7 @@ impl Project {
         }});
         let mut clouds = json!({"clouds": {"lab": cloud, "lab-private": cloud}});
         clouds["clouds"]["lab-private"]["private"] = json!(true);
-        let project =
-            Self { id: project, member: User::log_in(name).await, admin, clouds, user_id, _turn: turn };
+        let project = Self { id: project, member: User::log_in(name).await, admin, clouds, user_id };
         site.env.push(("OS_CLIENT_CONFIG_FILE".into(), project.install(site).display().to_string()));
         project
     }
@@ -198,7 +182,7 @@ impl Project {
     }
 
     pub async fn wait_until_empty(&self) {
-        let deadline = std::time::Instant::now() + super::PATIENCE;
+        let deadline = std::time::Instant::now() + super::TIMEOUT;
         while let left @ [_, ..] = &self.leftovers().await[..] {
             assert!(std::time::Instant::now() < deadline, "the project still has {left:?}");
             tokio::time::sleep(Duration::from_millis(500)).await;

@@ -5,7 +5,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 
-use super::{PATIENCE, eventually};
+use super::{TIMEOUT, eventually};
 
 /// A running `slipway`. Dropping it is a SIGKILL. Its output is shown if the test fails.
 pub struct Launcher {
@@ -69,11 +69,7 @@ impl Launcher {
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
-        tokio::time::timeout(PATIENCE, self.child.wait())
-            .await
-            .expect("slipway does not exit")
-            .unwrap()
-            .code()
+        tokio::time::timeout(TIMEOUT, self.child.wait()).await.expect("slipway does not exit").unwrap().code()
     }
 
     pub async fn stop(mut self) {

@@ -21,7 +21,7 @@ pub use site::Site;
 pub use zuul::{Zuul, now};
 
 /// Far above what anything takes. Only a failing test waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 pub const IMAGE: &str = "localhost/busybox:lab";
 
 /// A variable that the lab sets.
@@ -31,11 +31,11 @@ pub fn lab(name: &str) -> String {
 
 /// Asks until `probe` has an answer.
 pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
-    within(PATIENCE, what, probe).await
+    within(TIMEOUT, what, probe).await
 }
 
-pub async fn within<T>(patience: Duration, what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = std::time::Instant::now() + patience;
+pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = std::time::Instant::now() + limit;
     loop {
         if let Some(answer) = probe().await {
             return answer;

@@ -98,7 +98,7 @@ impl Site {
     /// Runs `slipway -c nodepool.yaml ARGUMENTS`, and gives its exit code, output and error output.
     pub async fn run(&self, arguments: &[&str]) -> (i32, String, String) {
         let output = self.command(&[&["-c", "nodepool.yaml"], arguments].concat()).output();
-        let output = tokio::time::timeout(super::PATIENCE, output).await.expect("slipway hangs").unwrap();
+        let output = tokio::time::timeout(super::TIMEOUT, output).await.expect("slipway hangs").unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
     }

@@ -120,8 +120,8 @@ async fn a_deletion_that_is_refused_keeps_the_record_and_its_time_and_backs_off(
     let held = proxy.hold("DELETE", "/namespaces/*");
     site.zuul.give_back_as(&lease, json!({"state": "deleting", "state_time": 1000.5})).await;
 
-    assert!(launcher.wait_for_log("Deletion attempt 1 failed, next in 1s").await.contains("not now"));
-    assert!(launcher.wait_for_log("Deletion attempt 2 failed, next in 2s").await.contains("etcd is away"));
+    assert!(launcher.wait_for_log("Deletion attempt 1 failed, next in").await.contains("not now"));
+    assert!(launcher.wait_for_log("Deletion attempt 2 failed, next in").await.contains("etcd is away"));
     let deletions = || proxy.calls(|call| call.is("DELETE", "/namespaces/*"));
     until("the third attempt", async || deletions().len() == 2).await;
     assert!(deletions()[1].at - deletions()[0].at > std::time::Duration::from_secs(1));

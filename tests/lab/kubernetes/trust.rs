@@ -92,3 +92,21 @@ async fn a_spare_pod_is_handed_over_with_the_trust_of_that_moment() {
     }))
     .await;
 }
+
+#[tokio::test]
+async fn a_server_that_only_its_tls_server_name_can_verify_gets_no_jobs() {
+    let (mut site, proxy) = (Site::new().await, Cluster::proxy().await);
+    let (server, _front) = start_front(&site, &proxy).await;
+    site.configure(&pod_config(&site, "kubernetes", "").await);
+    for (host, is_usable) in [("127.0.0.1", true), ("localhost", false)] {
+        let mut kubeconfig = Access::admin().kubeconfig();
+        kubeconfig["clusters"][0]["cluster"] = json!({
+            "server": server.replace("127.0.0.1", host),
+            "certificate-authority": site.path("front.pem"),
+            "tls-server-name": "127.0.0.1",
+        });
+        install_kubeconfig(&mut site, &kubeconfig.to_string());
+        let (code, out, _) = site.run(&["doctor"]).await;
+        assert_eq!((code == 0, !out.contains("no job could verify")), (is_usable, is_usable), "{out}");
+    }
+}

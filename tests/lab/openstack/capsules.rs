@@ -152,7 +152,7 @@ async fn a_broken_zun_does_not_stop_the_sweep_of_servers() {
     let (leak, _) = foreign_server(&project, "lab.small", leak_tags(&site).await).await;
     proxy.always("GET", "/capsules", || Mishap::Refuse { code: 500, message: "the database is away" });
     let launcher = site.start(&with_servers(&config("", SMALL))).await;
-    assert!(launcher.wait_for_log("Cannot look for all leaks").await.contains("the database is away"));
+    assert!(launcher.wait_for_log("Cannot look for leaks").await.contains("the database is away"));
     launcher.wait_for_log(&format!("Deleted {leak}, a leak")).await;
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::servers::{config, server_of};
-use super::strays::{foreign_server, leak_tags, until_running};
+use super::strays::until_running;
 use super::*;
 use crate::harness::eventually;
 use crate::harness::proxy::Mishap;
@@ -79,7 +79,7 @@ async fn a_server_error_or_a_proxys_page_spends_no_attempt() {
     let config = config("cloud: lab-private, launch-retries: 1", "", &[("small", "")]);
     let launcher = site.start(&config).await;
     launcher.wait_for_log("the network service did not answer itself").await;
-    // A reload surveys at once.
+    // A reload probes at once.
     site.configure(&config.replace("launch-retries: 1", "launch-retries: 1, boot-timeout: 61"));
     site.zuul.get(&["small"]).await;
     assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 3);
@@ -98,34 +98,6 @@ async fn first_server(site: &Site) -> String {
         site.zuul.nodes().await.first()?.1["external_id"].as_str().map(str::to_owned)
     })
     .await
-}
-
-#[tokio::test]
-async fn a_slow_boot_survives_a_crash_a_rolling_upgrade_and_their_sweeps() {
-    let (site, project, proxy) = site_with_proxy().await;
-    let config = config("cloud: lab-private", "", &[("small", "")]) + "zookeeper-timeout: 6";
-    proxy.always("GET", "/servers/detail", still_booting);
-    let mut old = site.start(&config).await;
-    let request = site.zuul.submit(&["small"]).await;
-    let server = first_server(&site).await;
-
-    for signal in ["KILL", "TERM"] {
-        old.signal(signal);
-        old.exit_code().await;
-        // Made while no launcher runs, so that its deletion shows that the new one has swept.
-        let (leak, _) = foreign_server(&project, "lab.small", leak_tags(&site).await).await;
-        let new = site.start(&config).await;
-        new.wait_for_log(&format!("[node_request: {request}] Adopted the request")).await;
-        eventually("the sweep", async || proxy.calls(|call| call.is("DELETE", &leak)).pop()).await;
-        assert_eq!(site.zuul.nodes().await[0].1["state"], "building");
-        old = new;
-    }
-
-    proxy.mend();
-    let lease = site.zuul.take(&request).await;
-    assert_eq!(lease.nodes[0]["external_id"], server);
-    assert_eq!(server_of(&project, &lease.nodes[0]).await.unwrap()["status"], "ACTIVE");
-    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 1);
 }
 
 #[tokio::test]

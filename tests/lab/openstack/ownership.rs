@@ -1,4 +1,4 @@
-//! Whose a server is: beside another site, after Nodepool, and after a change of region.
+//! The ownership of servers: beside another site, after Nodepool, and after a change of region.
 
 use serde_json::{Value, json};
 use zookeeper_client::CreateMode;

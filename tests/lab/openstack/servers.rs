@@ -138,7 +138,7 @@ fn assert_has(record: &Value, expected: &Value) {
 async fn an_image_that_is_replaced_under_its_name_is_booted_from_the_next_survey_on() {
     let (site, project, proxy) = site_with_proxy().await;
     let old = project.member.id_of("glance", "image", "lab-image").await;
-    // This has the survey made at once, and says nothing against the old image.
+    // This has the probe made at once, and says nothing against the old image.
     proxy.always("POST", "/servers", || Mishap::Refuse { code: 403, message: "Quota exceeded for cores" });
     let _launcher = site.start(&config("cloud: lab-private", "", &[("small", "")])).await;
     site.zuul.submit(&["small"]).await;

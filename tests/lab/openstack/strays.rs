@@ -195,3 +195,12 @@ async fn a_soft_deleted_server_is_forced_to_give_up_its_port_and_volume() {
     assert_eq!(launcher.lines_with("Forcing the deletion").len(), 1);
     project.wait_until_empty().await;
 }
+
+#[tokio::test]
+async fn leaks_says_when_one_service_cannot_be_listed() {
+    let (site, _project, proxy) = site_with_proxy().await;
+    site.start(&config("cloud: lab", "", &[("small", "")])).await.wait_for_log("Registered pool").await;
+    proxy.always("GET", "/floatingips", || Mishap::Refuse { code: 500, message: "the database is away" });
+    let (code, _, errors) = site.run(&["leaks"]).await;
+    assert!(code == 1 && errors.contains("the database is away"), "{errors}");
+}

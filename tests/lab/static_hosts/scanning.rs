@@ -2,12 +2,12 @@
 
 use slipway_keyscan::{Depth, Error, HostKey, Target};
 
-use crate::harness::PATIENCE;
+use crate::harness::TIMEOUT;
 use crate::harness::sshd::Sshd;
 
 async fn scan(port: u16, known: &[HostKey]) -> Result<Vec<HostKey>, Error> {
     let target = Target { host: "localhost".into(), port, depth: Depth::Keys };
-    Ok(target.probe(PATIENCE, known).await?.keys)
+    Ok(target.probe(TIMEOUT, known).await?.keys)
 }
 
 fn texts(keys: &[HostKey]) -> Vec<String> {

@@ -7,13 +7,13 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_driver::{Calls, Error, ErrorKind, Listed, Resource, ResourceKind, Result};
+use slipway_cloud::addresses::Address;
+use slipway_cloud::listing::Source;
+use slipway_cloud::mark::Mark;
+use slipway_driver::{Calls, Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Result};
 
 use super::ports::Port;
 use super::{Attachments, ensure_marked, in_use};
-use crate::addresses::Address;
-use crate::listing::Source;
-use crate::mark::Mark;
 use crate::networks::Networks;
 use crate::replies::{list_if_offered, or_default, parse};
 use crate::session::{Call, Service, Session};
@@ -42,7 +42,7 @@ impl FloatingIp {
 
     /// Nodepool marks no address, but its record names the one that it made. An address of a later date has been
     /// released and given out again.
-    fn is_nodepools(&self, Resource { claim, location, .. }: &Resource) -> bool {
+    fn is_nodepools(&self, ExternalRef { claim, location, .. }: &ExternalRef) -> bool {
         let recorded = claim.stamp.record.parse().ok().and_then(|it| Timestamp::from_microsecond(it).ok());
         let created = self.created_at.as_ref().and_then(|text| text.parse::<Timestamp>().ok());
         claim.is_legacy
@@ -71,7 +71,8 @@ impl Source for FloatingIps {
 }
 
 impl Attachments {
-    /// `None` if the cloud has no floating IPs to give, or the server nowhere to put one.
+    /// Gives the server a floating IP. `None` if the cloud has no floating IPs to give, or the server nowhere to put
+    /// one.
     pub async fn floating_ip(
         &self,
         server: &str,
@@ -113,7 +114,7 @@ impl Attachments {
     }
 
     /// The node's ports must be gone. An address that is attached even so has been moved by an admin, and stays.
-    pub(super) async fn release_floating_ips(&self, resource: &Resource) -> Result<()> {
+    pub(super) async fn release_floating_ips(&self, resource: &ExternalRef) -> Result<()> {
         if !self.are_offered().await? {
             return Ok(());
         }
@@ -126,16 +127,16 @@ impl Attachments {
         Ok(())
     }
 
-    pub(super) async fn loose_floating_ips(&self) -> Result<Vec<Listed>> {
+    pub(super) async fn loose_floating_ips(&self) -> Result<Vec<ExternalObject>> {
         if !self.are_offered().await? {
             return Ok(Vec::new());
         }
-        let (all, kind) = (self.floating_ips.next().await?, ResourceKind::Attachment(FLOATING_IPS.into()));
+        let (all, kind) = (self.floating_ips.next().await?, ExternalKind::Attachment(FLOATING_IPS.into()));
         let loose = all.iter().filter(|it| it.port_id.is_none());
         Ok(loose.filter_map(|it| Some(it.mark(&self.provider.name)?.listed(&it.id, kind.clone()))).collect())
     }
 
-    pub(super) async fn delete_loose_floating_ip(&self, id: &str, resource: &Resource) -> Result<()> {
+    pub(super) async fn delete_loose_floating_ip(&self, id: &str, resource: &ExternalRef) -> Result<()> {
         let found = self.fetch::<FloatingIp>(Service::Network, FLOATING_IPS, id).await?;
         let Some(floating) = found else { return Ok(()) };
         ensure_marked(floating.mark(&self.provider.name), resource, id)?;
@@ -145,8 +146,8 @@ impl Attachments {
         }
     }
 
-    /// For `clean-floating-ips`: deletes the unattached ones that the core does not judge by a stamp. Ours are
-    /// attached from the moment that they are made, so this takes none from a launch.
+    /// Carries out `clean-floating-ips`: deletes the unattached addresses that the core does not judge by a stamp. Ours
+    /// are attached from the moment that they are made, so this takes none from a launch.
     pub async fn clean_floating_ips(&self) -> Result<u64> {
         let is_stamped = |it: &FloatingIp| it.mark(&self.provider.name).is_some_and(|it| it.stamp.is_some());
         // One that cannot be deleted must not shield the others.
@@ -251,10 +252,10 @@ mod tests {
             (true, "10.0.0.1", "for the gateway", "1970-01-01T00:05:00Z", false),
             (true, "10.0.0.1", "", "1970-01-02T00:00:00Z", false),
         ] {
-            let resource = Resource {
+            let resource = ExternalRef {
                 claim: Claim { stamp: Stamp { record: "1000000".into(), ..Stamp::default() }, is_legacy },
                 location: Location { public_ipv4: Some("10.0.0.1".into()), ..Location::default() },
-                ..Resource::default()
+                ..ExternalRef::default()
             };
             let reply = json!({"id": "", "floating_ip_address": address, "description": description, "created_at": created_at});
             assert_eq!(parse::<FloatingIp>("", &reply).unwrap().is_nodepools(&resource), expected, "{reply}");

@@ -10,17 +10,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use serde::de::DeserializeOwned;
-use slipway_driver::{Error, ErrorKind, Listed, Resource, Result};
+use slipway_cloud::listing::Listing;
+use slipway_cloud::mark::Mark;
+use slipway_driver::{Error, ErrorKind, ExternalObject, ExternalRef, Result};
 use tokio::time::Instant;
 
 pub use self::floating::FLOATING_IPS;
 use self::floating::FloatingIps;
 use self::ports::PORTS;
 use self::volumes::{Cinder, VOLUMES};
-use crate::capsule;
 use crate::config::Provider;
-use crate::listing::Listing;
-use crate::mark::Mark;
 use crate::replies::{found, parse};
 use crate::session::{Call, Service, Session};
 
@@ -37,8 +36,8 @@ pub struct Attachments {
 #[derive(Default)]
 pub struct Devices {
     pub ids: BTreeSet<String>,
-    /// Those that carry the provider's name.
-    pub listed: Vec<Listed>,
+    /// The servers or capsules that carry the provider's name.
+    pub listed: Vec<ExternalObject>,
 }
 
 /// What attachments can belong to. `None` stands for a listing that failed, and so proves nothing gone.
@@ -59,14 +58,14 @@ impl Attachments {
         }
     }
 
-    /// Those with the provider's name that nothing uses, or an error, for each kind.
-    pub async fn list(&self, holders: Holders<'_>) -> [Result<Vec<Listed>>; 3] {
+    /// For each kind of attachment, the unused ones with the provider's name, or an error.
+    pub async fn list(&self, holders: Holders<'_>) -> [Result<Vec<ExternalObject>>; 3] {
         tokio::join!(self.loose_ports(holders), self.loose_floating_ips(), self.loose_volumes(holders)).into()
     }
 
     /// Deletes one that [`Self::list`] gave, after a fresh look at its mark and its use.
-    pub async fn delete(&self, kind: &str, resource: &Resource) -> Result<()> {
-        match (kind, resource.external_id.as_deref()) {
+    pub async fn delete(&self, kind: &str, resource: &ExternalRef) -> Result<()> {
+        match (kind, resource.text_id()) {
             (PORTS, Some(id)) => self.delete_loose_port(id, resource).await,
             (FLOATING_IPS, Some(id)) => self.delete_loose_floating_ip(id, resource).await,
             (VOLUMES, Some(id)) => self.delete_loose_volume(id, resource).await,
@@ -75,7 +74,7 @@ impl Attachments {
     }
 
     /// Deletes what the node's servers or capsules have left in Neutron. These `devices` must be gone.
-    pub async fn release(&self, devices: &[String], resource: &Resource) -> Result<()> {
+    pub async fn release(&self, devices: &[String], resource: &ExternalRef) -> Result<()> {
         if !self.session.has(Service::Network).await? {
             return Ok(());
         }
@@ -92,7 +91,7 @@ impl Attachments {
         Ok(())
     }
 
-    /// `None` if it is gone. `kind` is a plural, such as `ports`.
+    /// Reads one resource. `None` if it is gone. `kind` is a plural, such as `ports`.
     async fn fetch<T: DeserializeOwned>(&self, service: Service, kind: &str, id: &str) -> Result<Option<T>> {
         let reply = found(self.session.send(Call::get(service, &[kind, id])).await);
         let reply = reply.map_err(|fault| fault.during(format!("looking for {kind}/{id}")))?;
@@ -110,7 +109,7 @@ impl Attachments {
     /// Asks Nova or Zun itself, since a listing can lack what exists.
     async fn ensure_gone(&self, service: Service, id: &str) -> Result<()> {
         let call = match service {
-            Service::Container => capsule::versioned(Call::get(service, &["capsules", id])),
+            Service::Container => Call::get(service, &["capsules", id]).for_capsules(),
             _ => Call::get(service, &["servers", id]),
         };
         match found(self.session.send(call).await).map_err(|it| it.during(format!("looking for {id}")))? {
@@ -124,7 +123,7 @@ fn in_use(by: &str) -> Error {
     Error::new(ErrorKind::TryAgain, format!("it is in use by {by}"))
 }
 
-fn ensure_marked(mark: Option<Mark>, resource: &Resource, id: &str) -> Result<()> {
+fn ensure_marked(mark: Option<Mark>, resource: &ExternalRef, id: &str) -> Result<()> {
     match mark {
         Some(mark) if mark.goes_with(resource, id) => Ok(()),
         _ => Err(Error::new(ErrorKind::Never, "its mark has changed since it was listed")),

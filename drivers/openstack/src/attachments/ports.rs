@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_driver::{Error, ErrorKind, Listed, Resource, ResourceKind, Result, lock};
+use slipway_cloud::mark::Mark;
+use slipway_driver::{Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Result, lock};
 use tokio::time::Instant;
 
 use super::{Attachments, Holders, ensure_marked, in_use};
-use crate::mark::Mark;
 use crate::replies::{list, list_if_offered, or_default};
 use crate::session::{Call, Service};
 
 pub const PORTS: &str = "ports";
-/// For so long after a deletion, a port that appears for the server or capsule is known to be the node's.
+/// How long after a deletion a port that appears for the server or capsule is still known to be the node's.
 const LATE_PORTS_WITHIN: Duration = Duration::from_secs(3600);
 /// The sweep lists all of the project's ports, and needs little of each.
 const SWEEP_FIELDS: [&str; 6] = ["id", "name", "description", "device_id", "device_owner", "tenant_id"];
@@ -114,8 +114,8 @@ impl Attachments {
         }
     }
 
-    pub(super) async fn release_ports(&self, devices: &[String], resource: &Resource) -> Result<()> {
-        let Resource { node, pool, claim, .. } = resource;
+    pub(super) async fn release_ports(&self, devices: &[String], resource: &ExternalRef) -> Result<()> {
+        let ExternalRef { node, pool, claim, .. } = resource;
         for device in devices {
             let stamp = Some(claim.stamp.clone()).filter(|stamp| !stamp.site.as_str().is_empty());
             let mark =
@@ -132,7 +132,7 @@ impl Attachments {
         Ok(())
     }
 
-    pub(super) async fn loose_ports(&self, holders: Holders<'_>) -> Result<Vec<Listed>> {
+    pub(super) async fn loose_ports(&self, holders: Holders<'_>) -> Result<Vec<ExternalObject>> {
         lock(&self.departed).retain(|_, (_, since)| since.elapsed() < LATE_PORTS_WITHIN);
         if !self.provider.sweeps_ports || !self.session.has(Service::Network).await? {
             return Ok(Vec::new());
@@ -143,11 +143,11 @@ impl Attachments {
         let call = SWEEP_FIELDS.iter().fold(call, |call, field| call.query("fields", field));
         let ports: Vec<Port> = list(&self.session, call, PORTS).await?;
         let loose = ports.iter().filter(|it| it.tenant_id.as_ref() == Some(&project) && it.is_loose(holders));
-        let kind = ResourceKind::Attachment(PORTS.into());
+        let kind = ExternalKind::Attachment(PORTS.into());
         Ok(loose.filter_map(|port| Some(self.mark_of_port(port)?.listed(&port.id, kind.clone()))).collect())
     }
 
-    pub(super) async fn delete_loose_port(&self, id: &str, resource: &Resource) -> Result<()> {
+    pub(super) async fn delete_loose_port(&self, id: &str, resource: &ExternalRef) -> Result<()> {
         let Some(port) = self.fetch::<Port>(Service::Network, PORTS, id).await? else { return Ok(()) };
         ensure_marked(self.mark_of_port(&port), resource, id)?;
         let keeper = port.keeper().ok_or_else(|| in_use(&port.device_owner))?;

@@ -5,22 +5,24 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use slipway_driver::{Calls, Error, ErrorKind, Listed, Name, Resource, ResourceKind, Result};
+use slipway_cloud::listing::Source;
+use slipway_cloud::mark::{self, Mark, Tags};
+use slipway_cloud::tags::texts;
+use slipway_driver::{
+    Calls, Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, ProviderName, Result,
+};
 
 use super::{Attachments, Holders, ensure_marked, in_use};
-use crate::listing::Source;
-use crate::mark::{self, Mark};
 use crate::names::printable;
 use crate::replies::{found, list, or_default, parse};
 use crate::session::{Call, Service, Session};
-use crate::tags::{Tags, texts};
 
 pub const VOLUMES: &str = "volumes";
 /// The volume's own id. A restored backup has the metadata of its original, and must not pass for it.
 const VOLUME_KEY: &str = "slipway_volume";
 /// The id of the server that it was made for. A capsule's volume has none.
 const SERVER_KEY: &str = "slipway_server";
-/// For how long a provider whose labels have no volumes waits for Cinder.
+/// How long a provider whose labels have no volumes waits for Cinder.
 const GLANCE_AT_CINDER: Duration = Duration::from_secs(5);
 const WITH_ATTACHMENTS: (u8, u8) = (3, 27);
 
@@ -67,7 +69,7 @@ impl Volume {
 /// The volumes that carry the provider's name.
 pub struct Cinder {
     pub session: Arc<Session>,
-    pub provider: Name,
+    pub provider: ProviderName,
 }
 
 impl Source for Cinder {
@@ -92,6 +94,12 @@ impl Attachments {
                 tracing::warn!("Cannot mark the volume of server {server}: {error}");
             }
         }
+    }
+
+    /// Whether the last listing has the volume with a mark.
+    pub async fn was_listed_as_marked(&self, id: &str) -> bool {
+        let is_it = |volume: &Volume| volume.id == id && volume.mark(&self.provider.name).is_some();
+        self.volumes.last().await.is_some_and(|all| all.iter().any(is_it))
     }
 
     /// Takes the mark off a volume that an admin has told Nova to keep.
@@ -135,7 +143,7 @@ impl Attachments {
     }
 
     /// Deletes the volumes of a capsule that is gone. The sweep takes those that are still busy.
-    pub async fn release_volumes(&self, resource: &Resource) -> Result<()> {
+    pub async fn release_volumes(&self, resource: &ExternalRef) -> Result<()> {
         for volume in self.volumes.next().await?.iter().filter(|it| it.server().is_none() && it.is_idle()) {
             if volume.mark(&self.provider.name).is_some_and(|mark| mark.goes_with(resource, &volume.id)) {
                 self.remove(Service::Volume, VOLUMES, &volume.id).await?;
@@ -144,7 +152,7 @@ impl Attachments {
         Ok(())
     }
 
-    pub(super) async fn loose_volumes(&self, holders: Holders<'_>) -> Result<Vec<Listed>> {
+    pub(super) async fn loose_volumes(&self, holders: Holders<'_>) -> Result<Vec<ExternalObject>> {
         // Volumes can outlive their label. But a provider without any must not suffer from a broken Cinder.
         let all = match self.provider.has_volumes() {
             true => self.volumes.next().await?,
@@ -155,12 +163,12 @@ impl Attachments {
         };
         let listed = |volume: &Volume| {
             let mark = volume.mark(&self.provider.name).filter(|mark| volume.is_loose(mark, holders))?;
-            Some(mark.listed(&volume.id, ResourceKind::Attachment(VOLUMES.into())))
+            Some(mark.listed(&volume.id, ExternalKind::Attachment(VOLUMES.into())))
         };
         Ok(all.iter().filter_map(listed).collect())
     }
 
-    pub(super) async fn delete_loose_volume(&self, id: &str, resource: &Resource) -> Result<()> {
+    pub(super) async fn delete_loose_volume(&self, id: &str, resource: &ExternalRef) -> Result<()> {
         let volume = self.fetch::<Volume>(Service::Volume, VOLUMES, id).await?;
         let Some(volume) = volume.filter(|it| it.status != "deleting") else { return Ok(()) };
         ensure_marked(volume.mark(&self.provider.name), resource, id)?;
@@ -196,14 +204,14 @@ impl Attachments {
 mod tests {
     use super::super::Devices;
     use super::*;
-    use crate::config::tests::order;
+    use crate::config::tests::launch;
 
     #[test]
     fn a_volume_is_loose_only_if_its_holder_is_known_to_be_gone_and_nothing_else_has_it() {
-        let mark = Mark::new("sky", &order());
+        let mark = Mark::new("sky", &launch());
         let none = Devices::default();
         let one =
-            Devices { ids: ["s".into()].into(), listed: vec![mark.clone().listed("s", ResourceKind::Node)] };
+            Devices { ids: ["s".into()].into(), listed: vec![mark.clone().listed("s", ExternalKind::Node)] };
         for (server, attached_to, listing, expected) in [
             (Some("s"), None, Some(&none), true),
             (Some("s"), Some("s"), Some(&none), true),
@@ -230,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_copy_of_a_volume_has_no_mark() {
-        let mut metadata = Mark::new("sky", &order()).tags();
+        let mut metadata = Mark::new("sky", &launch()).tags();
         metadata.insert(VOLUME_KEY.into(), "original".into());
         let is_marked = |id: &str| {
             Volume { id: id.into(), metadata: metadata.clone(), ..Volume::default() }.mark("sky").is_some()

@@ -7,7 +7,7 @@ use slipway_driver::Secret;
 use url::Url;
 
 use super::keys::{Keys, boolean};
-use crate::session::Service;
+use crate::service::Service;
 
 /// The keys of `auth`, each with its older names.
 const CREDENTIALS: [&[&str]; 15] = [
@@ -28,10 +28,10 @@ const CREDENTIALS: [&[&str]; 15] = [
     &["default_domain_name"],
 ];
 /// Longer times are cut to a day, so that adding one to a clock cannot overflow.
-const LONGEST_SECONDS: f64 = 86_400.0;
+const MAX_SECONDS: f64 = 86_400.0;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Access {
+pub(crate) struct Connection {
     pub auth_url: Url,
     pub auth_type: &'static str,
     pub credentials: BTreeMap<String, Secret>,
@@ -55,7 +55,7 @@ pub(crate) struct Route {
     pub gap: Option<Duration>,
 }
 
-impl Access {
+impl Connection {
     pub(super) fn read(cloud: Keys) -> Result<Self, String> {
         if cloud.text("cert")?.is_some() {
             return Err("client certificates (cert and key) are not supported".into());
@@ -113,7 +113,7 @@ impl Route {
 }
 
 fn seconds(number: f64) -> Duration {
-    Duration::from_secs_f64(number.min(LONGEST_SECONDS))
+    Duration::from_secs_f64(number.min(MAX_SECONDS))
 }
 
 fn url(cloud: Keys, key: &str, text: &str) -> Result<Url, String> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 pub(super) struct Keys<'a>(pub &'a Value);
 
 impl<'a> Keys<'a> {
-    /// `None` if absent, null or empty.
+    /// The key's text. `None` if absent, null or empty.
     pub fn text(self, key: &str) -> Result<Option<&'a str>, String> {
         match &self.0[key] {
             Value::Null => Ok(None),

@@ -7,7 +7,7 @@ mod keys;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::access::{Access, Route};
+pub(crate) use self::access::{Connection, Route};
 use self::choice::Choice;
 pub use self::files::{Surroundings, exclude_file};
 use self::keys::Keys;
@@ -27,7 +27,7 @@ pub struct Cloud {
     pub use_external_network: bool,
     pub use_internal_network: bool,
     pub networks: Vec<NetworkHint>,
-    pub(crate) access: Access,
+    pub(crate) access: Connection,
 }
 
 /// An entry of `networks`. It overrules what Neutron says of that network.
@@ -77,7 +77,7 @@ impl Cloud {
             use_external_network: cloud.flag("use_external_network")?.unwrap_or(true),
             use_internal_network: cloud.flag("use_internal_network")?.unwrap_or(true),
             networks: networks(cloud)?,
-            access: Access::read(cloud)?,
+            access: Connection::read(cloud)?,
         })
     }
 }
@@ -116,7 +116,7 @@ impl NetworkHint {
     }
 }
 
-/// For the tests of what depends on a cloud: one with these keys, given as the inside of a YAML flow mapping.
+/// Builds a cloud for tests, from keys given as the inside of a YAML flow mapping.
 #[cfg(test)]
 impl Cloud {
     pub(crate) fn with(keys: &str) -> Self {

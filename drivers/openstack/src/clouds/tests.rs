@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::*;
-use crate::session::Service;
+use crate::service::Service;
 
 const AUTH: &str = "auth: {auth_url: 'https://id.test', username: u, password: p, project_name: ci}";
 
@@ -137,7 +137,7 @@ fn profiles_come_from_the_sites_file_or_are_built_in() {
 fn services_have_their_own_routes() {
     let keys = "endpoint-type: internalURL, image_interface: admin, has_network: false, api_timeout: 1.5, \
                 volume_endpoint_override: 'http://v.test/v3', rate_limit: {compute: 4, block-storage: 0.5}";
-    let Access { routes, timeout, .. } = Cloud::with(keys).access;
+    let Connection { routes, timeout, .. } = Cloud::with(keys).access;
     let seen =
         routes.values().map(|it| (&*it.interface, it.url.is_some(), it.gap.map(|gap| gap.as_millis())));
     let expected = [

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use slipway_driver::{Details, Name};
+use slipway_cloud::access::Access;
+use slipway_driver::{Name, NodeInfo};
 use slipway_yaml::{Names, Section, suggestion};
 
 use super::{lacks_both, text};
-use crate::access::Access;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Image {
@@ -30,9 +30,9 @@ impl Image {
         (self.source == ImageSource::Upload).then(|| self.name.clone())
     }
 
-    pub fn details(&self) -> Details {
+    pub fn info(&self) -> NodeInfo {
         let image_id = (self.source != ImageSource::Upload).then(|| self.name.to_string());
-        Details { image_id, ..self.access.details() }
+        NodeInfo { image_id, ..self.access.info() }
     }
 }
 

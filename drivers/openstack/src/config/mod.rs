@@ -1,5 +1,6 @@
 //! A provider's part of the configuration.
 
+mod capsule;
 mod image;
 mod server;
 #[cfg(test)]
@@ -8,13 +9,16 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use slipway_driver::{Amount, Details, Error, ErrorKind, Name, Order, Resources, Result};
+use slipway_driver::{
+    Amount, Error, ErrorKind, LabelName, LaunchSpec, Name, NodeInfo, PoolName, ProviderName, Resources,
+    Result, ZoneName,
+};
 use slipway_yaml::{Names, Section};
 
+pub use self::capsule::CapsuleLabel;
 use self::image::Images;
 pub use self::image::{Image, ImageSource};
 pub use self::server::{FlavorWish, ServerLabel};
-use crate::capsule;
 
 pub const VOLUMES: &str = "volumes";
 pub const VOLUME_GB: &str = "volume-gb";
@@ -22,26 +26,26 @@ const BUILDERS_KEYS: &[&str] = &["image-name-format", "image-upload-timeout", "p
 
 #[derive(Debug)]
 pub struct Provider {
-    pub name: Name,
+    pub name: ProviderName,
     pub cloud: Option<String>,
     pub region: Option<String>,
     pub attempts: u32,
-    /// For each attempt.
+    /// The time for each attempt.
     pub launch_timeout: Duration,
     pub boot_timeout: Duration,
     pub clean_floating_ips: bool,
     pub sweeps_ports: bool,
-    pub pools: BTreeMap<Name, Pool>,
+    pub pools: BTreeMap<PoolName, Pool>,
 }
 
 #[derive(Debug)]
 pub struct Pool {
-    pub offer: slipway_driver::Pool,
+    pub common: slipway_driver::Pool,
     /// Empty for all that are available.
-    pub zones: Vec<Name>,
+    pub zones: Vec<ZoneName>,
     pub security_groups: Vec<String>,
     pub auto_floating_ip: bool,
-    pub labels: BTreeMap<Name, Label>,
+    pub labels: BTreeMap<LabelName, Label>,
 }
 
 #[derive(Debug)]
@@ -53,13 +57,13 @@ pub struct Label {
 #[derive(Debug)]
 pub enum Kind {
     Server(Box<ServerLabel>),
-    Capsule(Box<capsule::Label>),
+    Capsule(Box<CapsuleLabel>),
     /// Nodepool loads a file with such a label and fails its launches. This says why.
     Flawed(String),
 }
 
 impl Provider {
-    pub fn read(name: &Name, provider: &Section) -> Self {
+    pub fn read(name: &ProviderName, provider: &Section) -> Self {
         provider.ignore(BUILDERS_KEYS);
         if provider.has("nodepool-id") {
             provider.note(
@@ -70,7 +74,7 @@ impl Provider {
         let images = Images::read(provider);
         let seconds = |key, default| provider.get(key).unwrap_or(Duration::from_secs(default));
         let attempts = provider.get::<i64>("launch-retries").unwrap_or(3);
-        let pool = |(name, pool): (Name, Section)| (name, Pool::read(&pool, &images));
+        let pool = |(name, pool): (Name, Section)| (name.into(), Pool::read(&pool, &images));
         Self {
             name: name.clone(),
             cloud: text(provider, "cloud"),
@@ -84,15 +88,16 @@ impl Provider {
         }
     }
 
-    pub fn ordered(&self, order: &Order) -> Result<(&Pool, &Label)> {
-        let found = self.pools.get(&order.pool).and_then(|pool| Some((pool, pool.labels.get(&order.label)?)));
+    pub fn label_of(&self, launch: &LaunchSpec) -> Result<(&Pool, &Label)> {
+        let found =
+            self.pools.get(&launch.pool).and_then(|pool| Some((pool, pool.labels.get(&launch.label)?)));
         found.ok_or_else(|| {
-            Error::new(ErrorKind::Never, format!("{} has no label {}", order.pool, order.label))
+            Error::new(ErrorKind::Never, format!("{} has no label {}", launch.pool, launch.label))
         })
     }
 
     /// Each with the names of its pool and itself.
-    pub fn labels(&self) -> impl Iterator<Item = ((Name, Name), &Label)> {
+    pub fn labels(&self) -> impl Iterator<Item = ((PoolName, LabelName), &Label)> {
         self.pools.iter().flat_map(|(pool_name, pool)| {
             pool.labels.iter().map(|(name, label)| ((pool_name.clone(), name.clone()), label))
         })
@@ -123,25 +128,31 @@ impl Provider {
     }
 
     /// What the configuration tells of a node's record.
-    pub fn foresee(&self, label: &Label) -> Details {
-        let details = match &label.kind {
-            Kind::Server(server) => server.image.details(),
-            Kind::Capsule(capsule) => capsule.access.details(),
-            Kind::Flawed(_) => Details::default(),
+    pub fn initial_info(&self, launch: &LaunchSpec) -> NodeInfo {
+        let info = match self.label_of(launch).map(|(_, label)| &label.kind) {
+            Ok(Kind::Server(server)) => server.image.info(),
+            Ok(Kind::Capsule(capsule)) => capsule.access.info(),
+            Ok(Kind::Flawed(_)) | Err(_) => NodeInfo::default(),
         };
-        Details { cloud: self.cloud.clone(), region: self.region.clone(), ..details }
+        let info = NodeInfo { cloud: self.cloud.clone(), region: self.region.clone(), ..info };
+        launch.image.iter().fold(info, |info, upload| upload.applied_to(info))
+    }
+
+    /// How long to wait for host keys. `None` if the launch's label has `host-key-checking: false`.
+    pub fn boot_timeout_of(&self, launch: &LaunchSpec) -> Option<Duration> {
+        self.label_of(launch).is_ok_and(|(_, label)| label.host_key_checking).then_some(self.boot_timeout)
     }
 }
 
 impl Pool {
     fn read(pool: &Section, images: &Images) -> Self {
-        let mut offer = slipway_driver::Pool::read(pool, read_limits(pool));
-        offer.ignores_backend_limits = pool.get("ignore-provider-quota").unwrap_or(false);
+        let mut common = slipway_driver::Pool::read(pool, read_limits(pool));
+        common.ignores_backend_limits = pool.get("ignore-provider-quota").unwrap_or(false);
         let networks: Vec<String> = pool.get("networks").unwrap_or_default();
         let checking = pool.get("host-key-checking").unwrap_or(true);
-        let label = |(name, label): (Name, Section)| {
+        let label = |(name, label): (LabelName, Section)| {
             let kind = match label.get::<String>("type").as_deref() {
-                Some("capsule") => Kind::Capsule(Box::new(capsule::Label::read(&label))),
+                Some("capsule") => Kind::Capsule(Box::new(CapsuleLabel::read(&label))),
                 other => {
                     // Only a warning, since Nodepool loads a file with any such key.
                     if let Some(other) = other.filter(|other| *other != "server") {
@@ -155,14 +166,14 @@ impl Pool {
             };
             (name, Label { host_key_checking: label.get("host-key-checking").unwrap_or(checking), kind })
         };
-        let labels: BTreeMap<_, _> = pool.named("labels").into_iter().map(label).collect();
-        offer.labels = labels.iter().map(|(name, label)| (name.clone(), label.offer())).collect();
+        let labels: BTreeMap<_, _> = pool.named_as("labels").into_iter().map(label).collect();
+        common.labels = labels.iter().map(|(name, label)| (name.clone(), label.common())).collect();
         // A flawed label has no cost to go by.
         if labels.values().all(|label| !matches!(label.kind, Kind::Flawed(_))) {
-            check_volume_limits(pool, &offer);
+            check_volume_limits(pool, &common);
         }
         Self {
-            offer,
+            common,
             zones: pool.get("availability-zones").unwrap_or_default(),
             security_groups: pool.get("security-groups").unwrap_or_default(),
             auto_floating_ip: pool.get("auto-floating-ip").unwrap_or(true),
@@ -172,7 +183,7 @@ impl Pool {
 }
 
 impl Label {
-    fn offer(&self) -> slipway_driver::Label {
+    fn common(&self) -> slipway_driver::Label {
         let (cost, image) = match &self.kind {
             Kind::Server(server) => (server.cost(0, 0), server.image.diskimage()),
             Kind::Capsule(capsule) => (capsule.cost.clone(), None),
@@ -182,8 +193,8 @@ impl Label {
         slipway_driver::Label {
             cost,
             image,
-            bespoke: false,
-            perishable: false,
+            per_request: false,
+            checked_before_use: false,
             unmetered: matches!(self.kind, Kind::Capsule(_)),
         }
     }
@@ -196,11 +207,12 @@ fn read_limits(pool: &Section) -> Resources {
     [Resources::CORES, Resources::RAM].into_iter().filter_map(limit).chain(volumes).collect()
 }
 
-fn check_volume_limits(pool: &Section, offer: &slipway_driver::Pool) {
-    if offer.labels.is_empty() || offer.labels.values().any(|label| label.cost.get(VOLUMES).is_some()) {
+fn check_volume_limits(pool: &Section, common: &slipway_driver::Pool) {
+    if common.labels.is_empty() || common.labels.values().any(|label| label.cost.get(VOLUMES).is_some()) {
         return;
     }
-    for resource in [VOLUMES, VOLUME_GB].into_iter().filter(|resource| offer.limits.get(resource).is_some()) {
+    for resource in [VOLUMES, VOLUME_GB].into_iter().filter(|resource| common.limits.get(resource).is_some())
+    {
         pool.warn(&format!("max-{resource}"), "limits nothing, as no label here has a volume");
     }
 }

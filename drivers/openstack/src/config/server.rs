@@ -1,10 +1,10 @@
 //! A label whose nodes are Nova servers.
 
+use slipway_cloud::tags::Properties;
 use slipway_driver::Resources;
 use slipway_yaml::Section;
 
 use super::{Image, Images, VOLUME_GB, VOLUMES, lacks_both, text};
-use crate::tags::Properties;
 
 #[derive(Debug)]
 pub struct ServerLabel {
@@ -54,7 +54,7 @@ impl ServerLabel {
         }))
     }
 
-    /// With a flavor of this size.
+    /// The cost of a server with a flavor of this size.
     pub fn cost(&self, cores: i64, ram: i64) -> Resources {
         let mut cost = Resources::instance(cores.into(), ram.into());
         if let Some(volume) = &self.volume {

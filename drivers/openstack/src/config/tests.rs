@@ -30,7 +30,7 @@ pub fn provider(pool: &str, label: &str) -> Provider {
     provider.unwrap()
 }
 
-pub fn order() -> Order {
+pub fn launch() -> LaunchSpec {
     let request = RequestFacts {
         id: "200-0000000001".into(),
         labels: vec!["l".into()],
@@ -41,7 +41,7 @@ pub fn order() -> Order {
         created_time: None,
         tenant_name: Some("acme".into()),
     };
-    Order {
+    LaunchSpec {
         node: "0000000007".into(),
         pool: "p".into(),
         label: "l".into(),
@@ -57,22 +57,22 @@ pub fn order() -> Order {
 #[test]
 fn defaults_are_those_of_nodepool() {
     let provider = provider("", "cloud-image: stock, flavor-name: small");
-    let (pool, label) = provider.ordered(&order()).unwrap();
+    let (pool, label) = provider.label_of(&launch()).unwrap();
     assert_eq!(
         (provider.attempts, provider.boot_timeout.as_secs(), provider.launch_timeout.as_secs()),
         (3, 60, 3600)
     );
     assert!(provider.sweeps_ports);
     assert!(pool.auto_floating_ip && label.host_key_checking && !provider.clean_floating_ips);
-    let expected = Details {
+    let expected = NodeInfo {
         image_id: Some("stock".into()),
         username: Some("debian".into()),
         python_path: Some("auto".into()),
         connection_type: Some("ssh".into()),
         connection_port: Some(Connection::Port(22)),
-        ..Details::default()
+        ..NodeInfo::default()
     };
-    assert_eq!(provider.foresee(label), expected);
+    assert_eq!(provider.initial_info(&launch()), expected);
 }
 
 #[test]
@@ -81,13 +81,13 @@ fn a_label_overrides_its_pool() {
     for (keys, networks, checking) in [("", 2, false), ("networks: [], host-key-checking: true", 0, true)] {
         let provider =
             provider(pool, &format!("diskimage: built, min-ram: 1, boot-from-volume: true, {keys}"));
-        let (pool, label) = provider.ordered(&order()).unwrap();
+        let (pool, label) = provider.label_of(&launch()).unwrap();
         let server = provider.server_labels().next().unwrap();
         assert_eq!((server.networks.len(), label.host_key_checking), (networks, checking));
-        assert_eq!(provider.foresee(label).connection_port, Some(Connection::Port(5986)));
-        assert_eq!(json!(pool.offer.limits), json!({"cores": 0, "volume-gb": 80}));
-        let offer = &pool.offer.labels["l"];
-        assert_eq!((offer.image.as_deref(), offer.cost.amount(VOLUME_GB)), (Some("built"), 50.into()));
+        assert_eq!(provider.initial_info(&launch()).connection_port, Some(Connection::Port(5986)));
+        assert_eq!(json!(pool.common.limits), json!({"cores": 0, "volume-gb": 80}));
+        let common = &pool.common.labels["l"];
+        assert_eq!((common.image.as_deref(), common.cost.amount(VOLUME_GB)), (Some("built"), 50.into()));
     }
 }
 

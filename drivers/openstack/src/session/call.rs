@@ -7,55 +7,8 @@ use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use serde_json::Value;
 use url::Url;
 
-use super::Fault;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Service {
-    Compute,
-    Network,
-    Image,
-    Volume,
-    Container,
-}
-
-impl Service {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::Compute, Self::Network, Self::Image, Self::Volume, Self::Container];
-
-    /// Its official type in a catalog, and then the older ones.
-    pub(crate) fn types(self) -> &'static [&'static str] {
-        match self {
-            Self::Compute => &["compute"],
-            Self::Network => &["network"],
-            Self::Image => &["image"],
-            Self::Volume => &["block-storage", "volumev3", "volumev2", "volume", "block-store"],
-            Self::Container => &["container", "application-container"],
-        }
-    }
-
-    /// The version of its API that we speak, as it stands in a URL.
-    pub(super) fn version(self) -> &'static str {
-        match self {
-            Self::Compute => "v2.1",
-            Self::Network => "v2.0",
-            Self::Image => "v2",
-            Self::Volume => "v3",
-            Self::Container => "v1",
-        }
-    }
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Compute => "compute",
-            Self::Network => "network",
-            Self::Image => "image",
-            Self::Volume => "volume",
-            Self::Container => "container",
-        })
-    }
-}
+use super::fault::Fault;
+use crate::service::Service;
 
 /// The segments of a path lie below the service's versioned endpoint, and are escaped.
 #[derive(Clone)]
@@ -96,6 +49,12 @@ impl Call {
     #[must_use]
     pub fn microversion(self, major: u8, minor: u8) -> Self {
         Self { microversion: Some((major, minor)), ..self }
+    }
+
+    /// A call for Zun's capsules. Before this microversion, a capsule's name and labels have other keys.
+    #[must_use]
+    pub fn for_capsules(self) -> Self {
+        self.microversion(1, 32)
     }
 
     pub(super) fn url(&self, endpoint: &Url) -> Result<Url, Fault> {

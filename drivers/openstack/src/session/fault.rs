@@ -5,16 +5,24 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use slipway_driver::refusal::{one_line, retry_after};
-use slipway_driver::{Error, ErrorKind, Overload};
+use slipway_driver::{Error, ErrorKind};
+use slipway_http::Overload;
+use slipway_http::reply::{one_line, retry_after};
 
 use super::Service;
 
 /// Whether Nova, Neutron or Cinder says, in a refusal or a server's fault, that a quota of the project is used up.
-pub fn is_quota(message: &str) -> bool {
+fn is_quota(message: &str) -> bool {
     let message = message.to_lowercase();
     (message.contains("quota") && message.contains("exceed"))
         || ["number of ports exceeded", "volumelimitexceeded"].iter().any(|words| message.contains(words))
+}
+
+/// Recognises a used-up quota by its words, whichever call or server reports it.
+pub fn classify(error: Error) -> Error {
+    // A gateway's limit on calls can be worded as a quota too.
+    let is_full = error.kind != ErrorKind::Unreachable && is_quota(&error.message);
+    if is_full { error.with_kind(ErrorKind::NoRoom) } else { error }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,8 +45,8 @@ impl Fault {
         let (words, retry_after) = (words(&body).map(one_line), retry_after(code, headers));
         let is_believed = match code {
             StatusCode::NOT_FOUND => is_own_not_found(service, &body),
-            // These ask for a login or a pause, whoever sends them.
-            _ => words.is_some() || code == StatusCode::UNAUTHORIZED || retry_after.is_some(),
+            // A demand for a login or a pause holds whoever sends it.
+            _ => is_openstacks(&body) || code == StatusCode::UNAUTHORIZED || retry_after.is_some(),
         };
         if !is_believed {
             let message = one_line(&format!("the {service} service did not answer itself: {code} {text}"));
@@ -79,7 +87,7 @@ impl Fault {
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self::new(fault.kind(), fault.to_string())
+        Self::from_cause(fault.kind(), fault)
     }
 }
 
@@ -93,6 +101,8 @@ impl fmt::Display for Fault {
         f.write_str(message)
     }
 }
+
+impl std::error::Error for Fault {}
 
 impl Overload for Fault {
     fn retry_after(&self) -> Option<Duration> {
@@ -111,6 +121,14 @@ fn words(body: &Value) -> Option<&str> {
     places.filter_map(Value::as_str).find(|text| !text.trim().is_empty())
 }
 
+/// Whether the body has a shape of OpenStack's. Gateways send a bare `message`, or wrap one in `error`.
+fn is_openstacks(body: &Value) -> bool {
+    let mut entries = body.as_object().into_iter().flatten();
+    entries.any(|(kind, inner)| kind != "error" && inner["message"].is_string())
+        || body["errors"][0]["title"].is_string()
+        || ["message", "code", "title"].iter().all(|key| body[key].is_string())
+}
+
 /// Whether the body is the one with which this service says that a resource does not exist.
 fn is_own_not_found(service: Service, body: &Value) -> bool {
     let has_text = |pointer| body.pointer(pointer).and_then(Value::as_str).is_some_and(|it| !it.is_empty());
@@ -120,11 +138,6 @@ fn is_own_not_found(service: Service, body: &Value) -> bool {
         Service::Image => has_text("/message") && body["code"] == "404 Not Found",
         Service::Container => has_text("/errors/0/detail") && body["errors"][0]["request_id"].is_string(),
     }
-}
-
-/// The outer layers of an HTTP client say nothing useful.
-pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| one_line(&error.to_string()), root_cause)
 }
 
 #[cfg(test)]
@@ -178,6 +191,40 @@ mod tests {
                 assert_eq!((fault.code(), fault.kind()), expected, "{service}: {body}");
             }
         }
+    }
+
+    #[test]
+    fn a_gateways_json_is_an_outage_whatever_its_status() {
+        for body in [r#"{"message": "Forbidden"}"#, r#"{"error": {"code": 403, "message": "Forbidden"}}"#] {
+            for status in [StatusCode::FORBIDDEN, StatusCode::NOT_IMPLEMENTED] {
+                let fault = Fault::refused(Service::Network, status, &HeaderMap::new(), body);
+                assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Unreachable), "{status} {body}");
+            }
+        }
+    }
+
+    #[test]
+    fn quota_errors_are_seen_through_their_disguises() {
+        for (message, expected) in [
+            ("Quota exceeded for cores: Requested 8, but already used 16 of 20 cores", true),
+            ("Maximum number of ports exceeded", true),
+            ("Quota exceeded for resources: ['floatingip'].", true),
+            (
+                "VolumeSizeExceedsAvailableQuota: Requested volume or snapshot exceeds allowed gigabytes quota",
+                true,
+            ),
+            (
+                "VolumeLimitExceeded: Maximum number of volumes allowed (1) exceeded for quota 'volumes'.",
+                true,
+            ),
+            ("Exceeded maximum number of retries. Exhausted all hosts available for retrying build", false),
+            ("Maximum number of metadata items exceeds 128", false),
+        ] {
+            let error = classify(Error::new(ErrorKind::TryAgain, message));
+            assert_eq!(error.kind == ErrorKind::NoRoom, expected, "{message}");
+        }
+        let throttled = Error::new(ErrorKind::Unreachable, "API quota exceeded");
+        assert_eq!(classify(throttled.clone()), throttled);
     }
 
     #[test]

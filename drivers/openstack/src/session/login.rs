@@ -14,17 +14,17 @@ use openstack_sdk_auth_applicationcredential as _;
 use openstack_sdk_auth_password as _;
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
-use slipway_driver::refusal::one_line;
-use slipway_driver::{CallLimits, Calls, Terms, ThrottledTime};
+use slipway_http::reply::{one_line, root_cause};
+use slipway_http::{CallLimits, Calls, Terms, ThrottledTime};
 use tokio::sync::OnceCell;
 use url::Url;
 
 use super::catalog::{self, Entry};
-use super::fault::root_cause;
 use super::{Call, Fault, Service};
-use crate::clouds::{Access, Cloud, Route, SECRETS};
+use crate::clouds::{Cloud, Connection, Route, SECRETS};
 
-/// Without `call-timeout` or `api_timeout`. Busy clouds take more than half of this for one page of servers.
+/// A call's deadline without `call-timeout` or `api_timeout`. Busy clouds take more than half of this for one page of
+/// servers.
 const DEADLINE: Duration = Duration::from_secs(60);
 /// Keystone's default, for a token that does not say when it was issued.
 const USUAL_LIFETIME: Duration = Duration::from_secs(3600);
@@ -33,7 +33,7 @@ pub(super) struct Login {
     pub cloud: Arc<Cloud>,
     pub project: String,
     pub has_several_regions: bool,
-    /// By Keystone's clock alone, so that ours may be wrong.
+    /// The token's lifetime, by Keystone's clock alone, so that ours may be wrong.
     pub lifetime: Duration,
     client: AsyncOpenStack,
     endpoints: BTreeMap<Service, Endpoint>,
@@ -52,7 +52,7 @@ struct Endpoint {
 pub(super) type Reply = (Value, Option<Timestamp>);
 
 impl Login {
-    /// With `takes_first_region`, a catalog of several regions needs no choice.
+    /// Logs in. With `takes_first_region`, a catalog of several regions needs no choice.
     pub async fn new(cloud: Arc<Cloud>, calls: Calls, takes_first_region: bool) -> Result<Self, String> {
         let access = &cloud.access;
         let (config, deadline) = (sdk_config(access)?, calls.deadline(terms(access)));
@@ -63,7 +63,7 @@ impl Login {
             builder.connect().await.map_err(|error| failed_login(&error, access))
         };
         let answer = calls.run_on(terms(access), connect).await;
-        let client = answer.map_err(|error| error.message)?.map_err(|fault| fault.to_string())?;
+        let client = answer.map_err(|late| late.to_string())?.map_err(|fault| fault.to_string())?;
 
         let token = client.get_auth_info().ok_or("Keystone sent no token")?.token;
         let project = token.project.and_then(|project| project.id).unwrap_or_default();
@@ -150,7 +150,7 @@ impl Login {
     async fn send_to(&self, endpoint: &Endpoint, url: &Url, call: &Call) -> Result<Reply, Fault> {
         let terms = Terms { pace: Some(&endpoint.pace), ..terms(&self.cloud.access) };
         let answer = self.calls.run_on(terms, || self.exchange(url, call)).await;
-        answer.map_err(|error| unreachable(call.service, url, &error.message))?
+        answer.map_err(|late| unreachable(call.service, url, &late.to_string()))?
     }
 
     async fn exchange(&self, url: &Url, call: &Call) -> Result<Reply, Fault> {
@@ -180,7 +180,7 @@ impl Login {
     }
 }
 
-fn terms(access: &Access) -> Terms<'static> {
+fn terms(access: &Connection) -> Terms<'static> {
     Terms { deadline: Some(access.timeout.unwrap_or(DEADLINE)), pace: None }
 }
 
@@ -188,7 +188,7 @@ fn unreachable(service: Service, url: &Url, why: &str) -> Fault {
     Fault::Unreachable(format!("the {service} service at {}: {why}", url.origin().ascii_serialization()))
 }
 
-fn sdk_config(access: &Access) -> Result<CloudConfig, String> {
+fn sdk_config(access: &Connection) -> Result<CloudConfig, String> {
     let keystone = catalog::versioned(&access.auth_url, "v3");
     if keystone.path().ends_with("/v2.0/") {
         return Err("auth_url names Identity v2, and only v3 is supported".into());
@@ -208,7 +208,7 @@ fn sdk_config(access: &Access) -> Result<CloudConfig, String> {
     serde_json::from_value(config).map_err(|_| "the credentials cannot be used".into())
 }
 
-fn failed_login(error: &OpenStackError, access: &Access) -> Fault {
+fn failed_login(error: &OpenStackError, access: &Connection) -> Fault {
     let (code, words) = match error {
         OpenStackError::AuthError { source: AuthError::Identity(refusal) } => {
             (u16::try_from(refusal.code).unwrap_or_default(), refusal.message.as_str())

@@ -6,49 +6,52 @@ mod fault;
 mod login;
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_driver::{Calls, ThrottledTime, lock};
-use tokio::time::Instant;
+use slipway_http::{Calls, LogIn, Logins};
 
-pub use self::call::{Call, Service};
-pub use self::fault::{Fault, is_quota};
+pub use self::call::Call;
+pub use self::fault::{Fault, classify};
 use self::login::Login;
 use crate::clouds::{Cloud, Surroundings};
+pub use crate::service::Service;
 
 /// A million resources, at the services' usual page size.
-const MOST_PAGES: usize = 1000;
-/// Services go on using our token while they build a server, so it must not be close to its end.
-const RENEW_AFTER_SHARE: f64 = 0.75;
-const LEAST_BETWEEN_RENEWALS: Duration = Duration::from_secs(30);
+const MAX_PAGES: usize = 1000;
 
-/// Does nothing before its first call. Each login reads `clouds.yaml` again.
+/// Does nothing before its first call.
 pub struct Session {
+    logins: Logins<Keystone>,
+}
+
+/// Each login reads `clouds.yaml` again.
+struct Keystone {
     surroundings: Arc<Surroundings>,
     cloud: Option<String>,
     region: Option<String>,
     takes_first_region: bool,
     calls: Calls,
-    state: Mutex<State>,
-    /// Held by the one call that is logging in.
-    logging_in: tokio::sync::Mutex<()>,
-    throttled_login: ThrottledTime,
 }
 
-#[derive(Default)]
-struct State {
-    /// With the time to renew it.
-    login: Option<(Arc<Login>, Instant)>,
-    /// The latest failed login, and how many there have been.
-    failure: Option<(Fault, u64)>,
-}
+impl LogIn for Keystone {
+    type Login = Login;
+    type Error = String;
 
-impl State {
-    fn failures(&self) -> u64 {
-        self.failure.as_ref().map_or(0, |(_, count)| *count)
+    async fn log_in(&self) -> Result<(Login, Duration), String> {
+        let (surroundings, name, region) =
+            (self.surroundings.clone(), self.cloud.clone(), self.region.clone());
+        let find = move || Cloud::find_in(&surroundings, name.as_deref(), region.as_deref());
+        let cloud = Arc::new(tokio::task::spawn_blocking(find).await.map_err(|error| error.to_string())??);
+        let login =
+            Login::new(cloud.clone(), self.calls.clone(), self.takes_first_region).await.map_err(|why| {
+                let keystone = cloud.access.auth_url.origin().ascii_serialization();
+                format!("logging in to cloud {} at {keystone}: {why}", cloud.name)
+            })?;
+        let lifetime = login.lifetime;
+        Ok((login, lifetime))
     }
 }
 
@@ -63,23 +66,17 @@ impl Session {
         region: Option<String>,
         calls: Calls,
     ) -> Self {
-        let (state, logging_in, throttled_login) = Default::default();
+        let surroundings = Arc::new(surroundings);
         Self {
-            surroundings: Arc::new(surroundings),
-            cloud,
-            region,
-            takes_first_region: false,
-            calls,
-            state,
-            logging_in,
-            throttled_login,
+            logins: Logins::new(Keystone { surroundings, cloud, region, takes_first_region: false, calls }),
         }
     }
 
     /// Where no region is chosen, takes the first that has Nova. That is where Nodepool puts such a provider's nodes.
     #[must_use]
-    pub fn or_first_region(self) -> Self {
-        Self { takes_first_region: true, ..self }
+    pub fn or_first_region(mut self) -> Self {
+        self.logins.source_mut().takes_first_region = true;
+        self
     }
 
     pub async fn has_several_regions(&self) -> Result<bool, Fault> {
@@ -99,7 +96,7 @@ impl Session {
         Ok(self.login().await?.has(service))
     }
 
-    /// `None` if the service has no microversions. It is asked once for each login.
+    /// The service's newest microversion. `None` if the service has no microversions. It is asked once for each login.
     pub async fn max_microversion(&self, service: Service) -> Result<Option<(u8, u8)>, Fault> {
         self.logged_in(|login| async move { login.max_microversion(service).await }).await
     }
@@ -129,7 +126,7 @@ impl Session {
             let more = page.get_mut(key).and_then(Value::as_array_mut);
             items.append(more.ok_or_else(|| Fault::Garbled(format!("the reply has no list of {key}")))?);
             let Some(marker) = call::next_marker(&page, key)? else { return Ok((items, date)) };
-            if !markers.insert(marker.clone()) || markers.len() >= MOST_PAGES {
+            if !markers.insert(marker.clone()) || markers.len() >= MAX_PAGES {
                 return Err(Fault::Garbled(format!("the list of {key} does not end")));
             }
             page = self.send(call.clone().query("marker", marker)).await?;
@@ -144,87 +141,19 @@ impl Session {
         let login = self.login().await?;
         match work(login.clone()).await {
             Err(fault) if fault.code() == Some(401) => {
-                self.state().login.take_if(|(present, _)| Arc::ptr_eq(present, &login));
+                self.logins.discard(&login);
                 work(self.login().await?).await
             }
             Err(fault @ (Fault::Unreachable(_) | Fault::Intercepted { .. } | Fault::Unsendable(_))) => {
-                self.renew_soon();
+                // The endpoint or the file may be wrong.
+                self.logins.renew_soon();
                 Err(fault)
             }
             done => done,
         }
     }
 
-    /// The endpoint or the file may be wrong, and a correction should not wait for the token's end.
-    fn renew_soon(&self) {
-        if let Some((_, due)) = &mut self.state().login {
-            *due = (*due).min(Instant::now() + LEAST_BETWEEN_RENEWALS);
-        }
-    }
-
     async fn login(&self) -> Result<Arc<Login>, Fault> {
-        let (present, failures) = {
-            let state = self.state();
-            (state.login.clone(), state.failures())
-        };
-        match present {
-            Some((login, due)) if Instant::now() < due => Ok(login),
-            Some((old, _)) => Ok(self.throttled_login.measure(self.renew(old)).await),
-            None => self.throttled_login.measure(self.log_in_for_all(failures)).await,
-        }
-    }
-
-    /// `failures` is how many there had been when the caller found no login.
-    async fn log_in_for_all(&self, failures: u64) -> Result<Arc<Login>, Fault> {
-        let _turn = self.logging_in.lock().await;
-        match &*self.state() {
-            State { login: Some((login, _)), .. } => return Ok(login.clone()),
-            // Calls that waited share a failure, since a run of wrong passwords can lock the account.
-            State { failure: Some((fault, count)), .. } if *count > failures => return Err(fault.clone()),
-            _ => {}
-        }
-        self.log_in().await
-    }
-
-    /// One call renews. The others, and this one if it fails, carry on with the old token.
-    async fn renew(&self, old: Arc<Login>) -> Arc<Login> {
-        let Ok(_turn) = self.logging_in.try_lock() else { return old };
-        match &mut self.state().login {
-            Some((_, due)) if *due <= Instant::now() => *due = Instant::now() + LEAST_BETWEEN_RENEWALS,
-            _ => return old,
-        }
-        self.log_in()
-            .await
-            .inspect_err(|fault| tracing::warn!("Keeping the old token: {fault}"))
-            .unwrap_or(old)
-    }
-
-    async fn log_in(&self) -> Result<Arc<Login>, Fault> {
-        // Boxed, because the SDK's future is large and would be part of every call's.
-        let result = Box::pin(self.connect()).await.map(Arc::new).map_err(Fault::Unreachable);
-        let mut state = self.state();
-        match &result {
-            Ok(login) => {
-                let lasts = login.lifetime.mul_f64(RENEW_AFTER_SHARE).max(LEAST_BETWEEN_RENEWALS);
-                state.login = Some((login.clone(), Instant::now() + lasts));
-            }
-            Err(fault) => state.failure = Some((fault.clone(), state.failures() + 1)),
-        }
-        result
-    }
-
-    async fn connect(&self) -> Result<Login, String> {
-        let (surroundings, name, region) =
-            (self.surroundings.clone(), self.cloud.clone(), self.region.clone());
-        let find = move || Cloud::find_in(&surroundings, name.as_deref(), region.as_deref());
-        let cloud = Arc::new(tokio::task::spawn_blocking(find).await.map_err(|error| error.to_string())??);
-        Login::new(cloud.clone(), self.calls.clone(), self.takes_first_region).await.map_err(|why| {
-            let keystone = cloud.access.auth_url.origin().ascii_serialization();
-            format!("logging in to cloud {} at {keystone}: {why}", cloud.name)
-        })
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+        self.logins.current().await.map_err(Fault::Unreachable)
     }
 }

@@ -7,22 +7,22 @@ use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
 use serde_json::json;
-use slipway_driver::Name;
+use slipway_driver::{Name, ProviderName};
+use slipway_launcher::View;
+use slipway_model::time::Time;
+use slipway_planner::explain::{Explanation, Fleet, NodeLine, Overview, Quota, RequestLine, Search};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
 
 use super::{JSON, Reply, Request, Web, health, reply};
-use crate::explain::{Explanation, Fleet, NodeLine, Overview, Quota, RequestLine, Search};
-use crate::launcher::View;
 use crate::observe::meter::Settled;
-use crate::time::Time;
 
-const MOST_REQUESTS: usize = 50;
-const MOST_NODES: usize = 200;
-const MOST_UNCLAIMED: usize = 5;
-const MOST_MATCHES: usize = 10;
+const MAX_REQUESTS: usize = 50;
+const MAX_NODES: usize = 200;
+const MAX_UNCLAIMED: usize = 5;
+const MAX_MATCHES: usize = 10;
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// After a look, the launcher is left alone for this many times as long as it took.
+/// After a query, the launcher is left alone for this many times as long as the query took.
 const REST: u32 = 20;
 
 /// Trusted types make the browser refuse to parse any string as markup.
@@ -52,14 +52,14 @@ struct Status {
     problems: Vec<String>,
     waits: Vec<Settled>,
     unclaimed: Vec<Unclaimed>,
-    /// `None` while ZooKeeper is out of reach.
+    /// The whole fleet's status. `None` while ZooKeeper is out of reach.
     fleet: Option<FleetStatus>,
 }
 
 /// The unclaimed resources of one of this launcher's providers.
 #[derive(Serialize)]
 struct Unclaimed {
-    provider: Name,
+    provider: ProviderName,
     count: usize,
     /// The first few.
     names: Vec<String>,
@@ -136,7 +136,7 @@ impl Web {
             turn.next = Some(Instant::now() + least_rest.max(start.elapsed() * REST));
             (turn, seen)
         };
-        self.inspector.look(timed).await
+        self.inspector.query(timed).await
     }
 }
 
@@ -145,18 +145,18 @@ impl Status {
         let fleet = fleet(view).ok().map(|fleet| FleetStatus {
             overview: fleet.overview(),
             quota: fleet.quota(view.config),
-            requests: fleet.longest_waiting(MOST_REQUESTS),
-            nodes: fleet.notable_nodes(MOST_NODES),
+            requests: fleet.longest_waiting(MAX_REQUESTS),
+            nodes: fleet.notable_nodes(MAX_NODES),
         });
         let unclaimed =
-            view.own.unclaimed.iter().filter(|(_, all)| !all.is_empty()).map(|(provider, all)| {
-                let names = all.iter().take(MOST_UNCLAIMED).map(|it| it.external_id.clone()).collect();
+            view.state.unclaimed.iter().filter(|(_, all)| !all.is_empty()).map(|(provider, all)| {
+                let names = all.iter().take(MAX_UNCLAIMED).map(|it| it.external_id.to_string()).collect();
                 Unclaimed { provider: provider.clone(), count: all.len(), names }
             });
         Self {
             unclaimed: unclaimed.collect(),
             now: view.now,
-            launcher: view.own.hostname.clone(),
+            launcher: view.state.hostname.clone(),
             version: env!("CARGO_PKG_VERSION"),
             details: view.config.webapp.details,
             problems: health::problems(view, refused_reload),
@@ -177,5 +177,5 @@ fn matches(view: &View, id: String) -> Result<(usize, Vec<Explanation>), String>
         return Ok((1, vec![found]));
     }
     let ids = fleet.find(&Search { event: Some(id), ..Search::default() });
-    Ok((ids.len(), ids.iter().take(MOST_MATCHES).filter_map(|id| fleet.explain(id)).collect()))
+    Ok((ids.len(), ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id)).collect()))
 }

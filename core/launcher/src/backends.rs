@@ -1,0 +1,149 @@
+//! The providers' running backends, and the tasks that keep an eye on each.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_driver::{Backend, Backoff, CallCounts, Calls, ErrorKind, ProviderName};
+use slipway_model::Mirror;
+use slipway_planner::LauncherState;
+use tokio::time::sleep;
+
+use crate::calls::bounded;
+use crate::event::Event;
+use crate::setup::{BackendConfig, Setup};
+use crate::tasks::{Reporter, TaskKey, Tasks};
+
+const LISTING_INTERVAL: Duration = Duration::from_secs(60);
+const AFTER_FAILED_LISTING: Backoff = Backoff::new(Duration::from_secs(1), LISTING_INTERVAL);
+
+#[derive(Default)]
+pub struct Backends(BTreeMap<ProviderName, Running>);
+
+pub struct Running {
+    pub config: BackendConfig,
+    pub backend: Arc<dyn Backend>,
+    calls: Calls,
+    /// The provider has left the configuration, and only finishes the work on nodes that we hold.
+    is_retired: bool,
+}
+
+impl Backends {
+    pub fn get(&self, provider: &ProviderName) -> Option<&Running> {
+        self.0.get(provider)
+    }
+
+    pub fn call_counts(&self) -> Vec<(ProviderName, CallCounts)> {
+        self.0.iter().map(|(name, running)| (name.clone(), running.calls.counts())).collect()
+    }
+
+    /// A changed provider gets a new backend. Work under way ends on the old one.
+    pub fn configure(&mut self, setup: &Setup, state: &mut LauncherState, tasks: &mut Tasks) {
+        for (name, running) in self.0.iter_mut().filter(|(name, _)| !setup.backends.contains_key(*name)) {
+            running.is_retired = true;
+            [TaskKey::Probe, TaskKey::Alerts, TaskKey::Listings]
+                .iter()
+                .for_each(|key| tasks.stop(&key(name.clone())));
+        }
+        for (name, config) in &setup.backends {
+            match self.active(name) {
+                Some(running) if running.config.source == config.source => continue,
+                Some(_) => {}
+                None => _ = state.unaudited.insert(name.clone()),
+            }
+            let calls = Calls::new(config.call_limits);
+            let backend = config.settings.clone().backend(calls.clone());
+            tasks.start(TaskKey::Alerts(name.clone()), |reporter| {
+                pass_on_alerts(name.clone(), backend.clone(), reporter)
+            });
+            self.0
+                .insert(name.clone(), Running { config: config.clone(), backend, calls, is_retired: false });
+            state.on_new_backend(name);
+            self.list_now(name, tasks);
+            self.probe_in(name, Duration::ZERO, tasks);
+        }
+    }
+
+    /// Drops each retired provider once we hold none of its nodes.
+    pub fn drop_retired(&mut self, mirror: &Mirror, state: &mut LauncherState) {
+        let is_needed = |name: &ProviderName| {
+            let mut entries = mirror.index().unsettled_nodes.iter().filter_map(|id| mirror.nodes().get(id));
+            !state.in_flight.is_empty()
+                || entries.any(|entry| {
+                    entry.lock.is_ours() && entry.record().is_some_and(|node| node.provider == *name)
+                })
+        };
+        for (name, _) in Vec::from_iter(self.0.extract_if(.., |name, it| it.is_retired && !is_needed(name))) {
+            state.providers.remove(&name);
+            state.fault_starts.remove(&name);
+        }
+    }
+
+    pub fn set_known_keys(&self, mirror: &Mirror) {
+        let with_hosts = self.0.values().filter_map(|running| running.backend.fixed_hosts());
+        with_hosts.for_each(|backend| backend.set_known_keys(mirror.known_keys()));
+    }
+
+    /// Replaces the provider's next or running probe.
+    pub fn probe_in(&self, provider: &ProviderName, delay: Duration, tasks: &mut Tasks) {
+        let Some(backend) = self.active(provider).map(|it| it.backend.clone()) else { return };
+        let provider = provider.clone();
+        tasks.start(TaskKey::Probe(provider.clone()), |_| async move {
+            sleep(delay).await;
+            Some(Event::Probed { provider, result: bounded(backend.probe()).await })
+        });
+    }
+
+    /// Lists the provider's resources at once, and then every minute.
+    pub fn list_now(&self, provider: &ProviderName, tasks: &mut Tasks) {
+        let Some(backend) = self.active(provider).map(|it| it.backend.clone()) else { return };
+        tasks.start(TaskKey::Listings(provider.clone()), |reporter| {
+            keep_listing(provider.clone(), backend, reporter)
+        });
+    }
+
+    fn active(&self, provider: &ProviderName) -> Option<&Running> {
+        self.0.get(provider).filter(|running| !running.is_retired)
+    }
+}
+
+async fn pass_on_alerts(
+    provider: ProviderName,
+    backend: Arc<dyn Backend>,
+    reporter: Reporter,
+) -> Option<Event> {
+    loop {
+        reporter.send(Event::Alerted { provider: provider.clone(), alert: backend.alert().await });
+    }
+}
+
+async fn keep_listing(
+    provider: ProviderName,
+    backend: Arc<dyn Backend>,
+    reporter: Reporter,
+) -> Option<Event> {
+    let (mut reported, mut failures) = (None, 0_u32);
+    loop {
+        let result = bounded(backend.list()).await;
+        // The probe reports an outage.
+        let mut trouble = match &result {
+            Ok(listing) => listing.failures.first().cloned(),
+            Err(error) => (error.kind != ErrorKind::Unreachable).then(|| error.clone()),
+        };
+        failures = if result.is_err() { failures.saturating_add(1) } else { 0 };
+        reporter.send(Event::Listed { provider: provider.clone(), result });
+        match bounded(backend.sweep()).await {
+            Ok(counts) => {
+                for (kind, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+                    reporter.send(Event::Swept { provider: provider.clone(), kind: kind.into(), count });
+                }
+            }
+            Err(error) => trouble = trouble.or((error.kind != ErrorKind::Unreachable).then_some(error)),
+        }
+        if let Some(error) = trouble.as_ref().filter(|_| trouble != reported) {
+            tracing::warn!("Cannot look for leaks in provider {provider}: {error}");
+        }
+        reported = trouble;
+        sleep(if failures == 0 { LISTING_INTERVAL } else { AFTER_FAILED_LISTING.after(failures) }).await;
+    }
+}

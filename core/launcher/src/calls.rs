@@ -1,0 +1,73 @@
+//! Calling a driver: each call has a deadline, and its panic fails only that call.
+
+use std::time::Duration;
+
+use slipway_driver::{
+    Backend, Calls, Error, ErrorKind, ExternalRef, LaunchSpec, LaunchTimeout, NodeInfo, Progress, Result,
+};
+
+use crate::panics;
+
+/// The deadline for all work of a driver but a launch. It is generous, because each call has a deadline of its own.
+const WORK_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub struct Attempt {
+    pub result: Result<Box<NodeInfo>>,
+    /// The time of this attempt and those before it.
+    pub spent: Duration,
+}
+
+/// Makes one launch attempt, after deleting the `leftovers` of the last. `spent` is the time of the earlier ones.
+pub async fn launch(
+    backend: &dyn Backend,
+    spec: &LaunchSpec,
+    progress: &Progress,
+    leftovers: Option<&ExternalRef>,
+    timeout: LaunchTimeout,
+    spent: Duration,
+) -> Attempt {
+    let (limit, mut left, out_of_time) = match timeout {
+        LaunchTimeout::EachAttempt(limit) => (limit, limit, ErrorKind::TryAgain),
+        LaunchTimeout::AllAttempts(limit) => (limit, limit.saturating_sub(spent), ErrorKind::Never),
+    };
+    let work = async {
+        if let Some(resource) = leftovers {
+            tracing::info!("Deleting what the last attempt has left");
+            progress.waiting("the last attempt is being removed");
+            delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
+            progress.waiting("");
+        }
+        backend.launch(spec, progress).await
+    };
+    let outcome = Calls::spend(&mut left, without_panics(work)).await;
+    let result = outcome.unwrap_or_else(|| {
+        let (seconds, reason) = (limit.as_secs_f64(), progress.reasons().borrow().clone());
+        let separator = if reason.is_empty() { "" } else { ": " };
+        Err(Error::new(
+            out_of_time,
+            format!("not ready within the launch-timeout of {seconds} s{separator}{reason}"),
+        ))
+    });
+    Attempt { result: result.map(Box::new), spent: limit - left }
+}
+
+/// Deletes a resource. One that is gone already counts as deleted.
+pub async fn delete(backend: &dyn Backend, resource: &ExternalRef) -> Result<()> {
+    match bounded(backend.delete(resource)).await {
+        Err(error) if error.kind == ErrorKind::Gone => Ok(()),
+        result => result,
+    }
+}
+
+/// Makes errors of a driver's running out of time, and of its panics.
+pub async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late =
+        || Err(Error::new(ErrorKind::TryAgain, format!("not done within {} s", WORK_TIMEOUT.as_secs())));
+    Calls::within(WORK_TIMEOUT, without_panics(work)).await.unwrap_or_else(late)
+}
+
+async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    panics::contained(work)
+        .await
+        .unwrap_or_else(|| Err(Error::new(ErrorKind::TryAgain, "the driver panicked")))
+}

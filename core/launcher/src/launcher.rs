@@ -1,0 +1,366 @@
+//! The loop: plan, carry the plan out, wait for something to happen, and take it in.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_driver::{Alert, ErrorKind, ProviderName};
+use slipway_model::time::Time;
+use slipway_model::{OpResult, Ticket, ZkError};
+use slipway_planner::audit::LastSeen;
+use slipway_planner::{LauncherState, NodeWork, Plan, PlanningInput, ProviderHealth, Waiting, plan};
+use slipway_zookeeper::StoreEvent;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::backends::Backends;
+use crate::connection::ZooKeeperLink;
+use crate::event::Event;
+use crate::inspect::{Inspector, MAX_QUEUED_QUERIES, Query, View};
+use crate::log::{self, Subject, WaitLog};
+use crate::pace::Pace;
+use crate::services::Services;
+use crate::setup::Setup;
+use crate::status::StatusPublisher;
+use crate::sweep::{self, Sweep};
+use crate::tasks::{TaskKey, Tasks};
+use crate::{nodes, transaction};
+
+/// The time for handing requests back on the way out, and again for closing the session.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+/// Timers follow the monotonic clock and the plan follows the wall clock, which can be set.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+pub struct Launcher {
+    services: Services,
+    setup: Arc<Setup>,
+    state: LauncherState,
+    connection: ZooKeeperLink,
+    backends: Backends,
+    tasks: Tasks,
+    sweep: Sweep,
+    status: StatusPublisher,
+    wait_log: WaitLog,
+    /// Set from a loss of the connection until the mirror is complete again.
+    last_seen: Option<LastSeen>,
+    /// What the log will say of the requests of the steps in flight.
+    subjects: BTreeMap<Ticket, Subject>,
+    /// The configuration or the session is new, so any fixed host may lack records or have too many.
+    review_all_hosts: bool,
+    waiting: Vec<Waiting>,
+    passes: u64,
+    inspector: Inspector,
+    queries: mpsc::Receiver<Query>,
+}
+
+impl Launcher {
+    pub fn new(setup: Arc<Setup>, services: Services) -> Self {
+        let (inspector, queries) = mpsc::channel(MAX_QUEUED_QUERIES);
+        let (hostname, has_statsd) = (services.hostname.clone(), services.metrics.has_statsd());
+        let mut launcher = Self {
+            state: LauncherState { hostname, has_statsd, ..LauncherState::default() },
+            connection: ZooKeeperLink::open(&setup.zookeeper, &services),
+            setup: setup.clone(),
+            services,
+            backends: Backends::default(),
+            tasks: Tasks::new(),
+            sweep: Sweep::default(),
+            status: StatusPublisher::default(),
+            wait_log: WaitLog::default(),
+            last_seen: None,
+            subjects: BTreeMap::new(),
+            review_all_hosts: true,
+            waiting: Vec::new(),
+            passes: 0,
+            inspector: Inspector(inspector),
+            queries,
+        };
+        launcher.configure(setup);
+        launcher
+    }
+
+    pub fn inspector(&self) -> Inspector {
+        self.inspector.clone()
+    }
+
+    /// Runs until `stop` is ready, then hands its work back.
+    pub async fn run(mut self, mut reloads: watch::Receiver<Arc<Setup>>, stop: impl Future<Output = ()>) {
+        let mut stop = std::pin::pin!(stop);
+        let mut pace = Pace::default();
+        loop {
+            let (began, wake_at) = (Instant::now(), self.pass());
+            let rest = pace.rest(began, Instant::now(), self.state.work.len() + self.state.in_flight.len());
+            if !rest.is_zero() {
+                sleep(rest).await;
+            }
+            tokio::select! {
+                biased;
+                () = &mut stop => break,
+                Ok(()) = reloads.changed() => self.configure(reloads.borrow_and_update().clone()),
+                () = self.take_in(wake_at) => {}
+            }
+        }
+        self.state.draining = true;
+        let _ = timeout(SHUTDOWN_GRACE, self.drain()).await;
+        self.sweep.end_session(&mut self.tasks);
+        let _ = timeout(SHUTDOWN_GRACE, self.connection.close()).await;
+    }
+
+    async fn drain(&mut self) {
+        loop {
+            let wake_at = self.pass();
+            if self.state.in_flight.is_empty() {
+                return;
+            }
+            self.take_in(wake_at).await;
+        }
+    }
+
+    fn now(&self) -> Time {
+        (self.services.clock)()
+    }
+
+    fn configure(&mut self, setup: Arc<Setup>) {
+        let (old, new) = (&self.setup.zookeeper, &setup.zookeeper);
+        let has_moved = old.chroot != new.chroot || old.servers != new.servers;
+        let is_other_tree =
+            old.chroot != new.chroot || !old.servers.iter().any(|it| new.servers.contains(it));
+        let must_reconnect = has_moved || (old != new && self.connection.store().is_none());
+        self.state.configure(&setup, || (self.services.unique)().simple().to_string());
+        self.backends.configure(&setup, &mut self.state, &mut self.tasks);
+        self.setup = setup;
+        self.status.invalidate();
+        self.review_all_hosts = true;
+        if must_reconnect {
+            self.start_new_session();
+        }
+        // Another tree's past says nothing of this one's.
+        self.last_seen.take_if(|_| is_other_tree);
+    }
+
+    fn start_new_session(&mut self) {
+        self.note_last_seen();
+        self.connection = ZooKeeperLink::open(&self.setup.zookeeper, &self.services);
+        self.tasks.stop_where(|key| matches!(key, TaskKey::Node(_)));
+        self.sweep.end_session(&mut self.tasks);
+        self.state.end_session(&self.setup);
+        self.setup.backends.keys().for_each(|provider| self.backends.list_now(provider, &mut self.tasks));
+        self.status = StatusPublisher::default();
+        self.subjects.clear();
+        self.review_all_hosts = true;
+    }
+
+    fn note_last_seen(&mut self) {
+        let now = self.now();
+        if let (None, Some(store)) = (&self.last_seen, self.connection.store()) {
+            self.last_seen = LastSeen::of(store.mirror(), now);
+        }
+    }
+
+    /// Plans, and sets every step and task going. Returns when to plan again at the latest.
+    fn pass(&mut self) -> Option<Time> {
+        let now = self.now();
+        self.catch_up(now)?;
+        let mirror = self.connection.mirror().ok()?;
+        let publish_at = self.status.refresh(&self.setup, mirror, &mut self.state, now);
+        let plan = plan(PlanningInput { config: &self.setup, mirror, state: &self.state, now });
+        self.passes += 1;
+        let wake_at = plan.wake_at;
+        let log_at = self.carry_out(plan, now);
+        [wake_at, log_at, publish_at].into_iter().flatten().min()
+    }
+
+    /// Brings the state up to date with the mirror. `None` while the mirror is incomplete: after a disconnection our
+    /// locks may be another's, so nothing is decided until everything has been read again.
+    fn catch_up(&mut self, now: Time) -> Option<()> {
+        let Self { setup, state, .. } = self;
+        let store = self.connection.store().filter(|store| store.mirror().synced_since().is_some())?;
+        state.guards_are_open = store.guards_are_open();
+        state.review_hosts(setup, store.take_touched_hosts());
+        let mirror = store.mirror();
+        if state.expire(mirror, now) {
+            self.status.invalidate();
+        }
+        if std::mem::take(&mut self.review_all_hosts) {
+            state.review_hosts(setup, mirror.index().slots.keys().cloned().chain(setup.hosts()));
+        }
+        if let Some(site) = self.last_seen.take().and_then(|seen| seen.restored_site(mirror)) {
+            state.restored_site = Some(site);
+        }
+        self.sweep.start_audits(store, state, &mut self.tasks, now);
+        self.backends.set_known_keys(mirror);
+        Some(())
+    }
+
+    /// Returns when the next line about a waiting request is due.
+    fn carry_out(&mut self, plan: Plan, now: Time) -> Option<Time> {
+        let Self { setup, state, backends, tasks, .. } = self;
+        let store = self.connection.store()?;
+        // All is prepared from the input that the planner saw, before any of it changes the state.
+        let input = PlanningInput { config: setup, mirror: store.mirror(), state, now };
+        let checks = plan
+            .checks
+            .into_iter()
+            .filter(|id| nodes::start_check(id, input, backends, tasks).is_some())
+            .collect();
+        let work = Vec::from_iter(
+            plan.tasks.iter().map(|task| (task.node(), nodes::start(task, input, backends, tasks))),
+        );
+        let with_txn = |step| Some((transaction::of(&step, input, backends, &*self.services.unique)?, step));
+        for (txn, step) in Vec::from_iter(plan.steps.into_iter().filter_map(with_txn)) {
+            let ticket = store.commit(txn);
+            self.subjects.extend(Subject::of(&step, store.mirror()).map(|subject| (ticket, subject)));
+            if state.on_step_sent(ticket, step, store.mirror(), now) {
+                self.status.invalidate();
+            }
+        }
+        for (node, work) in work {
+            state.work.remove(node);
+            state.work.extend(work.map(|work| (node.clone(), work)));
+        }
+        state.after_pass(checks, store.mirror(), now);
+        tasks.stop_where(|key| matches!(key, TaskKey::Check(id) if !state.checks.contains_key(id)));
+        for (provider, host) in plan.reviewed {
+            state.hosts_to_review.entry(provider).or_default().remove(&host);
+        }
+        backends.drop_retired(store.mirror(), state);
+        self.wait_log.on_standby(plan.standby);
+        if let Some(waiting) = plan.waiting {
+            self.waiting = waiting;
+        }
+        self.wait_log.on_pass(&self.waiting, store.mirror(), now)
+    }
+
+    /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
+    async fn take_in(&mut self, wake_at: Option<Time>) {
+        // Under load an event is always waiting, and would keep the queries from ever being answered.
+        if let Ok(query) = self.queries.try_recv() {
+            query(&self.view());
+        }
+        let pause = wake_at.map_or(MAX_SLEEP, |time| time.since(self.now()).min(MAX_SLEEP));
+        let mut pause = std::pin::pin!(sleep(pause));
+        loop {
+            tokio::select! {
+                biased;
+                events = self.connection.events() => break events.into_iter().for_each(|it| self.on_store_event(it)),
+                event = self.tasks.next() => break self.on_event(event),
+                () = &mut pause => break,
+                Some(query) = self.queries.recv() => query(&self.view()),
+            }
+        }
+        while let Some(event) = self.tasks.try_next() {
+            self.on_event(event);
+        }
+    }
+
+    fn view(&self) -> View<'_> {
+        let Self { setup, state, waiting, passes, .. } = self;
+        let (mirror, calls) = (self.connection.mirror(), self.backends.call_counts());
+        View { config: setup, state, mirror, waiting, calls, passes: *passes, now: self.now() }
+    }
+
+    fn on_store_event(&mut self, event: StoreEvent) {
+        match event {
+            // Whatever follows an expiry is the old session's. Both a failed call and the watch may report the expiry.
+            _ if self.connection.store().is_none() => {}
+            StoreEvent::Changed => {}
+            StoreEvent::Committed(ticket, result) => _ = self.on_committed(ticket, result),
+            StoreEvent::Disconnected => {
+                tracing::warn!("Lost the connection to ZooKeeper");
+                self.note_last_seen();
+            }
+            StoreEvent::Expired => {
+                tracing::warn!("The ZooKeeper session has expired; dropping our claims and starting another");
+                self.start_new_session();
+            }
+        }
+    }
+
+    fn on_committed(&mut self, ticket: Ticket, result: Result<Vec<OpResult>, ZkError>) -> Option<()> {
+        let (now, subject) = (self.now(), self.subjects.remove(&ticket));
+        let step = self.state.in_flight.remove(&ticket)?;
+        if let Err(error) = result {
+            self.state.on_step_failed(&step, &error, self.connection.store()?.mirror(), now);
+            return None;
+        }
+        log::committed(&step, subject.as_ref());
+        self.state.on_step_done(&step, now);
+        self.services.metrics.settled(step.settles()?, subject?.arrived?, now);
+        Some(())
+    }
+
+    fn on_event(&mut self, event: Event) {
+        let now = self.now();
+        self.status.invalidate();
+        let Self { state, backends, tasks, .. } = self;
+        let mirror = self.connection.store().map(|store| store.mirror());
+        let probe_in = |provider: &ProviderName, delay: Option<Duration>, tasks: &mut Tasks| {
+            delay.into_iter().for_each(|delay| backends.probe_in(provider, delay, tasks));
+        };
+        match event {
+            Event::Probed { provider, result } => {
+                if let Some(mirror) = mirror.filter(|_| result.is_ok()) {
+                    state.suspect_spares(&provider, &self.setup, mirror);
+                }
+                let was_down = matches!(state.providers.get(&provider), Some(ProviderHealth::Down { .. }));
+                if was_down && result.is_ok() && state.unaudited.contains(&provider) {
+                    backends.list_now(&provider, tasks);
+                }
+                probe_in(&provider, Some(state.on_probe(&provider, result, now)), tasks);
+            }
+            Event::Alerted { provider, alert: Alert::Changed } => {
+                probe_in(&provider, Some(Duration::ZERO), tasks)
+            }
+            Event::Alerted { alert: Alert::Suspect(node), .. } => _ = state.suspects.insert(node),
+            Event::Listed { provider, result: Ok(listing) } => {
+                self.sweep.on_listing(provider, listing, tasks)
+            }
+            Event::Listed { provider, result: Err(error) } => {
+                self.sweep.on_failed_listing(&provider, state);
+                // Ready nodes wait for the listing, so requests should go to other pools meanwhile.
+                if state.unaudited.contains(&provider) {
+                    probe_in(&provider, state.on_failed_call(&provider, &error, now), tasks);
+                }
+            }
+            Event::Audited { provider, baseline, audit } => {
+                let Some(audit) = audit else { return };
+                self.sweep.on_audit(&provider, baseline);
+                if let Some(running) =
+                    backends.get(&provider).filter(|_| self.setup.backends.contains_key(&provider))
+                {
+                    let leaks = state.on_audit(&provider, audit);
+                    leaks.into_iter().for_each(|leak| sweep::delete_leak(&provider, leak, running, tasks));
+                }
+            }
+            Event::Swept { provider, kind, count } => self.services.metrics.swept(&provider, &kind, count),
+            Event::Waiting { node, reason } => _ = state.launch_notes.insert(node, reason),
+            Event::Created { node, external_id: id } => {
+                if let Some(NodeWork::Launching { external_id, .. }) = state.work.get_mut(&node) {
+                    *external_id = Some(id);
+                }
+            }
+            Event::Launched { node, launch, attempt } => {
+                let error = attempt.result.as_ref().err();
+                if let Some(node) = mirror.and_then(|mirror| mirror.node(&node))
+                    && error.is_none_or(|error| error.kind != ErrorKind::NameTaken)
+                {
+                    self.services.metrics.launched(node, error, attempt.spent);
+                }
+                let delay = state.on_attempt(&node, &launch, (attempt.result, attempt.spent), now);
+                probe_in(&launch.pool.provider, delay, tasks);
+            }
+            Event::Checked { provider, node, result } => {
+                let delay =
+                    result.as_ref().err().and_then(|error| state.on_failed_call(&provider, error, now));
+                probe_in(&provider, delay, tasks);
+                // An audit may have ruled the node out meanwhile.
+                if let Some(check) = state.checks.get_mut(&node).filter(|check| check.outcome.is_none()) {
+                    check.outcome = Some((now, result));
+                }
+            }
+            Event::Deleted { node, frees_room_in, result } => {
+                state.on_deletion(&node, frees_room_in.as_ref(), result, now)
+            }
+        }
+    }
+}

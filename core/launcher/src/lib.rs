@@ -1,0 +1,29 @@
+//! The daemon's core task: it feeds the planner, and carries out what the planner returns.
+//!
+//! All state belongs to this one task. Calls to backends run in tasks of their own and report back as events.
+
+pub mod audit;
+mod backends;
+mod calls;
+mod connection;
+mod event;
+mod inspect;
+mod launcher;
+mod log;
+mod nodes;
+mod pace;
+pub mod panics;
+mod services;
+mod setup;
+mod spec;
+mod status;
+mod sweep;
+mod tasks;
+mod transaction;
+
+pub use calls::{Attempt, bounded, delete, launch};
+pub use inspect::{Inspector, View};
+pub use launcher::Launcher;
+pub use services::{Metrics, Services};
+pub use setup::{BackendConfig, Setup};
+pub use spec::image_upload;

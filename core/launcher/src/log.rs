@@ -1,0 +1,144 @@
+//! What the log says about steps and waits.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use slipway_driver::{Name, ProviderName, RequestId};
+use slipway_model::Mirror;
+use slipway_model::records::SiteOrigin;
+use slipway_model::time::Time;
+use slipway_planner::{NodeSource, NodeStep, Step, Waiting};
+use tracing::{Span, info, info_span, warn};
+
+/// Most waits are over in milliseconds, and are worth no line.
+pub const WORTH_LOGGING: Duration = Duration::from_secs(1);
+
+/// Logs each waiting request once for each kind of reason.
+#[derive(Default)]
+pub struct WaitLog {
+    waits: HashMap<RequestId, KnownWait>,
+    passes: u64,
+    standby: BTreeMap<ProviderName, Name>,
+}
+
+struct KnownWait {
+    /// The kind of its main reason.
+    kind: Option<&'static str>,
+    /// When to log it, until that is done.
+    due: Option<Time>,
+    /// The last pass that left it waiting.
+    pass: u64,
+}
+
+impl WaitLog {
+    pub fn on_standby(&mut self, standby: BTreeMap<ProviderName, Name>) {
+        for (provider, host) in standby.iter().filter(|(provider, _)| !self.standby.contains_key(*provider)) {
+            info!("Standing by for provider {provider}, whose hosts a launcher on {host} hands out");
+        }
+        self.standby = standby;
+    }
+
+    /// Returns when the next line is due.
+    pub fn on_pass(&mut self, waiting: &[Waiting], mirror: &Mirror, now: Time) -> Option<Time> {
+        self.passes += 1;
+        for wait in waiting {
+            let kind = wait.main().map(|(_, reason)| reason.kind());
+            let new = || KnownWait { kind, due: Some(now + WORTH_LOGGING), pass: 0 };
+            let known = self.waits.entry(wait.request.clone()).or_insert_with(new);
+            if known.kind != kind {
+                *known = new();
+            }
+            known.pass = self.passes;
+            if known.due.take_if(|due| *due <= now).is_some() {
+                about(&wait.request, mirror).in_scope(|| info!("The request waits. {wait}"));
+            }
+        }
+        self.waits.retain(|_, known| known.pass == self.passes);
+        self.waits.values().filter_map(|known| known.due).min()
+    }
+}
+
+fn about(id: &RequestId, mirror: &Mirror) -> Span {
+    let event = mirror.request(id).and_then(|request| request.event_id.as_deref());
+    info_span!("request", event, request = id.as_str())
+}
+
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
+}
+
+/// What is told of a step's request once the step has ended. It is taken when the step is sent, because Zuul may
+/// have deleted the request by the time that we look at the reply.
+pub struct Subject {
+    span: Span,
+    /// When the request was made. `None` for a min-ready request, which no job waits for.
+    pub arrived: Option<Time>,
+}
+
+impl Subject {
+    pub fn of(step: &Step, mirror: &Mirror) -> Option<Self> {
+        let id = step.request()?;
+        let arrived = mirror.requests().get(id).and_then(|entry| {
+            Some(entry.record().filter(|request| !request.is_min_ready())?.created.unwrap_or(entry.seen))
+        });
+        Some(Self { span: about(id, mirror), arrived })
+    }
+}
+
+pub fn committed(step: &Step, subject: Option<&Subject>) {
+    let _request = subject.map(|subject| subject.span.enter());
+    match step {
+        Step::NewSite(SiteOrigin::Copied) => warn!(
+            "This tree is a copy of one under another chroot, and now has a site id of its own. The resources of the \
+             copied records are left to the original"
+        ),
+        Step::NewSite(SiteOrigin::New) => info!("Gave this ZooKeeper tree a site id"),
+        Step::NewSite(SiteOrigin::Restored) => warn!(
+            "Gave the restored tree a new site id. Older spare nodes are replaced, and resources that the tree has \
+             forgotten are left unclaimed"
+        ),
+        Step::RememberKeys(record) => info!("Remembered the host keys of {}", record.address),
+        Step::Register { znode: None, pool } => info!("Registered pool {} as {}", pool.key(), pool.id),
+        Step::Register { pool, .. } => {
+            tracing::debug!("Updated pool {}; paused: {}", pool.key(), pool.paused)
+        }
+        Step::Unregister { znode } => info!("Removed the pool registration {znode}"),
+        Step::Accept { pool, sources, .. } => {
+            let source = |source: &NodeSource| match source {
+                NodeSource::Launch { label, .. } => format!("a new {label}"),
+                NodeSource::Ready(node) | NodeSource::Building(node) => format!("node {node}"),
+            };
+            info!("Accepted by {pool}, with {}", list(sources.iter().map(source)));
+        }
+        Step::Adopt { nodes, .. } => info!("Adopted the request, with nodes {}", list(nodes)),
+        Step::Fulfil { nodes, .. } => info!("Fulfilled with nodes {}", list(nodes)),
+        Step::Decline { reasons, fail, .. } => {
+            reasons.iter().for_each(|(pool, reason)| info!("Declined by {pool}: {reason}"));
+            if *fail {
+                warn!("The request has failed, as every pool has declined it");
+            }
+        }
+        Step::HandBack { why, .. } => info!("Put the request back in the queue: {why}"),
+        Step::ReleaseRequest { .. } => info!("The request was withdrawn"),
+        Step::ClaimStatsLeader => info!("Won the election to send the cluster's gauges to statsd"),
+        Step::Own { provider } => info!("Took the lock of provider {provider}"),
+        Step::RegisterSlots { provider, host, records } => {
+            info!("Registered {} of the slots of host {host} in provider {provider}", records.len());
+        }
+        Step::TopUp { labels } => info!("Asked for min-ready nodes: {}", list(labels)),
+        _ => {}
+    }
+    for (id, step) in step.node_steps() {
+        let node = id.as_str();
+        match step {
+            NodeStep::Start => tracing::debug!(node, "Building"),
+            NodeStep::Finish => info!(node, "Ready"),
+            NodeStep::Release => info!(node, "Free for any request"),
+            NodeStep::Delete(reason) => info!(node, "Deleting, as {reason}"),
+            NodeStep::Remove => info!(node, "Deleted"),
+            NodeStep::Renew(_) => info!(node, "Updated to match its host"),
+            NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
+            NodeStep::Retry(_) | NodeStep::Unlock => {}
+        }
+    }
+}

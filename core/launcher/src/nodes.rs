@@ -1,0 +1,129 @@
+//! Starting the launches, deletions and checks that a plan asks for.
+
+use std::convert::Infallible;
+
+use slipway_driver::{NodeId, Progress, ReadyNode};
+use slipway_model::records::Node;
+use slipway_planner::{LaunchedFor, NodeWork, PlanningInput, RetryState, Task};
+use tokio::time::sleep;
+use tracing::{Instrument, info_span};
+
+use crate::backends::{Backends, Running};
+use crate::calls::{bounded, delete, launch};
+use crate::event::Event;
+use crate::log::WORTH_LOGGING;
+use crate::spec::launch_spec;
+use crate::tasks::{Reporter, TaskKey, Tasks};
+
+/// Returns the node's work from now on.
+pub fn start(task: &Task, input: PlanningInput, backends: &Backends, tasks: &mut Tasks) -> Option<NodeWork> {
+    let id = task.node();
+    tasks.stop(&TaskKey::Node(id.clone()));
+    let node = input.mirror.node(id)?;
+    let running = backends.get(&node.provider)?;
+    match task {
+        Task::Launch(_) => start_launch(id, node, input, running, tasks),
+        Task::Delete(_) => Some(start_deletion(id, node, input, running, tasks)),
+        Task::Forget(_) => None,
+    }
+}
+
+fn start_launch(
+    id: &NodeId,
+    node: &Node,
+    input: PlanningInput,
+    running: &Running,
+    tasks: &mut Tasks,
+) -> Option<NodeWork> {
+    let (earlier, spent) = match input.state.work.get(id) {
+        Some(NodeWork::LaunchFailed { failures, spent, .. }) => (*failures, *spent),
+        _ => Default::default(),
+    };
+    let spec = launch_spec(id, input)?;
+    let (backend, timeout, request) = (running.backend.clone(), running.config.launch_timeout, &spec.request);
+    let span = info_span!(
+        "launch",
+        event = request.event_id.as_deref(),
+        request = request.id.as_str(),
+        node = id.as_str()
+    );
+    let launched_for =
+        LaunchedFor { pool: node.pool_key(), label: node.label(), request_labels: request.labels.clone() };
+    let leftovers = (earlier.count > 0).then(|| Box::new(node.external_ref(id)));
+    let attempt = async move |reporter: Reporter| {
+        let progress = Progress::default();
+        let attempt = tokio::select! {
+            biased;
+            attempt = launch(&*backend, &spec, &progress, leftovers.as_deref(), timeout, spent) => attempt,
+            never = report_waits(&progress, &spec.node, &reporter) => match never {},
+            never = report_ids(&progress, &spec.node, &reporter) => match never {},
+        };
+        Some(Event::Launched { node: spec.node, launch: launched_for, attempt })
+    };
+    tasks.start(TaskKey::Node(id.clone()), |reporter| attempt(reporter).instrument(span));
+    Some(NodeWork::Launching { earlier, external_id: None })
+}
+
+fn start_deletion(
+    id: &NodeId,
+    node: &Node,
+    input: PlanningInput,
+    running: &Running,
+    tasks: &mut Tasks,
+) -> NodeWork {
+    let before = input.state.work.get(id);
+    let earlier = if let Some(NodeWork::DeleteFailed { failures }) = before {
+        *failures
+    } else {
+        RetryState::default()
+    };
+    let frees_room_in =
+        (!matches!(before, Some(NodeWork::LaunchFailed { .. }))).then(|| node.provider.clone());
+    let (backend, resource) = (running.backend.clone(), node.external_ref(id));
+    let deletion = async move {
+        let result = delete(&*backend, &resource).await;
+        Some(Event::Deleted { node: resource.node, frees_room_in, result })
+    };
+    tasks.start(TaskKey::Node(id.clone()), |_| deletion.instrument(info_span!("delete", node = id.as_str())));
+    NodeWork::Deleting { earlier }
+}
+
+/// Asks the backend whether a ready node is still alive. `None` if it cannot be asked.
+pub fn start_check(id: &NodeId, input: PlanningInput, backends: &Backends, tasks: &mut Tasks) -> Option<()> {
+    let record = input.mirror.node(id)?;
+    let (provider, backend) = (record.provider.clone(), backends.get(&record.provider)?.backend.clone());
+    let label = input.checked_label(record)?.clone();
+    let node = ReadyNode { resource: record.external_ref(id), label, info: record.info() };
+    let check = async move {
+        let result = bounded(backend.check(&node)).await.map(Box::new);
+        Some(Event::Checked { provider, node: node.resource.node, result })
+    };
+    tasks.start(TaskKey::Check(id.clone()), |_| check.instrument(info_span!("check", node = id.as_str())));
+    Some(())
+}
+
+async fn report_ids(progress: &Progress, node: &NodeId, reporter: &Reporter) -> Infallible {
+    let mut ids = progress.external_ids();
+    ids.mark_changed();
+    loop {
+        let _ = ids.changed().await;
+        if let Some(external_id) = ids.borrow_and_update().clone() {
+            reporter.send(Event::Created { node: node.clone(), external_id });
+        }
+    }
+}
+
+async fn report_waits(progress: &Progress, node: &NodeId, reporter: &Reporter) -> Infallible {
+    let mut reasons = progress.reasons();
+    let mut logged = String::new();
+    loop {
+        let _ = reasons.changed().await;
+        sleep(WORTH_LOGGING).await;
+        let reason = reasons.borrow_and_update().clone();
+        if reason != logged && !reason.is_empty() {
+            tracing::info!("Waiting: {reason}");
+            reporter.send(Event::Waiting { node: node.clone(), reason: reason.clone() });
+        }
+        logged = reason;
+    }
+}

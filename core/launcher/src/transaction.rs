@@ -1,0 +1,266 @@
+//! Turns a step into its transaction.
+
+use serde::Serialize;
+use slipway_driver::{NodeId, NodeInfo, RequestId, ZoneName};
+use slipway_model::records::{
+    Heartbeat, LaunchNote, MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey,
+    Report, RequestDraft, RequestState, Site, TenantUse,
+};
+use slipway_model::{Key, LockAfter, Mode, Scope, Txn, paths};
+use slipway_planner::{Booking, NodeSource, NodeStep, NodeWork, PlanningInput, Step};
+use uuid::Uuid;
+
+use crate::backends::Backends;
+use crate::panics::contained_now;
+use crate::spec::launch_spec;
+
+/// Behind all of Zuul's priorities.
+const MIN_READY_PRIORITY: &str = "900";
+
+/// The step must come from a plan for this same input. `None` then cannot happen.
+pub fn of(step: &Step, input: PlanningInput, backends: &Backends, unique: &dyn Fn() -> Uuid) -> Option<Txn> {
+    let mut writer = Writer { txn: Txn::default(), input, backends, unique };
+    // Nodes come first, so that whoever sees the request's change has heard of theirs.
+    for (id, step) in step.node_steps() {
+        writer.node(id, step)?;
+    }
+    writer.step(step)?;
+    Some(writer.txn)
+}
+
+struct Writer<'a> {
+    txn: Txn,
+    input: PlanningInput<'a>,
+    backends: &'a Backends,
+    unique: &'a dyn Fn() -> Uuid,
+}
+
+impl Writer<'_> {
+    fn step(&mut self, step: &Step) -> Option<()> {
+        let PlanningInput { mirror, now, state, .. } = self.input;
+        let edit = |id, state| Some(mirror.request(id)?.edit(state, now));
+        match step {
+            Step::NewSite(origin) => {
+                let site = Site::new(
+                    (self.unique)(),
+                    *origin,
+                    mirror.site(),
+                    self.input.config.zookeeper.root(),
+                    now,
+                );
+                self.txn.put(mirror, &Key::site(), json(&site))
+            }
+            Step::StoreBaseline(site) => self.txn.put(mirror, &Key::site(), json(site)),
+            Step::RememberKeys(record) => {
+                self.txn.put(mirror, &Key::host_keys(&record.address), json(record))
+            }
+            Step::Register { znode: Some(znode), pool } => {
+                self.txn.put(mirror, &Key::Pool(znode.clone()), json(pool))
+            }
+            Step::Register { znode: None, pool } => {
+                self.txn.append(
+                    Key::Pool(state.hostname.clone()).path(),
+                    json(pool),
+                    Mode::EphemeralSequential,
+                );
+            }
+            Step::Unregister { znode } => self.txn.remove(mirror, Key::Pool(znode.clone())),
+            Step::ClaimStatsLeader => self.txn.update(mirror, Key::stats_election(), None, LockAfter::Hold),
+            Step::Heartbeat(heartbeat) => self.txn.put(
+                mirror,
+                &Key::Heartbeat(Heartbeat::znode_name(&heartbeat.pool, &heartbeat.labels)),
+                json(heartbeat),
+            ),
+            Step::PublishStatus { znode } => {
+                self.txn.put(mirror, &Key::LauncherStatus(znode.clone()), state.statuses.get(znode)?.clone())
+            }
+            Step::Note { node, reason } => {
+                self.txn.put(mirror, &Key::Note(node.clone()), json(&LaunchNote { reason: reason.clone() }));
+            }
+            Step::Erase(key) => self.txn.remove(mirror, key.clone()),
+            Step::Own { provider } => {
+                let owner = Owner { hostname: state.hostname.clone() };
+                self.txn.append(
+                    Key::Owner(paths::znode_name(&[provider])).path(),
+                    json(&owner),
+                    Mode::Ephemeral,
+                );
+            }
+            Step::RegisterSlots { provider, records, .. } => {
+                records.iter().for_each(|record| self.append_node(record.new_node(now)));
+                // A new owner's mirror may not show yet what the last one wrote just before it went.
+                self.txn.guard(Scope::Provider(provider.clone()).guard());
+            }
+            Step::Accept { request, pool, sources, zone, booking } => {
+                self.accept(request, pool, sources, zone.as_ref())?;
+                self.book(booking);
+            }
+            Step::Adopt { request, nodes } => {
+                nodes.iter().for_each(|node| self.txn.update(mirror, node, None, LockAfter::Hold));
+                self.request(request, edit(request, RequestState::Pending)?, LockAfter::Hold);
+            }
+            Step::Fulfil { request, nodes, tenant, booking } => {
+                self.fulfil(request, nodes, tenant, booking)?
+            }
+            Step::Decline { request, declined_by, report, fail, failure, .. } => {
+                failure.iter().for_each(|it| self.txn.put(mirror, &Key::Failure(request.clone()), json(it)));
+                let state = if *fail { RequestState::Failed } else { RequestState::Requested };
+                self.request(
+                    request,
+                    edit(request, state)?.declined_by(declined_by, report),
+                    LockAfter::Unlock,
+                );
+            }
+            Step::HandBack { request, .. } => {
+                self.request(request, edit(request, RequestState::Requested)?, LockAfter::Unlock);
+            }
+            Step::ReleaseRequest { request, .. } => self.txn.update(mirror, request, None, LockAfter::Unlock),
+            Step::TopUp { labels } => {
+                for label in labels {
+                    let RequestDraft(mut draft) =
+                        RequestDraft::new(std::slice::from_ref(label), MIN_READY_REQUESTOR, now);
+                    let prefix = format!("{}/{MIN_READY_PRIORITY}-", paths::REQUESTS);
+                    self.txn.append(prefix, draft.set("reuse", false).to_bytes(), Mode::EphemeralSequential);
+                }
+                self.txn.guard(Step::TOP_UP_GUARD.into());
+            }
+            Step::Collect { request, .. } => self.txn.withdraw(request),
+            Step::RemoveLockDirs(requests) => {
+                requests.iter().for_each(|request| self.txn.remove(mirror, request))
+            }
+            Step::Node(..) => {}
+        }
+        Some(())
+    }
+
+    fn accept(
+        &mut self,
+        id: &RequestId,
+        key: &PoolKey,
+        sources: &[NodeSource],
+        zone: Option<&ZoneName>,
+    ) -> Option<()> {
+        let PlanningInput { mirror, now, state, config } = self.input;
+        let request = mirror.request(id)?;
+        let attributes = config.pool(key)?.attributes.as_ref();
+        // The request comes first here, so that whoever sees the nodes has heard that it is pending.
+        self.request(id, request.edit(RequestState::Pending, now), LockAfter::Hold);
+        for pick in sources {
+            match pick {
+                NodeSource::Ready(node) | NodeSource::Building(node) => {
+                    self.write_node(node, mirror.node(node)?.edit().allocate(id, request), LockAfter::Hold);
+                }
+                NodeSource::Launch { label, cost } => {
+                    let new = NewNode {
+                        pool: key,
+                        pool_id: &state.pools.get(key)?.id,
+                        label,
+                        cost,
+                        attributes,
+                        site: Some(&mirror.site()?.id),
+                    };
+                    self.append_node(NodeDraft::new(&new, now).in_zone(zone).allocate(id, request));
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn fulfil(
+        &mut self,
+        id: &RequestId,
+        nodes: &[NodeId],
+        tenant: &Option<TenantUse>,
+        booking: &Booking,
+    ) -> Option<()> {
+        let request = self.input.mirror.request(id)?;
+        let mut reports = Vec::new();
+        for (node, label) in nodes.iter().zip(&request.labels) {
+            let draft = self.finished(node)?.allocate(id, request);
+            reports.push(NodeReport::new(node, label, &draft));
+            self.write_node(node, draft, LockAfter::Unlock);
+        }
+        let report = Report::Fulfilled { nodes: reports, tenant: tenant.clone() };
+        let draft = request.edit(RequestState::Fulfilled, self.input.now).answered_by(nodes, &report);
+        self.request(id, draft, LockAfter::Unlock);
+        self.book(booking);
+        Some(())
+    }
+
+    fn node(&mut self, id: &NodeId, step: &NodeStep) -> Option<()> {
+        let PlanningInput { mirror, now, .. } = self.input;
+        let hold_if = |hold| if hold { LockAfter::Hold } else { LockAfter::Unlock };
+        match (step, mirror.node(id)) {
+            (NodeStep::Remove, _) => self.txn.remove(mirror, id),
+            (NodeStep::Unlock, _) => self.txn.update(mirror, id, None, LockAfter::Unlock),
+            (_, None) => return None,
+            (NodeStep::Start, Some(node)) => {
+                let spec = launch_spec(id, self.input)?;
+                let backend = &self.backends.get(&node.provider)?.backend;
+                let initial = contained_now(|| backend.initial_info(&spec)).unwrap_or_default();
+                self.write_node(
+                    id,
+                    node.edit().with_info(&initial).state(NodeState::Building, now),
+                    LockAfter::Hold,
+                );
+            }
+            (NodeStep::Retry(zone), Some(node)) => {
+                self.write_node(id, node.edit().retrying(true).in_zone(zone.as_ref()), LockAfter::Hold);
+            }
+            (NodeStep::Identify(external_id), Some(node)) => {
+                let info = NodeInfo { external_id: Some(external_id.clone()), ..NodeInfo::default() };
+                self.write_node(id, node.edit().with_info(&info).retrying(false), LockAfter::Hold);
+            }
+            (NodeStep::Finish, Some(node)) => {
+                self.write_node(id, self.finished(id)?, hold_if(node.allocated_to.is_some()));
+            }
+            (NodeStep::Release, Some(node)) => {
+                self.write_node(id, node.edit().deallocate(), hold_if(node.state == NodeState::Building));
+            }
+            (NodeStep::Renew(record), Some(node)) => {
+                self.write_node(id, record.write_to(node.edit()), LockAfter::Unlock)
+            }
+            // Its `state_time` goes on showing how long it has been stuck.
+            (NodeStep::Delete(_), Some(node)) if node.state == NodeState::Deleting => {
+                self.txn.update(mirror, id, None, LockAfter::Hold);
+            }
+            (NodeStep::Delete(_), Some(node)) => {
+                self.write_node(id, node.edit().state(NodeState::Deleting, now), LockAfter::Hold);
+            }
+        }
+        Some(())
+    }
+
+    /// The node's record, with what its launch or its last check has found.
+    fn finished(&self, id: &NodeId) -> Option<NodeDraft> {
+        let node = self.input.mirror.node(id)?;
+        let state = self.input.state;
+        Some(match (state.work.get(id), state.checks.get(id).and_then(|check| check.outcome.as_ref())) {
+            (Some(NodeWork::Launched(info)), _) if node.state == NodeState::Building => {
+                node.edit().with_info(info).state(NodeState::Ready, self.input.now)
+            }
+            (_, Some((_, Ok(info)))) => node.edit().with_info(info),
+            _ => node.edit(),
+        })
+    }
+
+    fn request(&mut self, id: &RequestId, RequestDraft(draft): RequestDraft, then: LockAfter) {
+        self.txn.update(self.input.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    fn append_node(&mut self, NodeDraft(draft): NodeDraft) {
+        self.txn.append(format!("{}/", paths::NODES), draft.to_bytes(), Mode::PersistentSequential);
+    }
+
+    fn write_node(&mut self, id: &NodeId, NodeDraft(draft): NodeDraft, then: LockAfter) {
+        self.txn.update(self.input.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    fn book(&mut self, booking: &Booking) {
+        booking.guarded.iter().for_each(|scope| self.txn.guard(scope.guard()));
+    }
+}
+
+pub fn json(record: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(record).unwrap_or_default()
+}

@@ -1,0 +1,59 @@
+//! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
+
+mod failure;
+mod node;
+mod pool;
+#[cfg(test)]
+mod properties;
+mod report;
+mod request;
+mod site;
+mod slot;
+mod status;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+pub use self::failure::{About, Decline, Failure};
+pub use self::node::{NewNode, Node, NodeDraft, NodeState};
+pub use self::pool::{Component, Heartbeat, PoolKey, Registration};
+pub use self::report::{Declined, NodeReport, Report, TenantUse};
+pub use self::request::{MAX_REQUEST_BYTES, MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};
+pub use self::site::{Baseline, Site, SiteOrigin};
+pub use self::slot::{Owner, RememberedKeys, SlotRecord};
+pub use self::status::{
+    LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedBackoff,
+    PublishedStatus, Unusable,
+};
+
+use super::Document;
+
+/// A type that a znode's JSON is read as.
+pub trait Record: Sized {
+    /// Reads the record. `name` is the znode's. The error says what is wrong with the record.
+    fn parse(name: &str, document: Document) -> Result<Self, String>;
+}
+
+/// Stands in where there is only a lock.
+impl Record for () {
+    fn parse(_name: &str, _document: Document) -> Result<Self, String> {
+        Ok(())
+    }
+}
+
+/// Reads a key whose null means the same as its absence.
+fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
+/// Reads a key in which some of Nodepool's drivers store another type, and takes that for absence.
+fn if_fitting<'de, D: Deserializer<'de>, T: DeserializeOwned>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).ok())
+}

@@ -1,0 +1,180 @@
+//! Whether one pool can serve one demand: now, once something has changed, or never.
+
+use slipway_model::Scope;
+use slipway_model::records::Node;
+use slipway_model::time::Time;
+use slipway_types::{Amount, ErrorKind, LabelName, NodeId, Resources};
+
+use crate::ledger::Ledger;
+use crate::placement::{Demand, Placement};
+use crate::reasons::{DeclineReason, WaitReason};
+use crate::registry::LocalPool;
+use crate::snapshot::Snapshot;
+use crate::state::{OUTAGE_TIMEOUT, ProviderHealth};
+use crate::step::NodeSource;
+use crate::supply::matching::assign;
+use crate::{checks, supply};
+
+/// All of a request's nodes are written in one transaction, which has to fit in a ZooKeeper packet.
+pub const MAX_NODES: usize = 100;
+
+pub enum Evaluation<'a> {
+    Fits(Placement<'a>),
+    Blocked(Placement<'a>, WaitReason),
+    Never(DeclineReason),
+}
+
+/// `pool` must offer all of the labels.
+pub fn evaluate<'a>(
+    snapshot: &Snapshot<'a>,
+    ledger: &Ledger,
+    pool: LocalPool<'a>,
+    demand: Demand,
+) -> Evaluation<'a> {
+    if let Some(reason) = never_fits(snapshot, pool, demand) {
+        return Evaluation::Never(reason);
+    }
+    let outage = match outage(snapshot, pool, demand.labels) {
+        Ok(outage) => outage,
+        Err(reason) => return Evaluation::Never(reason),
+    };
+    let placement = place(snapshot, ledger, pool, demand);
+    let obstacle = outage
+        .or_else(|| placement.charges.iter().find_map(|(scope, cost)| ledger.obstacle(scope, cost)))
+        .or_else(|| supply::of(pool).obstacle(snapshot, ledger, &placement, demand));
+    match obstacle {
+        None => Evaluation::Fits(placement),
+        // A spare node is not worth waiting for, and its request must pause no pool.
+        Some(reason) if demand.is_min_ready && reason.pauses_the_pool() => {
+            Evaluation::Never(DeclineReason::NoRoomForSpare(reason))
+        }
+        Some(reason) => Evaluation::Blocked(placement, reason),
+    }
+}
+
+/// The times at which an evaluation in this pool can change although nothing else has.
+pub fn deadlines(snapshot: &Snapshot, pool: LocalPool) -> Vec<Time> {
+    let down_since = if let ProviderHealth::Down { since, .. } = pool.health { Some(*since) } else { None };
+    let faults = snapshot.state.fault_starts.get(&pool.key.provider).into_iter().flat_map(|it| it.all());
+    faults.chain(down_since).map(|since| since + OUTAGE_TIMEOUT).chain(pool.capacity.deadlines()).collect()
+}
+
+/// Why the pool could not serve the demand even if it were empty.
+fn never_fits(snapshot: &Snapshot, pool: LocalPool, demand: Demand) -> Option<DeclineReason> {
+    if demand.is_min_ready && demand.labels.iter().any(|label| pool.is_per_request(label)) {
+        return Some(DeclineReason::PerRequest);
+    }
+    if demand.labels.len() > MAX_NODES {
+        return Some(DeclineReason::TooManyNodes { most: MAX_NODES });
+    }
+    if pool.config.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
+        return Some(DeclineReason::SwitchedOff);
+    }
+    let exceeds = |scope: Scope| {
+        let limits = snapshot.limits(&scope)?;
+        let whole = Some(snapshot.charge(&scope, pool.key, demand.labels)).filter(|it| !it.is_empty())?;
+        let shortfall = limits.shortfall(&Resources::default(), &whole)?;
+        // What others use of a backend's quota may come free, so a quota that had the room lately is waited for.
+        let faults = snapshot
+            .state
+            .fault_starts
+            .get(&pool.key.provider)
+            .filter(|_| matches!(scope, Scope::Provider(_)));
+        let fitted = faults.and_then(|it| it.last_fitted(&whole));
+        let is_final = fitted.is_none_or(|since| snapshot.has_passed(since + OUTAGE_TIMEOUT));
+        is_final.then_some(DeclineReason::NeverFits(scope, shortfall))
+    };
+    supply::of(pool).refuses(demand).or_else(|| pool.scopes(demand.tenant).find_map(exceeds))
+}
+
+/// The fault of the backend or of a label that the demand has to wait out. The error is one that has lasted too long,
+/// or will not pass.
+pub fn outage(
+    snapshot: &Snapshot,
+    pool: LocalPool,
+    labels: &[LabelName],
+) -> Result<Option<WaitReason>, DeclineReason> {
+    let status = match pool.health {
+        ProviderHealth::Up(status) => status,
+        ProviderHealth::Starting => return Ok(Some(WaitReason::Starting)),
+        ProviderHealth::Down { since, message } if snapshot.has_passed(*since + OUTAGE_TIMEOUT) => {
+            return Err(DeclineReason::Unreachable(message.clone()));
+        }
+        ProviderHealth::Down { message, .. } => return Ok(Some(WaitReason::Unreachable(message.clone()))),
+    };
+    for label in labels {
+        let image = pool.config.labels.get(label).and_then(|label| label.image.as_ref());
+        if let Some(image) =
+            image.filter(|it| snapshot.mirror.uploads.newest(it, &pool.key.provider).is_none())
+        {
+            let why = format!("the builder has no ready upload of {image} to this provider");
+            return Err(DeclineReason::Unusable { label: label.clone(), why });
+        }
+        let key = (pool.key.pool.clone(), label.clone());
+        if let Some(Err(error)) = status.labels.get(&key) {
+            let since =
+                snapshot.state.fault_starts.get(&pool.key.provider).and_then(|it| it.labels.get(&key));
+            let (label, why) = (label.clone(), error.to_string());
+            if error.kind == ErrorKind::Never
+                || since.is_none_or(|since| snapshot.has_passed(*since + OUTAGE_TIMEOUT))
+            {
+                return Err(DeclineReason::Unusable { label, why });
+            }
+            return Ok(Some(WaitReason::Unusable { label, why }));
+        }
+    }
+    Ok(None)
+}
+
+/// Chooses the nodes, and works out the quota that they take.
+fn place<'a>(snapshot: &Snapshot<'a>, ledger: &Ledger, pool: LocalPool<'a>, demand: Demand) -> Placement<'a> {
+    let sources = choose_sources(snapshot, ledger, pool, demand);
+    let mut total = Resources::default();
+    for source in &sources {
+        match source {
+            NodeSource::Launch { cost, .. } => total += cost,
+            NodeSource::Ready(id) | NodeSource::Building(id) => {
+                total += &snapshot.mirror.node(id).map(|node| snapshot.cost(node)).unwrap_or_default();
+            }
+        }
+    }
+    let mut charges =
+        Vec::from_iter(demand.tenant.map(|tenant| (Scope::Tenant(tenant.clone()), total.clone())));
+    for scope in pool.scopes(None) {
+        let launched = demand.labels.iter().zip(&sources).filter(|(_, source)| source.is_launch());
+        let charge = match supply::of(pool).counts_spares() {
+            true => snapshot.charge(&scope, pool.key, launched.map(|(label, _)| label)),
+            false => total.clone(),
+        };
+        charges.extend((!charge.is_empty()).then_some((scope, charge)));
+    }
+    Placement { pool, sources, charges }
+}
+
+/// Prefers spare nodes, then those that are slow to answer their check, then orphans, and launches the rest.
+fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand: Demand) -> Vec<NodeSource> {
+    let free = |label: &LabelName| {
+        let spares = snapshot.spares(pool.key, label).filter(|id| !checks::is_held_back(snapshot, id));
+        let slow = spares.clone().filter(|id| checks::is_slow(snapshot, id));
+        let (is_reusable, label) = (demand.may_reuse && !pool.is_per_request(label), label.clone());
+        let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *pool.key;
+        let orphans = snapshot.orphans.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
+        let all = spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans);
+        all.take_while(move |_| is_reusable).filter(|id| !ledger.is_taken(*id))
+    };
+    // The first node that is reused decides the zone.
+    let zone_of = |id: &NodeId| snapshot.mirror.node(id).and_then(|node| node.zone.as_ref());
+    let zone = demand.labels.iter().flat_map(free).next().and_then(zone_of);
+    let candidates = |label| free(label).filter(|id| zone_of(id) == zone).take(demand.labels.len()).collect();
+    let source = |(label, node): (&LabelName, Option<&NodeId>)| match node {
+        Some(id) if snapshot.mirror.node(id).is_some_and(Node::is_spare) => NodeSource::Ready(id.clone()),
+        Some(id) => NodeSource::Building(id.clone()),
+        None => NodeSource::Launch { label: label.clone(), cost: snapshot.price(pool.key, label) },
+    };
+    demand
+        .labels
+        .iter()
+        .zip(assign(&Vec::from_iter(demand.labels.iter().map(candidates))))
+        .map(source)
+        .collect()
+}

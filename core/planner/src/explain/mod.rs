@@ -1,0 +1,17 @@
+//! Why a request waits or failed, for every launcher on the ensemble.
+//!
+//! No rule is repeated here. Each launcher's status gives back enough of its state to run its planner on our
+//! mirror, and the reasons are that planner's.
+
+mod fleet;
+mod overview;
+mod quota;
+mod request;
+#[cfg(test)]
+mod tests;
+pub mod text;
+
+pub use fleet::Fleet;
+pub use overview::{Overview, RequestLine, WaitGroup};
+pub use quota::{PoolUse, Quota, TenantUse};
+pub use request::{Explanation, NodeLine, PoolLine, Search};

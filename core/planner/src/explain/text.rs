@@ -1,0 +1,134 @@
+//! Explanations for a terminal. The answer comes first.
+
+use std::collections::BTreeSet;
+
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
+use slipway_model::text::line;
+use slipway_model::time::Time;
+use slipway_types::Resources;
+
+use super::{Explanation, NodeLine, Overview, PoolLine, Quota};
+
+const MAX_HOLDERS: usize = 10;
+const MAX_NAMES: usize = 3;
+
+fn ago(time: Time, now: Time) -> String {
+    match now.since(time).as_secs() {
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h", seconds / 3600),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+fn count(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| line(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}
+
+/// Renders one request's explanation.
+pub fn explanation(it: &Explanation, now: Time) -> String {
+    let about = &it.about;
+    let facts = [
+        Some(format!("Request {} for {}", about.request, about.labels.join(", "))),
+        about.tenant.as_ref().map(|tenant| format!("tenant {tenant}")),
+        about.job.as_ref().map(|job| format!("job {job}")),
+        about.event.as_ref().map(|event| format!("event {event}")),
+        about.created.map(|time| format!("made {} ago", ago(time, now))),
+        it.declined_at.map(|time| format!("last declined {} ago", ago(time, now))),
+    ];
+    let mut lines =
+        vec![it.answer.clone(), String::new(), Vec::from_iter(facts.into_iter().flatten()).join("; ")];
+    let mut shown = BTreeSet::new();
+    for PoolLine { pool, launcher, reason, ahead, holders, more_holders, .. } in &it.pools {
+        let host = launcher.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        let ahead = match ahead {
+            0 => String::new(),
+            1 => "; 1 request is ahead".to_owned(),
+            many => format!("; {many} requests are ahead"),
+        };
+        lines.push(format!("  {pool}{host}: {reason}{ahead}"));
+        // A tenant's nodes are the same for every pool.
+        if shown.insert(Vec::from_iter(holders.iter().map(|node| &node.id))) {
+            lines.extend(holders.iter().take(MAX_HOLDERS).map(|it| format!("    held by {}", node(it, now))));
+            let more = holders.len().saturating_sub(MAX_HOLDERS) + more_holders;
+            lines.extend((more > 0).then(|| format!("    and {more} more")));
+        }
+    }
+    lines.extend(it.nodes.iter().map(|it| format!("  {}", node(it, now))));
+    Vec::from_iter(lines.iter().map(|text| line(text))).join("\n")
+}
+
+fn node(NodeLine { id, label, pool, state, since, reason, .. }: &NodeLine, now: Time) -> String {
+    let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("node {id} ({label} in {pool}), {state} for {}{reason}", ago(*since, now))
+}
+
+/// Renders the queue by reason, and recent failures.
+pub fn overview(it: &Overview, now: Time) -> String {
+    let mut parts = vec![format!("{} queued, {} being launched", count(it.queued, "request"), it.launching)];
+    let groups = it.groups.iter().map(|it| {
+        let mut labels = Vec::from_iter(it.labels.iter().map(|label| &**label).take(MAX_NAMES));
+        labels.extend((it.labels.len() > MAX_NAMES).then_some("…"));
+        [
+            it.count.to_string(),
+            it.oldest.to_string(),
+            ago(it.since, now),
+            labels.join(", "),
+            it.reason.clone(),
+        ]
+    });
+    parts.extend(
+        (!it.groups.is_empty()).then(|| table(["COUNT", "OLDEST", "WAITED", "LABELS", "REASON"], groups)),
+    );
+    let failures = it.failures.iter().take(5).map(|Explanation { about, declined_at, answer, .. }| {
+        let (job, when) = (about.job.as_deref().unwrap_or("-"), ago(declined_at.unwrap_or(now), now));
+        [about.request.to_string(), when, job.to_owned(), answer.clone()]
+    });
+    parts.extend((!it.failures.is_empty()).then(|| table(["FAILED", "AGO", "JOB", "REASON"], failures)));
+    parts.join("\n\n")
+}
+
+/// Renders the tables of tenants and pools.
+pub fn quota(Quota { tenants, pools }: &Quota) -> String {
+    let tenant_rows = tenants.iter().map(|it| {
+        let [servers, cores, ram, other] = uses(&it.used, &it.limits);
+        [it.name.to_string(), it.queued.to_string(), servers, cores, ram, other]
+    });
+    let mut backends = BTreeSet::new();
+    let pool_rows = pools.iter().flat_map(|it| {
+        let is_new = !it.backend_limits.is_empty() && backends.insert(&it.pool.provider);
+        let backend =
+            is_new.then(|| (it.pool.provider.to_string(), "backend", &it.backend_used, &it.backend_limits));
+        backend.into_iter().chain([(it.pool.to_string(), it.state, &it.used, &it.limits)])
+    });
+    let pool_rows = pool_rows.map(|(name, state, used, limits)| {
+        let [servers, cores, ram, other] = uses(used, limits);
+        [name, state.to_owned(), servers, cores, ram, other]
+    });
+    let tenants = table(["TENANT", "QUEUED", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], tenant_rows);
+    format!("{tenants}\n\n{}", table(["POOL", "STATE", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], pool_rows))
+}
+
+fn uses(used: &Resources, limits: &Resources) -> [String; 4] {
+    const COLUMNS: [&str; 3] = [Resources::INSTANCES, Resources::CORES, Resources::RAM];
+    let cell = |name: &str| match limits.get(name) {
+        Some(limit) => format!("{} of {limit}", used.amount(name)),
+        None => used.amount(name).to_string(),
+    };
+    let others = BTreeSet::from_iter(used.iter().chain(limits.iter()).map(|(name, _)| &**name));
+    let others = others
+        .into_iter()
+        .filter(|name| !COLUMNS.contains(name))
+        .map(|name| format!("{name} {}", cell(name)));
+    let [servers, cores, ram] = COLUMNS.map(cell);
+    [servers, cores, ram, Vec::from_iter(others).join(", ")]
+}

@@ -1,0 +1,111 @@
+//! Keeping `min-ready` nodes ready. They are asked for like any other, so any launcher's pool may supply them.
+
+use std::collections::BTreeSet;
+
+use slipway_model::records::{Node, NodeState, PoolKey, Request};
+use slipway_model::{Entry, Scope};
+use slipway_types::{LabelName, NodeId, RequestId, Resources};
+
+use crate::decision::Decision;
+use crate::evaluate::{Evaluation, evaluate};
+use crate::ledger::Ledger;
+use crate::placement::Demand;
+use crate::registry::LocalPool;
+use crate::snapshot::Snapshot;
+use crate::step::{NodeStep, Step};
+
+/// Our requests are ephemeral, so like locks they add to the transaction that ends our session.
+const MAX_OPEN_REQUESTS: i64 = 200;
+
+/// Deletes a min-ready request of ours that has been answered, and frees its node.
+pub fn collect(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>) -> Option<Step> {
+    let mirror = snapshot.mirror;
+    let request = entry.record().filter(|request| entry.ours && !request.is_open())?;
+    if request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {
+        return None;
+    }
+    // A node may have been deleted or held meanwhile.
+    let is_untouched = |node: &&NodeId| {
+        let node = mirror.nodes().get(*node).filter(|entry| entry.lock.is_free()).and_then(Entry::record);
+        node.is_some_and(|node| node.state == NodeState::Ready && node.allocated_to.as_ref() == Some(id))
+    };
+    let nodes =
+        request.nodes.iter().filter(is_untouched).map(|node| (node.clone(), NodeStep::Release)).collect();
+    Some(Step::Collect { request: id.clone(), labels: request.labels.clone(), state: request.state, nodes })
+}
+
+/// Asks for the missing spare nodes, as far as they fit in the room that real requests have left.
+pub fn top_up(snapshot: &Snapshot, ledger: &mut Ledger, paused: &BTreeSet<PoolKey>) {
+    // Half of a peer's transaction could show a node as neither asked for nor ready.
+    if !snapshot.mirror.is_current() {
+        return;
+    }
+    let allowed = MAX_OPEN_REQUESTS - snapshot.mirror.index().min_ready_requests.values().sum::<i64>();
+    let mut labels = Vec::new();
+    for (label, policy) in snapshot.config.labels.iter().filter(|(_, policy)| policy.min_ready > 0) {
+        if let Some(retry) =
+            snapshot.state.min_ready_failures.get(label).filter(|it| !snapshot.has_passed(it.retry_at))
+        {
+            ledger.apply(Decision::recheck([retry.retry_at]));
+            continue;
+        }
+        for _ in 0..(i64::from(policy.min_ready) - expected_spares(snapshot, label))
+            .min(allowed - labels.len() as i64)
+        {
+            let Some(room) = room_for(snapshot, ledger, label, paused) else { break };
+            ledger.book(&room);
+            labels.push(label.clone());
+        }
+    }
+    if !labels.is_empty() {
+        ledger.apply(Step::TopUp { labels });
+    }
+}
+
+/// The label's spare nodes, those that have been asked for, and nodes that are about to be spare as they have lost
+/// their request.
+fn expected_spares(snapshot: &Snapshot, label: &LabelName) -> i64 {
+    let index = snapshot.mirror.index();
+    let spares =
+        index.spare_counts.get(label).into_iter().flatten().filter(|(pool, _)| snapshot.is_alive(pool));
+    let will_be_spare = |entry: &Entry<Node>, node: &Node| {
+        let is_coming = match node.state {
+            NodeState::Building => entry.lock.is_ours(),
+            NodeState::Ready => !node.is_spare() && snapshot.manages(&node.provider),
+            _ => false,
+        };
+        is_coming
+            && node.labels.contains(label)
+            && node.allocated_to.as_ref().is_none_or(|it| snapshot.mirror.is_gone(it))
+    };
+    let coming = snapshot
+        .unsettled_nodes
+        .iter()
+        .filter(|(_, entry)| entry.record().is_some_and(|it| will_be_spare(entry, it)));
+    spares.map(|(_, count)| count).chain(index.min_ready_requests.get(label)).sum::<i64>()
+        + coming.count() as i64
+}
+
+/// The quota for one more spare node, in the first of our pools that has it.
+fn room_for(
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    label: &LabelName,
+    paused: &BTreeSet<PoolKey>,
+) -> Option<Vec<(Scope, Resources)>> {
+    let demand =
+        Demand { labels: std::slice::from_ref(label), tenant: None, may_reuse: false, is_min_ready: true };
+    let is_open = |pool: &&LocalPool| {
+        // The few launches that a backend short of room is allowed are for jobs.
+        let mut backoffs = pool.capacity.affecting(demand.labels, snapshot.now);
+        pool.config.labels.contains_key(label)
+            && !paused.contains(pool.key)
+            && backoffs.all(|it| it.has_recovered() || snapshot.has_passed(it.retry.retry_at))
+    };
+    snapshot.registry.local.iter().filter(is_open).find_map(|pool| {
+        match evaluate(snapshot, ledger, *pool, demand) {
+            Evaluation::Fits(placement) => Some(placement.charges),
+            _ => None,
+        }
+    })
+}

@@ -1,0 +1,190 @@
+//! What to do with one waiting request, given its options.
+
+use std::time::Duration;
+
+use slipway_model::records::{PoolKey, Registration};
+use slipway_model::time::Time;
+use slipway_types::{LabelName, NodeId, ZoneName};
+
+use super::options::{Candidate, Options, Queued};
+use super::reservation;
+use crate::decision::Decision;
+use crate::decline::{Answer, decline_queued};
+use crate::ledger::Ledger;
+use crate::placement::Placement;
+use crate::reasons::{DeleteReason, WaitReason};
+use crate::snapshot::Snapshot;
+use crate::step::{Booking, Step};
+use crate::{checks, supply};
+
+/// How long an equal pool of another launcher has its turn to itself. Nodepool looks once a second.
+const PEER_TURN_TIMEOUT: Duration = Duration::from_millis(2500);
+
+pub enum Outcome {
+    Accept(Step),
+    Decline(Step),
+    Wait(Wait),
+}
+
+pub struct Wait {
+    /// The reason of each pool: ours, a peer's or one that has left.
+    pub reasons: Vec<(PoolKey, WaitReason)>,
+    /// If not, the next request of the class gets its turn.
+    pub holds_up_class: bool,
+    /// What is reserved, evicted and checked meanwhile, and when to look again.
+    pub decision: Decision,
+}
+
+pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Options) -> Outcome {
+    let unable =
+        options.unable.iter().map(|(pool, why)| (pool.key.clone(), WaitReason::Unable(why.clone().into())));
+    let mut reasons = Vec::from_iter(unable);
+    // A decline is for good, so none is written while another of our pools is willing and no peer could be waiting
+    // for it.
+    let must_answer =
+        if options.peers.is_empty() { options.candidates.is_empty() } else { !options.unable.is_empty() };
+    if must_answer {
+        match decline_queued(snapshot, queued.id, queued.request, options.unable.clone()) {
+            Answer::Write(step) => return Outcome::Decline(step),
+            Answer::Await(pools) => reasons.extend(pools),
+        }
+    }
+    let (Options { mut candidates, peers, .. }, preference) = options.preferred(snapshot, queued);
+    reasons.extend(preference.passed_over);
+
+    let in_turn = candidates_in_turn(&candidates, &peers);
+    let (holds_up_class, decision) = match in_turn.iter().position(|it| it.blocked_by.is_none()) {
+        None => make_room(snapshot, ledger, queued, in_turn).unwrap_or_else(|| {
+            let reserve = || reservation::for_blocked(snapshot, ledger, queued, &candidates, &peers).into();
+            (true, once_it_reserves(snapshot, queued, reserve))
+        }),
+        Some(best) => {
+            let turn_ends = queued.arrived + PEER_TURN_TIMEOUT;
+            if snapshot.has_passed(turn_ends) || !is_peers_turn(snapshot, queued, &candidates, best, &peers) {
+                return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
+            }
+            candidates[best].blocked_by = Some(WaitReason::PeersTurn);
+            (false, Decision::recheck([turn_ends]))
+        }
+    };
+    let ours = candidates
+        .into_iter()
+        .map(|it| (it.placement.pool.key.clone(), it.blocked_by.unwrap_or(WaitReason::BetterPool)));
+    reasons
+        .extend(ours.chain(peers.iter().map(|peer| (peer.key(), WaitReason::Peer { paused: peer.paused }))));
+    Outcome::Wait(Wait {
+        reasons,
+        holds_up_class,
+        decision: decision.and(Decision::recheck(preference.ends_at)),
+    })
+}
+
+/// Reserves room for a request that cannot be written just now. Zuul locks one whenever it revises its priority, and
+/// the room that has been gathered for it must outlast that.
+pub fn hold_place(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Options) -> Decision {
+    once_it_reserves(snapshot, queued, || {
+        let (Options { candidates, peers, .. }, _) = options.preferred(snapshot, queued);
+        match candidates.iter().find(|it| it.blocked_by.is_none()) {
+            Some(fitting) => reservation::whole(&fitting.placement).into(),
+            None => reservation::for_blocked(snapshot, ledger, queued, &candidates, &peers).into(),
+        }
+    })
+}
+
+fn once_it_reserves(snapshot: &Snapshot, queued: &Queued, reserve: impl FnOnce() -> Decision) -> Decision {
+    if snapshot.has_passed(queued.reserves_from) {
+        reserve()
+    } else {
+        Decision::recheck([queued.reserves_from])
+    }
+}
+
+/// The candidates whose priority is no worse than that of the best pool, ours or a peer's, that is not paused.
+fn candidates_in_turn<'c, 'a>(
+    candidates: &'c [Candidate<'a>],
+    peers: &[&Registration],
+) -> &'c [Candidate<'a>] {
+    let ours =
+        candidates.iter().filter(|it| !it.blocked_by.as_ref().is_some_and(WaitReason::pauses_the_pool));
+    let theirs = peers.iter().filter(|peer| !peer.paused).map(|peer| peer.priority);
+    let best = ours.map(Candidate::priority).chain(theirs).min();
+    &candidates[..candidates.partition_point(|it| best.is_none_or(|best| it.priority() <= best))]
+}
+
+/// Takes the first candidate in which evictions, or the deletions under way, will make room, and reserves that room.
+/// Also returns whether the class is held up: without a reservation, each of its requests would count on the same room.
+fn make_room(
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    queued: &Queued,
+    blocked: &[Candidate],
+) -> Option<(bool, Decision)> {
+    let (candidate, victims) = blocked.iter().find_map(|it| {
+        let blocked = (&it.placement, it.blocked_by.as_ref()?);
+        Some((it, supply::of(it.placement.pool).evictions(snapshot, ledger, blocked, queued.demand)?))
+    })?;
+    let evict = |id: &NodeId| Decision::delete(id, DeleteReason::RoomFor(queued.id.clone()));
+    let room = reservation::awaited(snapshot, queued, candidate);
+    let tenants =
+        || reservation::in_tenant(snapshot, ledger, queued, std::slice::from_ref(candidate), &[]).into();
+    let holds_up_class = room.is_none();
+    let decision = Decision::from_iter(victims.iter().map(evict)).and(room.unwrap_or_default());
+    Some((holds_up_class, decision.and(once_it_reserves(snapshot, queued, tenants))))
+}
+
+/// Acting in milliseconds, we would win every race against an equal pool, and a canary would get all the traffic. So
+/// equal pools take turns by the request's number, those with ready nodes first.
+fn is_peers_turn(
+    snapshot: &Snapshot,
+    queued: &Queued,
+    candidates: &[Candidate],
+    best: usize,
+    peers: &[&Registration],
+) -> bool {
+    let (priority, labels) = (candidates[best].priority(), queued.demand.labels);
+    let has_spares = |peer: &Registration| {
+        let wanted = |label: &LabelName| labels.iter().filter(|other| *other == label).count();
+        let has_enough = |label| snapshot.spares(&peer.key(), label).nth(wanted(label) - 1).is_some();
+        queued.demand.may_reuse && labels.iter().all(has_enough)
+    };
+    let ours = candidates.iter().filter(|it| it.blocked_by.is_none() && it.priority() == priority);
+    let ours = ours.map(|it| (it.placement.launches() == 0, it.placement.pool.id, false));
+    let theirs = peers.iter().filter(|peer| !peer.paused && peer.priority == priority);
+    let mut equals = Vec::from_iter(ours.chain(theirs.map(|peer| (has_spares(peer), &peer.id, true))));
+    let is_any_ready = equals.iter().any(|(is_ready, ..)| *is_ready);
+    equals.retain(|(is_ready, ..)| *is_ready == is_any_ready);
+    equals.sort();
+    let (.., is_peers) = equals[queued.id.number() % equals.len()];
+    // A ready node of our own is never left waiting for a peer.
+    is_peers && candidates[best].placement.launches() > 0
+}
+
+/// Takes the request, unless its ready nodes have to be checked first.
+fn accept(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: Placement) -> Outcome {
+    let (is_ready, reused) = (placement.is_ready(), Vec::from_iter(placement.reused()));
+    if is_ready && let Some(checks) = checks::outstanding(snapshot, ledger, &reused, queued.arrived) {
+        let reasons = vec![(placement.pool.key.clone(), WaitReason::Checking)];
+        return Outcome::Wait(Wait {
+            reasons,
+            holds_up_class: false,
+            decision: checks.and(reservation::whole(&placement)),
+        });
+    }
+    let (request, nodes) = (queued.id.clone(), reused.into_iter().cloned().collect());
+    let zone = zone(snapshot, queued, &placement);
+    let Placement { pool, sources, charges } = placement;
+    let guarded = charges.iter().map(|(scope, _)| scope).filter(|scope| snapshot.limits(scope).is_some());
+    let booking = Booking { guarded: guarded.cloned().collect(), charges };
+    Outcome::Accept(match is_ready {
+        true => Step::Fulfil { request, nodes, tenant: ledger.tenant_use(queued.request, &booking), booking },
+        false => Step::Accept { request, pool: pool.key.clone(), sources, zone, booking },
+    })
+}
+
+/// The request's zone: a reused node's if there is one, or else any. A request that comes back may get another.
+fn zone(snapshot: &Snapshot, queued: &Queued, placement: &Placement) -> Option<ZoneName> {
+    let (zones, millis) =
+        (placement.pool.zones(&queued.request.labels), snapshot.now.since(Time::EPOCH).as_millis() as usize);
+    let reused = placement.reused().find_map(|id| snapshot.mirror.node(id)?.zone.as_ref());
+    reused.or_else(|| zones.get(queued.id.number().wrapping_add(millis).checked_rem(zones.len())?)).cloned()
+}

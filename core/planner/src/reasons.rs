@@ -1,0 +1,365 @@
+//! Why a request waits, why a pool declines it, and why a node is deleted.
+//!
+//! The alternate form of a reason, `{:#}`, leaves out the backend's words, which are not for everyone.
+
+use std::fmt;
+use std::sync::Arc;
+
+use slipway_model::Scope;
+use slipway_model::records::{Decline, PoolKey};
+use slipway_model::time::Time;
+use slipway_types::{LabelName, ProviderName, RequestId, Shortfall};
+
+/// The most pools that a line about a waiting request names.
+const MAX_POOLS_SHOWN: usize = 3;
+
+/// A request that a pass has left in the queue.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Waiting {
+    /// The request.
+    pub request: RequestId,
+    /// The reason of each pool: ours, a peer's or one that has left.
+    pub reasons: Arc<[(PoolKey, WaitReason)]>,
+    /// How many more pools could serve it, and are left out of `reasons`.
+    pub omitted: usize,
+    /// How many later requests are just like it, and so wait for the same reasons.
+    pub followers: usize,
+}
+
+impl Waiting {
+    /// The reason that tells the most.
+    pub fn main(&self) -> Option<&(PoolKey, WaitReason)> {
+        self.reasons.iter().min_by_key(|(_, wait)| wait.rank())
+    }
+}
+
+/// Why one pool does not serve a request now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum WaitReason {
+    /// The provider's first probe has yet to end.
+    Starting,
+    /// The backend is down, with its last error.
+    Unreachable(String),
+    /// A label has a fault that may pass.
+    Unusable {
+        /// The label.
+        label: LabelName,
+        /// The backend's words.
+        why: String,
+    },
+    /// The request would pass a limit.
+    Limit(Scope, Shortfall),
+    /// There is room, but it is reserved for earlier requests.
+    Behind(Scope),
+    /// An earlier request found no room for any node, so this one was not evaluated.
+    Full(Scope),
+    /// The backend has answered "no room", and the pool backs off.
+    BackendFull {
+        /// The backend's words.
+        why: String,
+        /// The end of the back-off.
+        until: Time,
+    },
+    /// The fixed hosts with the label are busy or down.
+    NoFreeSlot(LabelName),
+    /// Its ready nodes are being checked.
+    Checking,
+    /// The provider has as many launches running as this limit allows.
+    Concurrency(u32),
+    /// The launcher holds as many locks as one session may.
+    Locks,
+    /// The request prefers this other provider.
+    Preferred(ProviderName),
+    /// A pool of a better priority has room.
+    BetterPool,
+    /// It is the turn of an equal pool of another launcher.
+    PeersTurn,
+    /// The pool is another launcher's, and can serve it.
+    Peer {
+        /// The pool says that it is full or down.
+        paused: bool,
+    },
+    /// The pool is another launcher's, lacks a label, and has yet to decline.
+    Undecided,
+    /// The pool has just left the registry, and may be restarting.
+    Departed,
+    /// The pool cannot serve it, and has not had to say so yet.
+    Unable(Box<DeclineReason>),
+    /// Seen only from outside: the launcher's next step is to take it.
+    Imminent,
+}
+
+impl WaitReason {
+    /// Whether the pool's own launcher gives it. Other reasons are about a pool that it only sees in the registry.
+    pub fn is_local(&self) -> bool {
+        !matches!(self, Self::Peer { .. } | Self::Undecided)
+    }
+
+    /// The kind of a wait that has no reasons.
+    pub const NO_POOL: &str = "no-pool";
+
+    /// The name of its kind in metrics and JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Starting => "provider-starting",
+            Self::Unreachable(_) => "backend-unreachable",
+            Self::Unusable { .. } => "label-unusable",
+            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope) => match scope {
+                Scope::Tenant(_) => "tenant-limit",
+                Scope::Pool(_) => "pool-limit",
+                Scope::Provider(_) => "backend-quota",
+            },
+            Self::BackendFull { .. } => "backend-full",
+            Self::NoFreeSlot(_) => "no-free-slot",
+            Self::Checking => "checking",
+            Self::Concurrency(_) => "max-concurrency",
+            Self::Locks => "locks",
+            Self::Preferred(_) | Self::BetterPool | Self::PeersTurn | Self::Peer { .. } | Self::Undecided => {
+                "other-pool"
+            }
+            Self::Departed => "pool-restarting",
+            Self::Unable(refusal) => refusal.kind(),
+            Self::Imminent => "imminent",
+        }
+    }
+
+    /// How little the reason tells, from 0 up. Some reasons only point to another pool.
+    pub fn rank(&self) -> u8 {
+        match self {
+            Self::Imminent => 0,
+            Self::Peer { .. } | Self::Departed => 2,
+            Self::Preferred(_) | Self::BetterPool | Self::Undecided => 3,
+            Self::Unable(_) => 4,
+            _ => 1,
+        }
+    }
+
+    /// Whether earlier requests will be served by the pool first.
+    pub fn is_for_a_turn(&self) -> bool {
+        self.rank() == 1 || matches!(self, Self::Peer { .. })
+    }
+
+    /// Whether the pool could launch nothing for the request, however much room it had.
+    pub(crate) fn is_outage(&self) -> bool {
+        matches!(self, Self::Starting | Self::Unreachable(_) | Self::Unusable { .. })
+    }
+
+    /// Whether the pool should tell those of a worse priority to go ahead.
+    pub fn pauses_the_pool(&self) -> bool {
+        match self {
+            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope) => !scope.is_tenant(),
+            Self::Unreachable(_)
+            | Self::Unusable { .. }
+            | Self::BackendFull { .. }
+            | Self::NoFreeSlot(_)
+            | Self::Locks => true,
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for WaitReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Starting => write!(f, "the provider is starting"),
+            Self::Unreachable(why) => quote(f, format_args!("the backend is unreachable"), why),
+            Self::Unusable { label, why } => {
+                quote(f, format_args!("label {label} cannot be launched yet"), why)
+            }
+            Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
+            Self::Behind(scope) => write!(f, "the room in {scope} is reserved for earlier requests"),
+            Self::Full(scope) => write!(f, "{scope} has no room for another node"),
+            Self::BackendFull { why, until } => quote(
+                f,
+                format_args!("the pool is backing off until {until}, as the backend has no room"),
+                why,
+            ),
+            Self::NoFreeSlot(label) => write!(f, "too few slots with label {label} are free"),
+            Self::Checking => write!(f, "its ready nodes are being checked"),
+            Self::Concurrency(limit) => write!(f, "the provider is at max-concurrency {limit}"),
+            Self::Locks => write!(f, "the launcher holds as many locks as one session may"),
+            Self::Preferred(provider) => write!(f, "the request prefers provider {provider}"),
+            Self::BetterPool => write!(f, "a pool of a better priority has room"),
+            Self::PeersTurn => write!(f, "it is left to an equal pool of another launcher for a moment"),
+            Self::Peer { paused: false } => write!(f, "its launcher has not taken the request yet"),
+            Self::Peer { paused: true } => write!(f, "its launcher has paused it"),
+            Self::Undecided => write!(f, "it lacks the labels, and its launcher has not declined yet"),
+            Self::Unable(refusal) => refusal.fmt(f),
+            Self::Imminent => write!(f, "it has room, and its launcher should take the request at once"),
+            Self::Departed => write!(f, "it offered the labels a short while ago, and may be restarting"),
+        }
+    }
+}
+
+impl fmt::Display for Waiting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.reasons.is_empty() {
+            return write!(f, "no pool is registered");
+        }
+        let mut shown = Vec::from_iter(self.reasons.iter());
+        if shown.len() > MAX_POOLS_SHOWN {
+            shown.sort_by_key(|(_, wait)| wait.rank());
+            shown.truncate(MAX_POOLS_SHOWN);
+        }
+        let mut lines = Vec::from_iter(shown.iter().map(|(pool, wait)| format!("{pool}: {wait}")));
+        let more = self.reasons.len() - shown.len() + self.omitted;
+        lines.extend((more > 0).then(|| format!("`slipway explain` has the reasons of {more} more")));
+        write!(f, "{}", lines.join("; "))
+    }
+}
+
+/// Why a pool will never serve a request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeclineReason {
+    /// The pool does not offer the label.
+    MissingLabel(LabelName),
+    /// The pool has `max-servers: 0`.
+    SwitchedOff,
+    /// The request has too many labels.
+    TooManyNodes {
+        /// The limit.
+        most: usize,
+    },
+    /// The request's record is too large.
+    TooLarge {
+        /// The limit in bytes.
+        most: usize,
+    },
+    /// The records of its nodes do not fit in one transaction.
+    Oversized,
+    /// The request alone would pass a limit.
+    NeverFits(Scope, Shortfall),
+    /// The fixed hosts have too few slots with the label.
+    TooFewSlots(LabelName),
+    /// The request wants new nodes from a pool of fixed hosts.
+    LaunchesNothing,
+    /// A min-ready request wants a label whose nodes are made for one request.
+    PerRequest,
+    /// A label has a fault that will not pass, or has lasted too long.
+    Unusable {
+        /// The label.
+        label: LabelName,
+        /// The backend's words.
+        why: String,
+    },
+    /// The backend has been down for too long, with its last error.
+    Unreachable(String),
+    /// A min-ready request would have to wait for this reason.
+    NoRoomForSpare(WaitReason),
+    /// A node has failed for good, or has used up its attempts.
+    LaunchFailed {
+        /// The node's label.
+        label: LabelName,
+        /// The attempts that were made.
+        attempts: u32,
+        /// The last error.
+        why: String,
+    },
+}
+
+impl DeclineReason {
+    /// The name of its kind in JSON.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::MissingLabel(_) => "missing-label",
+            Self::SwitchedOff => "switched-off",
+            Self::TooManyNodes { .. } | Self::TooLarge { .. } | Self::Oversized => "too-large",
+            Self::NeverFits(..) | Self::TooFewSlots(_) | Self::LaunchesNothing | Self::PerRequest => {
+                "never-fits"
+            }
+            Self::Unusable { .. } => "label-unusable",
+            Self::Unreachable(_) => "backend-unreachable",
+            Self::NoRoomForSpare(wait) => wait.kind(),
+            Self::LaunchFailed { .. } => "launch-failed",
+        }
+    }
+
+    pub(crate) fn record(&self, pool: PoolKey) -> Decline {
+        Decline { pool, kind: self.kind().into(), reason: self.to_string(), summary: format!("{self:#}") }
+    }
+}
+
+impl fmt::Display for DeclineReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MissingLabel(label) => write!(f, "the pool does not offer label {label}"),
+            Self::PerRequest => {
+                write!(f, "the label's nodes are made for one request, so none is kept ready")
+            }
+            Self::SwitchedOff => write!(f, "the pool is switched off by max-servers 0"),
+            Self::TooManyNodes { most } => write!(f, "the request asks for more than {most} nodes"),
+            Self::TooLarge { most } => write!(f, "the request's record is larger than {} KiB", most / 1024),
+            Self::Oversized => write!(f, "the records of its nodes are too large for one write to ZooKeeper"),
+            Self::NeverFits(scope, shortfall) => write!(f, "it can never fit {scope}: {shortfall}"),
+            Self::TooFewSlots(label) => {
+                write!(f, "its hosts have too few slots with label {label} for this request")
+            }
+            Self::LaunchesNothing => {
+                write!(f, "the request wants new nodes, and the pool has only fixed hosts")
+            }
+            Self::Unusable { label, why } => quote(f, format_args!("label {label} cannot be launched"), why),
+            Self::Unreachable(why) => {
+                quote(f, format_args!("the backend has been unreachable for too long"), why)
+            }
+            Self::NoRoomForSpare(wait) => {
+                f.write_str("no spare node is launched while ").and_then(|()| wait.fmt(f))
+            }
+            Self::LaunchFailed { label, attempts: 1, why } => {
+                quote(f, format_args!("launching {label} failed"), why)
+            }
+            Self::LaunchFailed { label, attempts, why } => {
+                let last = if f.alternate() { "" } else { ", last with" };
+                quote(f, format_args!("launching {label} failed {attempts} times{last}"), why)
+            }
+        }
+    }
+}
+
+/// Why a node is deleted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum DeleteReason {
+    /// Its job has ended.
+    Used,
+    /// Its launcher or its job went away.
+    Abandoned,
+    /// Someone else set it to `deleting`, or an earlier deletion failed.
+    Marked,
+    /// Its launch failed.
+    LaunchFailed,
+    /// Its request has gone, and no other can take it.
+    Unwanted,
+    /// It has been spare for `max-ready-age`.
+    ReadyAge,
+    /// Its hold has expired.
+    HoldAge,
+    /// A check or an audit has found this defect.
+    Dead(String),
+    /// It is a slot that the configuration no longer has.
+    NoSuchSlot,
+    /// It is spare, and no launcher has its pool.
+    NoSuchPool,
+    /// It is spare, and this request needs its room.
+    RoomFor(RequestId),
+}
+
+impl fmt::Display for DeleteReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Used => write!(f, "it has been used"),
+            Self::Abandoned => write!(f, "its holder has gone"),
+            Self::Marked => write!(f, "it is marked for deletion"),
+            Self::LaunchFailed => write!(f, "its launch failed"),
+            Self::Unwanted => write!(f, "no request wants it any more"),
+            Self::ReadyAge => write!(f, "it has reached max-ready-age"),
+            Self::HoldAge => write!(f, "its hold has expired"),
+            Self::Dead(why) => write!(f, "it cannot be used: {why}"),
+            Self::NoSuchSlot => write!(f, "the configuration has no slot for it"),
+            Self::NoSuchPool => write!(f, "no launcher has its pool any more"),
+            Self::RoomFor(request) => write!(f, "request {request} needs the room"),
+        }
+    }
+}
+
+fn quote(f: &mut fmt::Formatter<'_>, ours: fmt::Arguments, backends: &str) -> fmt::Result {
+    if f.alternate() { f.write_fmt(ours) } else { write!(f, "{ours}: {backends}") }
+}

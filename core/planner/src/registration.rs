@@ -1,0 +1,108 @@
+//! What a launcher announces in ZooKeeper: the site's id, its pools, the providers that it owns, and heartbeats.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use slipway_model::Key;
+use slipway_model::paths::znode_name;
+use slipway_model::records::{Component, Heartbeat, PoolKey, Registration, SiteOrigin};
+
+use crate::decision::Decision;
+use crate::registry::LocalPool;
+use crate::snapshot::Snapshot;
+use crate::state::ProviderHealth;
+use crate::step::Step;
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(60);
+/// A pool is thus waited for until at least five minutes after it left.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(6 * 60);
+
+/// Gives the tree an id if it has none, or a new one after a restore or a copy, and then stores how far node ids
+/// have got. Nothing else may happen until then.
+pub fn site(snapshot: &Snapshot) -> Option<Step> {
+    let site = snapshot.mirror.site();
+    let id = site.map(|site| site.id.clone()).unwrap_or_default();
+    let origin = match site {
+        Some(site) if site.is_copy(snapshot.config.zookeeper.root()) => SiteOrigin::Copied,
+        _ if snapshot.state.restored_site == Some(id) => SiteOrigin::Restored,
+        None => SiteOrigin::New,
+        Some(site) => return site.with_baseline(snapshot.mirror.baseline).map(Step::StoreBaseline),
+    };
+    Some(Step::NewSite(origin))
+}
+
+/// Makes the registry show our pools as they are.
+pub fn pools(snapshot: &Snapshot) -> Vec<Step> {
+    let mut unwanted = snapshot.registry.registered.clone();
+    let mut steps = Vec::new();
+    for local in snapshot.registry.local.iter().filter(|_| !snapshot.state.draining) {
+        let current = unwanted.remove(local.id);
+        if current.is_some_and(|(_, current)| describes(current, local)) {
+            continue;
+        }
+        let pool = Registration {
+            component: Component::running("pool", &snapshot.state.hostname),
+            id: local.id.clone(),
+            name: local.key.pool.clone(),
+            provider_name: local.key.provider.clone(),
+            supported_labels: local.config.labels.keys().cloned().collect(),
+            priority: local.priority(),
+            paused: current.is_some_and(|(_, current)| current.paused),
+        };
+        steps.push(Step::Register { znode: current.map(|(znode, _)| znode.clone()), pool });
+    }
+    steps.extend(unwanted.into_values().map(|(znode, _)| Step::Unregister { znode: znode.clone() }));
+    steps
+}
+
+/// Compares the two things that a reload can change under a pool's id.
+fn describes(registration: &Registration, local: &LocalPool) -> bool {
+    registration.priority == local.priority()
+        && registration.supported_labels.iter().eq(local.config.labels.keys())
+}
+
+/// Tells pools of a worse priority to go ahead while one of ours is `paused` by a waiting request, or is down.
+pub fn pauses(snapshot: &Snapshot, paused: &BTreeSet<PoolKey>) -> Vec<Step> {
+    let update = |local: &LocalPool| {
+        let paused = paused.contains(local.key) || matches!(local.health, ProviderHealth::Down { .. });
+        let &(znode, current) =
+            snapshot.registry.registered.get(local.id).filter(|(_, it)| it.paused != paused)?;
+        Some(Step::Register { znode: Some(znode.clone()), pool: Registration { paused, ..current.clone() } })
+    };
+    snapshot.registry.local.iter().filter_map(update).collect()
+}
+
+/// Takes each of our providers with fixed hosts that has no owner, and gives up those that have left the file.
+pub fn providers(snapshot: &Snapshot) -> Vec<Step> {
+    let pools = snapshot.registry.local.iter().chain(&snapshot.registry.standby);
+    let providers = pools.filter(|it| it.provider.has_hosts()).map(|it| &it.key.provider);
+    let wanted = BTreeMap::from_iter(providers.map(|provider| (znode_name(&[provider]), provider)));
+    let owners = snapshot.mirror.owners();
+    let unwanted = owners.iter().filter(|(znode, entry)| entry.ours && !wanted.contains_key(*znode));
+    let vacant = wanted.iter().filter(|(znode, _)| !owners.contains_key(*znode));
+    let releases = unwanted.map(|(znode, _)| Step::Erase(Key::Owner(znode.clone())));
+    releases.chain(vacant.map(|(_, provider)| Step::Own { provider: (*provider).clone() })).collect()
+}
+
+/// Renews the heartbeat of every registered pool, Nodepool's too, and removes those that have expired.
+///
+/// A heartbeat ages from when we read it, not from the time in it: after an outage of all launchers, the first one
+/// back gives the others their full time.
+pub fn heartbeats(snapshot: &Snapshot) -> Decision {
+    let (stored, now) = (snapshot.mirror.heartbeats(), snapshot.now);
+    let renew = |(pool, registration): (&PoolKey, &&Registration)| {
+        let labels = &registration.supported_labels;
+        let known = stored.get(&Heartbeat::znode_name(pool, labels)).filter(|entry| entry.record().is_some());
+        match known.map(|entry| entry.changed + HEARTBEAT_INTERVAL) {
+            Some(due) if now < due => Decision::recheck([due]),
+            _ => Step::Heartbeat(Heartbeat { pool: pool.clone(), labels: labels.clone(), seen: now }).into(),
+        }
+    };
+    let present =
+        snapshot.registry.present.iter().flat_map(|(pool, all)| all.iter().map(move |it| (pool, it)));
+    let expiries = stored.iter().map(|(znode, entry)| {
+        Decision::from(Step::Erase(Key::Heartbeat(znode.clone())))
+            .not_before(entry.changed + HEARTBEAT_TIMEOUT, now)
+    });
+    present.map(renew).chain(expiries).collect()
+}

@@ -1,0 +1,91 @@
+//! The part of a pass that no decision changes.
+
+use std::ops::Deref;
+use std::time::Duration;
+
+use slipway_model::Entry;
+use slipway_model::records::{Node, NodeState, PoolKey};
+use slipway_types::{LabelName, NodeId, ProviderName, RequestId};
+
+use crate::input::PlanningInput;
+use crate::registry::Registry;
+use crate::state::NodeWork;
+
+/// How long a launch goes on after its request has gone. When Zuul resets a gate it cancels requests and makes
+/// the same ones again moments later.
+pub const ORPHAN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The input, and what is worked out from it once for all rules.
+pub struct Snapshot<'a> {
+    input: PlanningInput<'a>,
+    pub registry: Registry<'a>,
+    /// The nodes that are neither spare nor in another's hands.
+    pub unsettled_nodes: Vec<(&'a NodeId, &'a Entry<Node>)>,
+    /// Our launches whose request has gone, and that another request may still take.
+    pub orphans: Vec<(&'a NodeId, &'a Node)>,
+}
+
+/// A node that is allocated to a request and may yet answer it.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    pub id: &'a NodeId,
+    pub entry: &'a Entry<Node>,
+    pub node: &'a Node,
+}
+
+impl<'a> Deref for Snapshot<'a> {
+    type Target = PlanningInput<'a>;
+    fn deref(&self) -> &Self::Target {
+        &self.input
+    }
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn new(input: PlanningInput<'a>) -> Self {
+        let unsettled_nodes = input.unsettled_nodes();
+        let orphan = |&(id, entry): &(&'a NodeId, &'a Entry<Node>)| {
+            let node =
+                entry.record().filter(|it| it.state == NodeState::Building && it.allocated_to.is_none())?;
+            let is_launching = input.state.observed.is_some()
+                || matches!(input.state.work.get(id), Some(NodeWork::Launching { .. }));
+            let is_kept = !input.has_passed(entry.changed + ORPHAN_TIMEOUT) && !input.predates_restore(id);
+            (input.is_ours(entry) && is_launching && is_kept).then_some((id, node))
+        };
+        let orphans = unsettled_nodes.iter().filter_map(orphan).collect();
+        Self { input, registry: Registry::new(input), unsettled_nodes, orphans }
+    }
+
+    /// Whether the provider's nodes are ours to free, check and delete.
+    pub fn manages(&self, provider: &ProviderName) -> bool {
+        self.config.providers.contains_key(provider)
+            && !self.registry.standby.iter().any(|pool| pool.key.provider == *provider)
+    }
+
+    /// Whether the pool is registered, or may only be restarting.
+    pub fn is_alive(&self, pool: &PoolKey) -> bool {
+        let mut heartbeats = self.mirror.heartbeats().values().filter_map(Entry::record);
+        self.registry.present.contains_key(pool) || heartbeats.any(|heartbeat| heartbeat.pool == *pool)
+    }
+
+    /// The free spare nodes of a pool and label, the oldest first.
+    pub fn spares(
+        &self,
+        pool: &PoolKey,
+        label: &LabelName,
+    ) -> impl Iterator<Item = &'a NodeId> + Clone + use<'a> {
+        let spares = self.mirror.index().spares.get(&(pool.clone(), label.clone()));
+        spares.into_iter().flatten().map(|(_, id)| id)
+    }
+
+    /// The request's nodes. One of an earlier try stays allocated while it is deleted, and is left out.
+    pub fn members(&self, request: &RequestId) -> Vec<Member<'a>> {
+        let member =
+            |id| {
+                let entry = self.mirror.nodes().get(id)?;
+                let node = entry.record()?;
+                matches!(node.state, NodeState::Init | NodeState::Building | NodeState::Ready)
+                    .then_some(Member { id, entry, node })
+            };
+        self.mirror.index().allocations.get(request).into_iter().flatten().filter_map(member).collect()
+    }
+}

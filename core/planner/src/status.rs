@@ -1,0 +1,192 @@
+//! From a launcher's state to the status that it publishes, and back to as much of that state as the queue depends on.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use slipway_model::config::{Config, Provider};
+use slipway_model::paths::znode_name;
+use slipway_model::records::{
+    LabelFacts, LauncherStatus, Outage, PoolFacts, PoolKey, ProviderFacts, Unusable,
+};
+use slipway_model::{Entry, Mirror};
+use slipway_types::{
+    Error, ErrorKind, Host, HostId, Hosts, Label, LabelName, Name, Pool, ProviderName, ProviderStatus,
+};
+
+use crate::input::PlanningInput;
+use crate::state::{CapacityBackoffs, FaultStarts, LauncherState, Observed, PoolState, ProviderHealth};
+
+/// The launcher's status, by znode name: one part for its tenants and one for each provider.
+pub fn statuses(input: PlanningInput) -> BTreeMap<Name, LauncherStatus> {
+    let launcher = input.mirror.contender().as_str();
+    let blank = LauncherStatus {
+        launcher: launcher.into(),
+        hostname: input.state.hostname.clone(),
+        watching_since: input.watching_since(),
+        ..LauncherStatus::default()
+    };
+    let providers = input.config.providers.iter().map(|(name, provider)| {
+        let providers = [(name.clone(), provider_facts(input, name, provider))].into();
+        (znode_name(&[launcher, name]), LauncherStatus { providers, ..blank.clone() })
+    });
+    let tenants = LauncherStatus { tenants: input.config.tenants.clone(), ..blank.clone() };
+    providers.chain([(znode_name(&[launcher]), tenants)]).collect()
+}
+
+fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider) -> ProviderFacts {
+    let health = input.state.providers.get(name);
+    let pools = provider.pools.iter().filter_map(|(pool_name, pool)| {
+        let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
+        let state = input.state.pools.get(&key)?;
+        let facts = PoolFacts {
+            id: state.id.clone(),
+            priority: pool.priority.unwrap_or(provider.priority),
+            limits: pool.limits.clone(),
+            ignores_backend_limits: pool.ignores_backend_limits,
+            labels: pool
+                .labels
+                .iter()
+                .map(|(name, it)| (name.clone(), label_facts(input, &key, name, it)))
+                .collect(),
+            slots: pool.hosts.as_deref().map(slots_by_labels),
+            backoffs: state.capacity.published(),
+        };
+        Some((pool_name.clone(), facts))
+    });
+    ProviderFacts {
+        driver: provider.driver.clone(),
+        max_concurrency: provider.max_concurrency,
+        starting: matches!(health, Some(ProviderHealth::Starting)),
+        unaudited: input.state.unaudited.contains(name),
+        outage: match health {
+            Some(ProviderHealth::Down { since, message }) => {
+                Some(Outage { since: *since, reason: message.clone() })
+            }
+            _ => None,
+        },
+        limits: health
+            .and_then(ProviderHealth::status)
+            .map(|status| status.limits.clone())
+            .unwrap_or_default(),
+        earlier_limits: input
+            .state
+            .fault_starts
+            .get(name)
+            .map(|it| it.earlier_limits.clone())
+            .unwrap_or_default(),
+        pools: pools.collect(),
+    }
+}
+
+fn label_facts(input: PlanningInput, pool: &PoolKey, name: &LabelName, label: &Label) -> LabelFacts {
+    let unusable = || {
+        let key = (pool.pool.clone(), name.clone());
+        let error = input.state.providers.get(&pool.provider)?.status()?.labels.get(&key)?.as_ref().err()?;
+        let since = input.state.fault_starts.get(&pool.provider).and_then(|it| it.labels.get(&key).copied());
+        Some(Unusable {
+            reason: error.to_string(),
+            may_recover: error.kind != ErrorKind::Never,
+            since: since.unwrap_or_default(),
+        })
+    };
+    LabelFacts {
+        cost: input.price(pool, name),
+        unmetered: label.unmetered,
+        checked_before_use: label.checked_before_use,
+        per_request: label.per_request,
+        diskimage: label.image.clone(),
+        unusable: unusable(),
+    }
+}
+
+fn slots_by_labels(hosts: &Hosts) -> Vec<(Vec<LabelName>, u32)> {
+    let mut slots = BTreeMap::<_, u32>::new();
+    for host in hosts.ids().filter_map(|id| hosts.get(id)) {
+        let count = slots.entry(host.labels.clone()).or_default();
+        *count = count.saturating_add(host.slots);
+    }
+    slots.into_iter().collect()
+}
+
+/// A running launcher, as its status describes it.
+#[derive(Debug, Default)]
+pub struct ObservedLauncher {
+    pub config: Config,
+    pub state: LauncherState,
+}
+
+impl ObservedLauncher {
+    /// Leaves out pools that are not registered, since they take no requests.
+    pub fn all(mirror: &Mirror) -> Vec<Self> {
+        let registered =
+            BTreeSet::from_iter(mirror.pools().values().filter_map(Entry::record).map(|it| &it.id));
+        let mut launchers = BTreeMap::<Name, Self>::new();
+        let published = mirror.statuses().values().filter_map(|entry| entry.record()?.status().cloned());
+        for LauncherStatus { launcher, hostname, watching_since, tenants, providers } in published {
+            let observed = launchers.entry(launcher.clone()).or_default();
+            observed.state.hostname = hostname;
+            observed.state.observed = Some(Observed { contender: launcher, watching_since });
+            observed.config.tenants.extend(tenants);
+            for (name, mut facts) in providers {
+                facts.pools.retain(|_, pool| registered.contains(&pool.id));
+                observed.add(&name, facts);
+            }
+        }
+        launchers.into_values().collect()
+    }
+
+    fn add(&mut self, name: &ProviderName, facts: ProviderFacts) {
+        let mut status = ProviderStatus { limits: facts.limits, ..ProviderStatus::default() };
+        let (mut pools, mut fault_starts) = (BTreeMap::new(), FaultStarts::default());
+        fault_starts.earlier_limits = facts.earlier_limits;
+        for (pool_name, pool) in facts.pools {
+            let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
+            self.state.pools.insert(
+                key,
+                PoolState { id: pool.id, capacity: CapacityBackoffs::from_published(pool.backoffs) },
+            );
+            let labels = pool.labels.into_iter().map(|(label, facts)| {
+                let LabelFacts { cost, unmetered, checked_before_use, per_request, diskimage, unusable } =
+                    facts;
+                if let Some(Unusable { reason, may_recover, since }) = unusable {
+                    let kind = if may_recover { ErrorKind::TryAgain } else { ErrorKind::Never };
+                    fault_starts.labels.insert((pool_name.clone(), label.clone()), since);
+                    status.labels.insert((pool_name.clone(), label.clone()), Err(Error::new(kind, reason)));
+                }
+                (label, Label { cost, unmetered, checked_before_use, per_request, image: diskimage })
+            });
+            let config = Pool {
+                priority: Some(pool.priority),
+                limits: pool.limits,
+                ignores_backend_limits: pool.ignores_backend_limits,
+                attributes: None,
+                labels: labels.collect(),
+                hosts: pool.slots.map(|slots| Arc::new(slots.into_iter().map(stand_in_host).collect())),
+            };
+            pools.insert(pool_name, config);
+        }
+        let health = match facts.outage {
+            Some(Outage { since, reason }) => ProviderHealth::Down { since, message: reason },
+            None if facts.starting => ProviderHealth::Starting,
+            None => ProviderHealth::Up(status),
+        };
+        self.state.providers.insert(name.clone(), health);
+        self.state.fault_starts.insert(name.clone(), fault_starts);
+        self.state.unaudited.extend(facts.unaudited.then(|| name.clone()));
+        let provider = Provider {
+            driver: facts.driver,
+            max_concurrency: facts.max_concurrency,
+            pools,
+            ..Provider::default()
+        };
+        self.config.providers.insert(name.clone(), provider);
+    }
+}
+
+/// To the queue, many hosts with the same labels are as one with all of their slots.
+fn stand_in_host((labels, slots): (Vec<LabelName>, u32)) -> (HostId, Host) {
+    (
+        HostId { name: format!("{labels:?}").into(), username: Name::default(), port: 0 },
+        Host { labels, slots },
+    )
+}

@@ -1,0 +1,80 @@
+//! Nodes that a backend makes on demand.
+
+use slipway_model::Scope;
+use slipway_types::NodeId;
+
+use super::eviction;
+use super::rules::Supply;
+use crate::ledger::Ledger;
+use crate::placement::{Demand, Placement};
+use crate::reasons::{DeclineReason, WaitReason};
+use crate::snapshot::Snapshot;
+
+pub struct Launched;
+
+impl Supply for Launched {
+    fn counts_spares(&self) -> bool {
+        true
+    }
+
+    fn refuses(&self, _: Demand) -> Option<DeclineReason> {
+        None
+    }
+
+    fn obstacle(
+        &self,
+        snapshot: &Snapshot,
+        ledger: &Ledger,
+        placement: &Placement,
+        demand: Demand,
+    ) -> Option<WaitReason> {
+        let pool = placement.pool;
+        if !placement.is_ready() && !ledger.has_locks_to_spare(placement.locks()) {
+            return Some(WaitReason::Locks);
+        }
+        if placement.launches() == 0 {
+            return None;
+        }
+        let mut backoffs = pool.capacity.affecting(demand.labels, snapshot.now);
+        if let Some(backoff) = backoffs.find(|it| ledger.admitted(pool.key) >= it.allowance_at(snapshot.now))
+        {
+            return Some(WaitReason::BackendFull {
+                why: backoff.message.clone(),
+                until: backoff.retry.retry_at,
+            });
+        }
+        // As in Nodepool, a request of several nodes may pass the limit, or it could never start.
+        let limit = pool.provider.max_concurrency?;
+        (ledger.launches(&pool.key.provider) >= limit).then_some(WaitReason::Concurrency(limit))
+    }
+
+    fn is_within_reach(&self, snapshot: &Snapshot, placement: &Placement, demand: Demand) -> bool {
+        placement.launches() == 0 || !placement.pool.capacity.is_hopeless_for_now(demand.labels, snapshot.now)
+    }
+
+    fn evictions(
+        &self,
+        snapshot: &Snapshot,
+        ledger: &Ledger,
+        (placement, reason): (&Placement, &WaitReason),
+        demand: Demand,
+    ) -> Option<Vec<NodeId>> {
+        let pool = placement.pool;
+        let victims = match reason {
+            WaitReason::Limit(scope, _) | WaitReason::Behind(scope) if !scope.is_tenant() => {
+                eviction::to_fit_limits(snapshot, ledger, placement)?
+            }
+            // The backend does not say by how much it is short, so one node goes at a time.
+            WaitReason::BackendFull { .. }
+                if !ledger.has_leaving_nodes(pool.key)
+                    && !pool.capacity.has_had_its_turn(demand.labels, snapshot.now) =>
+            {
+                let evictable =
+                    eviction::evictable(snapshot, ledger, placement, &Scope::Pool(pool.key.clone()));
+                vec![evictable.first()?.0.clone()]
+            }
+            _ => return None,
+        };
+        ledger.has_locks_to_spare(victims.len()).then_some(victims)
+    }
+}

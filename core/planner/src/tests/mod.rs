@@ -1,0 +1,15 @@
+//! Each test sets a scene, plans once, and compares the plan as text.
+
+mod checking;
+mod choosing;
+mod cleaning;
+mod clouds;
+mod launching;
+mod properties;
+mod publishing;
+mod quota;
+mod reservations;
+pub mod scene;
+mod site;
+mod slots;
+mod waiting;

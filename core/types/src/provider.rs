@@ -1,0 +1,86 @@
+//! A provider's pools and labels as configured, and what a probe of its backend finds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use slipway_yaml::Section;
+
+use crate::{HostId, Hosts, KnownKeys, LabelName, Name, NodeInfo, PoolName, Resources, Result, ZoneName};
+
+/// A pool as the configuration describes it.
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    /// The pool's priority, where lower is preferred. `None` takes the provider's.
+    pub priority: Option<i64>,
+    /// The pool's own limits, such as `max-servers`.
+    pub limits: Resources,
+    /// The [`crate::ProviderStatus::limits`] do not apply to it.
+    pub ignores_backend_limits: bool,
+    /// `node-attributes`, copied to each node.
+    pub attributes: Option<serde_json::Value>,
+    /// The labels that the pool offers.
+    pub labels: BTreeMap<LabelName, Label>,
+    /// The pool's fixed hosts. Such a pool launches nothing: the core keeps a ready node for each slot of each sound
+    /// host, and only allocated ones count towards limits. A host is in one pool of its provider.
+    pub hosts: Option<Arc<Hosts>>,
+}
+
+impl Pool {
+    /// Reads the keys that the pools of all drivers have, except `name`. `max-servers` overrides `limits`.
+    pub fn read(pool: &Section, mut limits: Resources) -> Self {
+        if let Some(servers) = pool.get::<i64>("max-servers") {
+            limits.set(Resources::INSTANCES, servers.into());
+        }
+        Self {
+            priority: pool.get("priority"),
+            limits,
+            ignores_backend_limits: false,
+            attributes: pool.get::<serde_json::Map<_, _>>("node-attributes").map(Into::into),
+            labels: BTreeMap::new(),
+            hosts: None,
+        }
+    }
+}
+
+/// A label as one pool offers it.
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    /// What one node costs, as far as the configuration tells. A [`crate::ProviderStatus`] may know better.
+    pub cost: Resources,
+    /// A ready node can die unnoticed, so its backend is asked before it is handed out.
+    pub checked_before_use: bool,
+    /// The top-level diskimage that it boots. The core gives each launch the builder's newest upload of it.
+    pub image: Option<Name>,
+    /// Its nodes neither count towards the [`crate::ProviderStatus::limits`] nor wait for them.
+    pub unmetered: bool,
+    /// A node is made for its request, and is deleted rather than given to another.
+    pub per_request: bool,
+}
+
+/// How long a launch may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LaunchTimeout {
+    /// Each attempt has this long.
+    EachAttempt(Duration),
+    /// All attempts together have this long.
+    AllAttempts(Duration),
+}
+
+/// What a probe of a backend has found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ProviderStatus {
+    /// The backend's own limits on all of the provider's pools together, less what others use.
+    pub limits: Resources,
+    /// Each label's cost where the configuration cannot tell it, or why no launch of it can work. Requests wait a while
+    /// for a label to recover, unless its error is [`crate::ErrorKind::Never`].
+    pub labels: BTreeMap<(PoolName, LabelName), Result<Resources>>,
+    /// The zones in which each label can be launched. A request's nodes share a zone that all of its labels have. If
+    /// there is none, the driver chooses.
+    pub zones: BTreeMap<(PoolName, LabelName), Vec<ZoneName>>,
+    /// What goes into the records of each fixed host's slots, or why it should have none. The records of a host that is
+    /// left out, as not yet looked at, stay as they are.
+    pub hosts: BTreeMap<HostId, Result<Arc<NodeInfo>>>,
+    /// Keys for the core to remember. Their hosts are left out of `hosts` until it has.
+    pub first_seen_keys: KnownKeys,
+}

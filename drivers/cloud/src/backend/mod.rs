@@ -1,0 +1,128 @@
+//! The backend that any [`Cloud`] makes.
+
+mod delete;
+mod launch;
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use slipway_driver::{
+    Alert, Backend, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Inventory, LaunchSpec, Launching,
+    NodeInfo, Progress, ProviderStatus, Result, SiteId, lock,
+};
+use slipway_keyscan::Scanner;
+use tokio::sync::Notify;
+
+use crate::cache::{InstanceCache, Poll};
+use crate::cloud::{Cloud, Instance};
+use crate::listing::Listing;
+use crate::mark::Mark;
+use crate::quota::Usage;
+
+pub struct CloudBackend<C: Cloud> {
+    cloud: Arc<C>,
+    /// The provider's one listing, from which every change of an instance comes.
+    instances: Listing<Poll<C>>,
+    scanner: Scanner,
+    /// The sites for which instances were launched, and so ours. A probe is not told.
+    sites: Mutex<BTreeSet<SiteId>>,
+    /// Notified when the last probe is out of date.
+    changed: Notify,
+}
+
+impl<C: Cloud> CloudBackend<C> {
+    pub fn new(cloud: C) -> Self {
+        let cloud = Arc::new(cloud);
+        let (scanner, sites, changed) = Default::default();
+        Self { instances: Listing::new(Poll(cloud.clone())), cloud, scanner, sites, changed }
+    }
+
+    pub fn cloud(&self) -> &C {
+        &self.cloud
+    }
+
+    /// The project's instances, from a listing that begins after this call.
+    pub async fn instances(&self) -> Result<Arc<InstanceCache<C::Instance>>> {
+        self.instances.next().await
+    }
+
+    /// The project's instances as last listed, if that worked.
+    pub async fn last_instances(&self) -> Option<Arc<InstanceCache<C::Instance>>> {
+        self.instances.last().await
+    }
+
+    /// The instances that carry the provider's name and are not on their way out.
+    pub fn listed(&self, cache: &InstanceCache<C::Instance>) -> Vec<ExternalObject> {
+        let staying = cache.marked(self.cloud.provider()).filter(|(it, _)| !it.state().is_leaving());
+        staying.map(|(it, mark)| mark.listed(it.id(), ExternalKind::Node)).collect()
+    }
+
+    /// Whether the instance is this provider's and this site's. Until the first launch, any site counts as this one.
+    pub fn is_ours(&self, instance: &C::Instance) -> bool {
+        let Some(mark) = Mark::in_tags(instance.tags(), self.cloud.provider()) else { return false };
+        let sites = lock(&self.sites);
+        sites.is_empty() || mark.stamp.is_none_or(|stamp| sites.contains(&stamp.site))
+    }
+
+    /// Whether the instance may be changed: unlike [`Self::is_ours`], this does not guess before the first launch.
+    pub fn is_surely_ours(&self, instance: &C::Instance) -> bool {
+        let mark = Mark::in_tags(instance.tags(), self.cloud.provider());
+        mark.is_some_and(|mark| mark.stamp.is_none_or(|stamp| lock(&self.sites).contains(&stamp.site)))
+    }
+}
+
+#[async_trait]
+impl<C: Cloud> Backend for CloudBackend<C> {
+    async fn probe(&self) -> Result<ProviderStatus> {
+        let (catalog, quota) = tokio::try_join!(self.cloud.catalog(), self.cloud.quota())?;
+        let cache = self.instances().await?;
+        let usage = cache
+            .existing()
+            .map(|it| Usage { cost: self.cloud.cost(it), instances: vec![it.id().to_owned()] });
+        let limits = quota.less_others(usage, |id| cache.get(id).is_some_and(|it| self.is_ours(it)));
+        Ok(ProviderStatus {
+            limits,
+            labels: catalog.costs,
+            zones: catalog.zones,
+            ..ProviderStatus::default()
+        })
+    }
+
+    async fn alert(&self) -> Alert {
+        self.changed.notified().await;
+        Alert::Changed
+    }
+
+    fn launching(&self) -> Option<&dyn Launching> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl<C: Cloud> Launching for CloudBackend<C> {
+    fn initial_info(&self, launch: &LaunchSpec) -> NodeInfo {
+        self.cloud.initial_info(launch)
+    }
+
+    async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
+        lock(&self.sites).insert(launch.claim.stamp.site.clone());
+        let result = self.attempt(launch, progress).await.map_err(|error| self.cloud.classify(error));
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::NoRoom) {
+            self.changed.notify_one();
+        }
+        result
+    }
+
+    async fn delete(&self, resource: &ExternalRef) -> Result<()> {
+        match resource.kind {
+            ExternalKind::Node => self.delete_instances(resource).await.map(drop),
+            ExternalKind::Attachment(_) => self.cloud.destroy_leftover(resource).await,
+        }
+    }
+
+    async fn list(&self) -> Result<Inventory> {
+        let instances = self.listed(&*self.instances().await?);
+        Ok([Ok(instances), self.cloud.leftovers().await].into_iter().collect())
+    }
+}

@@ -1,0 +1,173 @@
+//! What a driver has to supply for one kind of instance in one cloud.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use slipway_driver::{
+    Error, ExternalObject, ExternalRef, LabelName, LaunchSpec, NodeInfo, PoolName, Progress, ProviderName,
+    Resources, Result, ZoneName,
+};
+
+use crate::addresses::{Address, Routing};
+use crate::mark::{Mark, Tags};
+use crate::quota::Quota;
+
+/// The calls of one cloud. None of them waits for an instance to change: [`crate::CloudBackend`] does that.
+#[async_trait]
+pub trait Cloud: Send + Sync + 'static {
+    type Instance: Instance;
+
+    /// What messages call the service, such as "Nova".
+    const SERVICE: &'static str;
+    /// What messages call an instance, such as "server".
+    const NOUN: &'static str;
+
+    /// The provider whose name the instances carry.
+    fn provider(&self) -> &ProviderName;
+
+    /// Looks up what the labels name. Called once a minute, and after [`CreateError::Stale`].
+    async fn catalog(&self) -> Result<Catalog>;
+
+    /// The project's limits.
+    async fn quota(&self) -> Result<Quota> {
+        Ok(Quota::default())
+    }
+
+    /// What any instance of the project takes of the [`Self::quota`]. Called after [`Self::catalog`].
+    fn cost(&self, _instance: &Self::Instance) -> Resources {
+        Resources::default()
+    }
+
+    /// What the configuration tells of the node's record, including its connection's type and port.
+    fn initial_info(&self, launch: &LaunchSpec) -> NodeInfo;
+
+    /// How long to wait for the node's host keys. `None` if its label does without them.
+    fn boot_timeout(&self, launch: &LaunchSpec) -> Option<Duration>;
+
+    /// Asks for an instance with the mark among its tags, and returns its id.
+    async fn create(&self, launch: &LaunchSpec, mark: &Mark) -> Result<String, CreateError>;
+
+    /// All of the project's instances, or only those that have changed `since` the time of an earlier [`Page`]. Changes
+    /// include deletions. A listing may lack an instance that exists.
+    async fn instances(&self, since: Option<Timestamp>) -> Result<Page<Self::Instance>>;
+
+    /// One instance. `None` only if the service itself says that there is none.
+    async fn get(&self, id: &str) -> Result<Option<Self::Instance>>;
+
+    /// Gives a running instance whatever else it needs, such as a floating IP.
+    async fn connect(
+        &self,
+        instance: &Self::Instance,
+        launch: &LaunchSpec,
+        progress: &Progress,
+    ) -> Result<Connected>;
+
+    /// Asks for the instance's deletion. It may be gone, or on its way out.
+    async fn destroy(&self, instance: &Self::Instance) -> Result<()>;
+
+    /// Asks for the final deletion of an instance that is [`State::SoftDeleted`]. Returns whether to wait for that.
+    async fn purge(&self, _id: &str) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// What was made with an instance, carries its mark, and has outlived it.
+    async fn leftovers(&self) -> Result<Vec<ExternalObject>> {
+        Ok(Vec::new())
+    }
+
+    /// Deletes one of the [`Self::leftovers`].
+    async fn destroy_leftover(&self, _leftover: &ExternalRef) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the error of a failed attempt the kind and the scope that its words call for.
+    fn classify(&self, error: Error) -> Error {
+        error
+    }
+
+    /// Logs what may explain why the instance's launch has failed, such as its console.
+    async fn log_failure(&self, _id: &str, _launch: &LaunchSpec) {}
+}
+
+/// A server, or the like, as its cloud describes it.
+pub trait Instance: Send + Sync + 'static {
+    fn id(&self) -> &str;
+    fn tags(&self) -> &Tags;
+    fn state(&self) -> State;
+
+    /// Whether a deletion now would make the cloud lose track of what it is still making for the instance.
+    fn is_unsettled(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    /// What it lacks, as the rest of a sentence such as "is in state BUILD".
+    Starting(String),
+    /// It runs and has an address.
+    Running,
+    /// It will never run. The cloud may store its reason a little later.
+    Failed(Option<String>),
+    Deleting,
+    /// It has left the quota, but keeps its attachments.
+    SoftDeleted,
+    Deleted,
+}
+
+impl State {
+    /// Whether it no longer counts as an instance.
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::SoftDeleted | Self::Deleted)
+    }
+
+    /// Whether it is gone, or on its way out.
+    pub fn is_leaving(&self) -> bool {
+        self.is_gone() || *self == Self::Deleting
+    }
+}
+
+/// What the cloud has for each label, by pool and label.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    /// The cost where the configuration cannot tell it, or why no launch can work.
+    pub costs: BTreeMap<(PoolName, LabelName), Result<Resources>>,
+    pub zones: BTreeMap<(PoolName, LabelName), Vec<ZoneName>>,
+}
+
+/// The answer to [`Cloud::instances`].
+pub struct Page<I> {
+    pub instances: Vec<I>,
+    /// The time of the answer by the cloud's clock. `None` if it cannot list changes.
+    pub time: Option<Timestamp>,
+}
+
+/// What a running instance turned out to be.
+pub struct Connected {
+    /// The node's record, but for its id, addresses and host keys.
+    pub info: NodeInfo,
+    pub addresses: Vec<Address>,
+    /// The addresses that the cloud itself recommends.
+    pub preferred: Vec<IpAddr>,
+    pub routing: Routing,
+}
+
+/// Why [`Cloud::create`] has no id.
+#[derive(Debug)]
+pub enum CreateError {
+    /// No instance was made.
+    Refused(Error),
+    /// No instance was made, perhaps because an id from the catalog is out of date.
+    Stale(Error),
+    /// The cloud may have made one all the same.
+    Uncertain(Error),
+}
+
+impl From<Error> for CreateError {
+    fn from(error: Error) -> Self {
+        Self::Refused(error)
+    }
+}

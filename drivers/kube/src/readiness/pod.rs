@@ -1,0 +1,143 @@
+//! What a pod's status means for a launch.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::{DELETED, Readiness};
+use crate::object::Object;
+
+/// The kubelet reports these as a bad configuration, but they are its own troubles, and pass.
+const KUBELET_TROUBLES: [&str; 3] = ["failed to sync", "not yet been read", "failed to prepare subPath"];
+/// How containerd, runc and crun say that the container's command or user is not in the image.
+const CANNOT_START: [&str; 5] =
+    ["exec: \"", "executable file", "no command specified", "unable to find user", "no users found"];
+/// How containerd, CRI-O and Docker pass on a registry's word that there is no such image.
+const NO_SUCH_IMAGE: [&str; 5] =
+    ["code = NotFound", ": not found", "manifest unknown", "name unknown", "repository does not exist"];
+
+/// A pod is ready by its Ready condition, or by its phase if it has none, as on some virtual kubelets.
+///
+/// Gives the name of the cluster node that runs it.
+pub fn pod(pod: &Object) -> Readiness<Option<String>> {
+    let status = &pod.data["status"];
+    let phase = status["phase"].as_str().unwrap_or("Pending");
+    let condition = |name: &str| items(&status["conditions"]).find(|condition| condition["type"] == name);
+    let disruption = condition("DisruptionTarget").filter(|found| found["status"] == "True").and_then(words);
+    if pod.metadata.deletion_timestamp.is_some() {
+        return Readiness::Ended(disruption.unwrap_or_else(|| DELETED.to_owned()));
+    }
+    if matches!(phase, "Failed" | "Succeeded") {
+        // A reason for the whole pod is the cluster node's doing. Without one, the pod ended by itself.
+        return match (words(status).or(disruption), container_in(status, "terminated")) {
+            (Some(why), _) => Readiness::Ended(format!("{phase}: {why}")),
+            (None, Some(why)) => Readiness::Hopeless(format!("{phase}: {why}")),
+            (None, None) if phase == "Failed" => Readiness::Ended(phase.to_owned()),
+            (None, None) => Readiness::Hopeless(format!("{phase}: its containers have exited")),
+        };
+    }
+    let waiting = container_in(status, "waiting");
+    if waiting.is_none() && condition("Ready").map_or(phase == "Running", |ready| ready["status"] == "True") {
+        return Readiness::Ready(pod.data["spec"]["nodeName"].as_str().map(str::to_owned));
+    }
+    if let Some(why) = containers(status).find_map(cannot_start) {
+        return Readiness::Hopeless(why);
+    }
+    let unmet = |name| condition(name).filter(|condition| condition["status"] != "True").and_then(words);
+    let why = unmet("PodScheduled").or(waiting).or_else(|| container_in(status, "terminated"));
+    Readiness::Waiting(why.or_else(|| unmet("Ready")).unwrap_or_else(|| phase.to_owned()))
+}
+
+/// The restarts of the containers that a job needs. An init container that succeeded in the end does not count.
+pub(crate) fn restarts(pod: &Object) -> u64 {
+    let running = containers(&pod.data["status"]).filter(|found| found["state"]["running"].is_object());
+    running.filter_map(|found| found["restartCount"].as_u64()).fold(0, u64::saturating_add)
+}
+
+pub(crate) fn restarted_since(pod: &Object, time: Timestamp) -> bool {
+    let started = |found: &Value| found["state"]["running"]["startedAt"].as_str()?.parse::<Timestamp>().ok();
+    let mut restarted =
+        containers(&pod.data["status"]).filter(|found| found["restartCount"].as_u64() > Some(0));
+    restarted.any(|found| started(found) > Some(time))
+}
+
+/// Tells a second pull from the first, which a single status cannot: one "not found" may be a lagging mirror.
+#[derive(Default)]
+pub(crate) struct Pulls(HashMap<String, Pull>);
+
+#[derive(PartialEq)]
+enum Pull {
+    NotFound,
+    NotFoundAndBackedOff,
+}
+
+impl Pulls {
+    /// Give it each status in turn.
+    pub(crate) fn missing_image(&mut self, pod: &Object) -> Option<String> {
+        containers(&pod.data["status"]).find_map(|container| {
+            let (name, waiting) = (container["name"].as_str()?.to_owned(), &container["state"]["waiting"]);
+            let (not_found, earlier) = (says(waiting, &NO_SUCH_IMAGE), self.0.get(&name));
+            match waiting["reason"].as_str()? {
+                "ErrImagePull" if !not_found => self.0.remove(&name),
+                "ErrImagePull" if earlier == Some(&Pull::NotFoundAndBackedOff) => {
+                    return describe(container, waiting);
+                }
+                "ErrImagePull" => self.0.insert(name, Pull::NotFound),
+                "ImagePullBackOff" if not_found || earlier.is_some() => {
+                    self.0.insert(name, Pull::NotFoundAndBackedOff)
+                }
+                _ => None,
+            };
+            None
+        })
+    }
+}
+
+fn cannot_start(container: &Value) -> Option<String> {
+    let (now, before) = (&container["state"], &container["lastState"]);
+    let is_final = |state: &&Value| match state["reason"].as_str() {
+        Some("InvalidImageName" | "ErrImageNeverPull") => true,
+        Some("CreateContainerConfigError") => !says(state, &KUBELET_TROUBLES),
+        Some("CreateContainerError" | "RunContainerError" | "StartError") => says(state, &CANNOT_START),
+        _ => false,
+    };
+    describe(
+        container,
+        [&now["waiting"], &now["terminated"], &before["terminated"]].into_iter().find(is_final)?,
+    )
+}
+
+/// The most telling of the containers in a state.
+fn container_in(status: &Value, state: &str) -> Option<String> {
+    let container = containers(status)
+        .filter(|container| {
+            container["state"][state].is_object() && container["state"][state]["exitCode"] != 0
+        })
+        .min_by_key(|container| container["state"][state]["message"].is_null())?;
+    describe(container, &container["state"][state])
+}
+
+/// Init containers come first, as the others wait for them.
+fn containers(status: &Value) -> impl Iterator<Item = &Value> {
+    items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]))
+}
+
+fn describe(container: &Value, state: &Value) -> Option<String> {
+    let code = state["exitCode"].as_i64().map(|code| format!(" (exit code {code})")).unwrap_or_default();
+    Some(format!("container {}: {}{code}", container["name"].as_str()?, words(state)?))
+}
+
+fn says(state: &Value, phrases: &[&str]) -> bool {
+    state["message"].as_str().is_some_and(|message| phrases.iter().any(|phrase| message.contains(phrase)))
+}
+
+/// On one line: a container can write its own termination message.
+pub(super) fn words(status: &Value) -> Option<String> {
+    let parts: Vec<&str> = ["reason", "message"].iter().filter_map(|key| status[key].as_str()).collect();
+    (!parts.is_empty()).then(|| slipway_http::reply::one_line(&parts.join(": ")))
+}
+
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
