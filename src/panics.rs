@@ -15,6 +15,7 @@ pub fn make_fatal() {
     std::panic::set_hook(Box::new(move |panic| {
         if thread::current().id() == runtime && !is_contained() {
             tracing::error!("Exiting after a bug in Slipway: {}", describe(panic));
+            crate::observe::log::flush();
             std::process::exit(EXIT_STATUS);
         }
         tracing::error!("Carrying on after a bug in Slipway: {}", describe(panic));

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use slipway_driver::{
-    Backend, Calls, Checking, Claim, Connection, Error, ErrorKind, ExternalObject, ExternalRef, HostId,
-    Inventory, LaunchSpec, Launching, NodeInfo, Part, Progress, ProviderName, ProviderStatus, ReadyNode,
-    Resources, Result, Settings,
+    Alert, Backend, Calls, Checking, Claim, Connection, Error, ErrorKind, ExternalObject, ExternalRef,
+    HostId, Inventory, LaunchSpec, Launching, NodeInfo, Part, Progress, ProviderName, ProviderStatus,
+    ReadyNode, Resources, Result, STUCK_AFTER, Settings,
 };
 
 use crate::cloud::Instance;
@@ -18,6 +18,14 @@ impl Instance {
     fn is_covered_by(&self, claim: &Claim, state: &State) -> bool {
         claim.covers(self.stamp.as_ref()) || state.sabotage == Some(Sabotage::StampCheck)
     }
+}
+
+fn refuse_if_failing(state: &State) -> Result<()> {
+    if state.cloud.refuses_writes { Err(Error::new(ErrorKind::Outage, "503")) } else { Ok(()) }
+}
+
+fn rebooting() -> Error {
+    Error::new(ErrorKind::TryAgain, "the host does not answer")
 }
 
 pub struct SimulatedBackend {
@@ -64,7 +72,7 @@ impl SimulatedBackend {
             answer
         };
         let answer = self.stage.on_host(self.host, async { tokio::spawn(call).await }).await;
-        answer.ok().flatten().ok_or_else(|| Error::new(ErrorKind::Unreachable, "no answer"))
+        answer.ok().flatten().ok_or_else(|| Error::new(ErrorKind::Outage, "no answer"))
     }
 
     async fn create(&self, launch: &LaunchSpec) -> Result<String> {
@@ -84,11 +92,12 @@ impl SimulatedBackend {
         }
         let predicted = self.initial_info(launch).external_id.map(|id| id.to_string());
         self.call(move |state| {
+            refuse_if_failing(state)?;
             state.note("instances", &node);
             let id =
                 predicted.unwrap_or_else(|| format!("uuid-{}-{}", state.site, state.counts["instances"]));
             let (made, stamp, maker) = (state.now(), Some(claim.stamp.clone()), Some(state.site));
-            let new = Instance { provider, node, made, stamp, maker, has_run_a_job: false };
+            let new = Instance { provider, node, made, stamp, maker, ..Instance::default() };
             let is_ours =
                 state.cloud.instances().entry(id.clone()).or_insert(new).is_covered_by(&claim, state);
             if !is_ours {
@@ -146,14 +155,25 @@ impl Backend for SimulatedBackend {
             connection_port: Some(Connection::Port(port)),
             ..NodeInfo::default()
         };
-        let hosts = (&*self.name == "rack").then(|| (rack_host(), Ok(Arc::new(info)))).into_iter().collect();
+        let is_rack = &*self.name == "rack";
         let limits = self.stage.lock().limits.quota(&self.name).map(|quota| (Resources::CORES, quota));
-        self.call(move |_| ProviderStatus {
-            hosts,
-            limits: limits.into_iter().collect(),
-            ..ProviderStatus::default()
+        self.call(move |state| {
+            let fault = (is_rack && state.cloud.is_rebooting).then(rebooting);
+            let host = fault.clone().map_or(Ok(Arc::new(info)), Err);
+            ProviderStatus {
+                hosts: is_rack.then(|| (rack_host(), host)).into_iter().collect(),
+                labels: fault.map(|fault| ((MAIN.into(), "metal".into()), Err(fault))).into_iter().collect(),
+                limits: limits.into_iter().collect(),
+                ..ProviderStatus::default()
+            }
         })
         .await
+    }
+
+    async fn alert(&self) -> Alert {
+        let host_changed = self.stage.lock().cloud.host_changed.clone();
+        host_changed.notified().await;
+        Alert::Changed
     }
 
     fn launching(&self) -> Option<&dyn Launching> {
@@ -182,19 +202,29 @@ impl Launching for SimulatedBackend {
 
     async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         let (provider, resource) = (self.name.clone(), resource.clone());
-        self.call(move |state| {
-            let is_named = |_: &String, it: &mut Instance| {
-                it.provider == provider
+        let deletion = self.call(move |state| {
+            refuse_if_failing(state)?;
+            let mut is_stuck = false;
+            let goes = |_: &String, it: &mut Instance| {
+                let is_named = it.provider == provider
                     && it.node == resource.node.as_str()
-                    && it.is_covered_by(&resource.claim, state)
+                    && it.is_covered_by(&resource.claim, state);
+                it.is_stuck |= is_named && state.cloud.holds_deletions;
+                is_stuck |= is_named && it.is_stuck;
+                is_named && !it.is_stuck
             };
-            let deleted = Vec::from_iter(state.cloud.instances().extract_if(.., is_named));
+            let deleted = Vec::from_iter(state.cloud.instances().extract_if(.., goes));
             for (id, instance) in deleted {
                 state.note("deleted instances", &id);
                 judge::deletion(state, &id, &instance);
             }
-        })
-        .await
+            Ok(is_stuck)
+        });
+        if deletion.await?? {
+            tokio::time::sleep(STUCK_AFTER).await;
+            return Err(Error::new(ErrorKind::Stuck, "it has a finalizer"));
+        }
+        Ok(())
     }
 
     async fn list(&self) -> Result<Inventory> {
@@ -207,6 +237,7 @@ impl Launching for SimulatedBackend {
                 pool: MAIN.into(),
                 external_id: id.as_str().into(),
                 stamp: it.stamp.clone(),
+                stuck: it.is_stuck.then(String::new),
                 ..ExternalObject::default()
             })
             .collect()
@@ -219,10 +250,10 @@ impl Launching for SimulatedBackend {
 impl Checking for SimulatedBackend {
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
         let ExternalRef { external_id, claim, .. } = node.resource.clone();
-        match self.exists(external_id.unwrap_or_default().to_string(), claim).await? || &*self.name == "rack"
-        {
-            true => Ok(NodeInfo::default()),
-            false => Err(Error::new(ErrorKind::Gone, "it no longer exists")),
+        match (self.exists(external_id.unwrap_or_default().to_string(), claim).await?, &*self.name) {
+            (_, "rack") if self.stage.lock().cloud.is_rebooting => Err(rebooting()),
+            (true, _) | (_, "rack") => Ok(NodeInfo::default()),
+            (false, _) => Err(Error::new(ErrorKind::Gone, "it no longer exists")),
         }
     }
 }

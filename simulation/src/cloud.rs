@@ -5,12 +5,21 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use slipway_driver::{ProviderName, Stamp, lock};
 use slipway_model::time::Time;
+use tokio::sync::Notify;
 
 /// One site's view of the backend. A clone has the same instances.
 #[derive(Clone, Default)]
 pub struct Cloud {
     instances: Arc<Mutex<BTreeMap<String, Instance>>>,
     pub is_down: bool,
+    /// Creates and deletions fail with a 5xx, while reads work.
+    pub refuses_writes: bool,
+    /// A deletion that begins now never ends.
+    pub holds_deletions: bool,
+    /// The fixed host does not answer.
+    pub is_rebooting: bool,
+    /// Notified when the fixed host goes or comes.
+    pub host_changed: Arc<Notify>,
     /// The share of launches that fail in a storm.
     pub failing_percent: u32,
 }
@@ -31,4 +40,6 @@ pub struct Instance {
     /// The site that made it, which only the judge knows. `None` if it was made by hand.
     pub maker: Option<usize>,
     pub has_run_a_job: bool,
+    /// Its deletion has begun, and will not end.
+    pub is_stuck: bool,
 }

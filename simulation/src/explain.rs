@@ -27,7 +27,7 @@ pub async fn compare(stage: Stage, inspector: Inspector) -> Infallible {
             let Some(difference) = difference else { continue };
             let streak = before.get(&request).copied().unwrap_or_default() + 1;
             if streak > MAX_DIFFERENCES_IN_A_ROW {
-                state.broke(5, format!("request {request} {difference}"));
+                state.breach.get_or_insert(format!("explain: request {request} {difference}"));
             }
             streaks.insert(request, streak);
         }

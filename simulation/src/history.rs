@@ -1,4 +1,5 @@
-//! One history of one or two sites: a storm of faults, perhaps a disaster and a second storm, then the reckoning.
+//! One history of one or two sites: a storm of faults, perhaps a disaster and a second storm, then the reckoning. A few
+//! have long [`outages`] instead.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use crate::limits::TENANT;
 use crate::site::{draw_limits, plant_leak, plant_strays};
 use crate::stage::{Sabotage, Stage, State};
 use crate::zuul::Job;
-use crate::{disaster, judge};
+use crate::{disaster, judge, outages};
 
 /// The time after the storm for all jobs to end, and again for all else to be cleaned up.
 const TIMEOUT: Duration = Duration::from_secs(20 * 60);
@@ -68,9 +69,15 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Outcome {
 
 async fn history(stage: &Stage) -> anyhow::Result<()> {
     let mut hosts = set_up(stage)?;
-    let mut running = storm(stage, &mut hosts).await?;
-    if stage.lock().chance(20) {
+    until_all_pools_are_seen(stage).await;
+    let (is_long, has_disaster) = {
+        let mut state = stage.lock();
+        (state.chance(3), state.chance(20))
+    };
+    let mut running = if is_long { outages::run(stage).await } else { storm(stage, &mut hosts).await? };
+    if has_disaster && !is_long {
         disaster::strike(stage, running).await?;
+        until_all_pools_are_seen(stage).await;
         running = storm(stage, &mut hosts).await?;
     }
 
@@ -91,6 +98,11 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
         return Ok(());
     }
     aftermath.await;
+    // The admin removes the finalizers.
+    {
+        let state = stage.lock();
+        state.cloud.instances().retain(|_, it| !it.is_stuck || it.maker != Some(state.site));
+    }
     let tidy = async {
         while judge::disorder(&stage.lock()).is_some() {
             sleep(Duration::from_secs(1)).await;
@@ -101,6 +113,12 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
         let disorder = judge::disorder(&state).unwrap_or_default();
         state.broke(4, disorder);
     }
+    if let Some(job) = outages::remove_a_pool(stage, &mut hosts) {
+        sleep(AFTERMATH).await;
+        if timeout(TIMEOUT, job.run()).await.is_err() {
+            stage.lock().broke(3, "a request for a pool that has left has had no answer".to_owned());
+        }
+    }
     anyhow::ensure!(hosts.iter().all(Host::is_running), "a launcher has panicked");
     Ok(())
 }
@@ -108,10 +126,10 @@ async fn history(stage: &Stage) -> anyhow::Result<()> {
 /// Starts jobs among faults, and leaves every host running with all its providers. Most storms are short, since a
 /// fault that needs few steps is found soonest in one of those.
 async fn storm(stage: &Stage, hosts: &mut [Host]) -> anyhow::Result<JoinSet<Option<()>>> {
-    until_all_pools_are_seen(stage).await;
     let events = {
         let mut state = stage.lock();
-        if state.chance(20) {
+        // Its node id would hide a restore that no launcher has had the time to see.
+        if state.chance(20) && !state.counts.contains_key("restored trees") {
             plant_leak(&mut state).context("no leak could be planted")?;
         }
         state.stormy = true;

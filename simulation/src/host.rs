@@ -28,6 +28,18 @@ struct NoMetrics;
 
 impl Metrics for NoMetrics {}
 
+/// The outside world, as the launcher on this host sees it.
+pub fn services(stage: &Stage, host: usize) -> Services {
+    let (for_time, for_ids) = (stage.clone(), stage.clone());
+    Services {
+        connector: Arc::new(Ensemble::from_host(stage.clone(), host)),
+        clock: Arc::new(move || for_time.lock().now()),
+        unique: Arc::new(move || uuid::Uuid::from_u128(for_ids.lock().dice.u128(..))),
+        hostname: format!("host{host}").into(),
+        metrics: Arc::new(NoMetrics),
+    }
+}
+
 struct Process {
     task: AbortOnDropHandle<()>,
     configs: watch::Sender<Arc<Setup>>,
@@ -47,6 +59,12 @@ impl Host {
         self.process.iter().for_each(|process| _ = process.configs.send(config.clone()));
     }
 
+    /// Takes a provider out of the host's file for good.
+    pub fn remove_provider(&mut self, provider: &str) {
+        self.providers.retain(|name| *name != provider);
+        self.reload();
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.as_ref().is_some_and(|it| !it.task.is_finished())
     }
@@ -56,14 +74,7 @@ impl Host {
             return;
         }
         let config = draw_setup(&self.stage, self.number, &self.providers);
-        let (for_time, for_ids) = (self.stage.clone(), self.stage.clone());
-        let services = Services {
-            connector: Arc::new(Ensemble::from_host(self.stage.clone(), self.number)),
-            clock: Arc::new(move || for_time.lock().now()),
-            unique: Arc::new(move || uuid::Uuid::from_u128(for_ids.lock().dice.u128(..))),
-            hostname: format!("host{}", self.number).into(),
-            metrics: Arc::new(NoMetrics),
-        };
+        let services = services(&self.stage, self.number);
         let ((configs, reloads), (stop, stopped)) = (watch::channel(config.clone()), oneshot::channel());
         let launcher = Launcher::new(config, services);
         let comparison = explain::compare(self.stage.clone(), launcher.inspector());

@@ -124,10 +124,14 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
     breaches.into_iter().for_each(|(promise, how)| state.broke(promise, how));
 }
 
-/// A create that lands once the deletion has begun is left to the sweep.
+/// A create that lands once the deletion has begun is left to the sweep, and a stuck deletion to the admin.
 fn has_outlived(state: &State, id: &str, removed: &Value) -> bool {
     let since = removed["state_time"].as_f64().map(Time::from_seconds);
-    state.cloud.instances().values().any(|it| was_made_for(state, it, id, removed) && Some(it.made) < since)
+    state
+        .cloud
+        .instances()
+        .values()
+        .any(|it| was_made_for(state, it, id, removed) && !it.is_stuck && Some(it.made) < since)
 }
 
 fn overdraft(state: &State, before: &Value, after: &Value) -> Option<String> {

@@ -10,12 +10,15 @@ mod history;
 mod host;
 mod judge;
 mod limits;
+mod outages;
 #[cfg(test)]
 mod scripts;
 mod site;
 mod stage;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod timers;
 mod tree;
 mod zuul;
 

@@ -10,6 +10,7 @@ use slipway_launcher::{BackendConfig, Setup};
 use slipway_model::config::{LabelPolicy, Provider};
 use slipway_model::paths::NODES;
 use slipway_model::{Mode, Op, OpResult};
+use slipway_planner::OUTAGE_TIMEOUT;
 
 use crate::backend::SimulatedBackend;
 use crate::cloud::Instance;
@@ -51,6 +52,7 @@ pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc
             settings: Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into() }),
             call_limits: CallLimits::default(),
             launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
+            outage_timeout: OUTAGE_TIMEOUT,
             resource_kind: "nodes",
             source: json!([priority, max_concurrency]),
         };

@@ -22,6 +22,8 @@ use crate::tree::Tree;
 
 /// The first session of a job. Launchers' sessions have lower ids.
 pub const FIRST_SESSION: u64 = 1_000_000;
+/// What is noted at the start of a history of long faults.
+pub const LONG_HISTORIES: &str = "histories of long faults";
 
 /// A safeguard that the imagined ZooKeeper or backend ignores, as if the launcher had left it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

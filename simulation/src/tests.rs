@@ -15,6 +15,10 @@ fn a_fixed_set_of_histories_keeps_all_promises() {
         "restored trees",
         "planted leaks",
         "compared explanations",
+        "long outages",
+        "runs of 5xx",
+        "runs of stuck deletions",
+        "silent watches",
     ] {
         assert!(outcomes.iter().any(|(_, it)| it.counts.contains_key(event)), "no history has {event}");
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use slipway_model::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use slipway_model::{Mode, Op, OpResult};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use crate::limits::TENANT;
 use crate::stage::{FIRST_SESSION, Stage, State};
@@ -19,6 +19,8 @@ pub struct Job {
     session: u64,
     labels: &'static [&'static str],
     tenant: Option<&'static str>,
+    /// It keeps its nodes until then at least.
+    runs_until: Instant,
 }
 
 impl Job {
@@ -45,7 +47,17 @@ impl Job {
     pub fn new(stage: &Stage, labels: &'static [&'static str], tenant: Option<&'static str>) -> Self {
         let mut state = stage.lock();
         state.note("jobs", format_args!("{labels:?} for {tenant:?}"));
-        Self { stage: stage.clone(), session: FIRST_SESSION + state.counts["jobs"], labels, tenant }
+        Self {
+            stage: stage.clone(),
+            session: FIRST_SESSION + state.counts["jobs"],
+            labels,
+            tenant,
+            runs_until: Instant::now(),
+        }
+    }
+
+    pub fn running_until(self, runs_until: Instant) -> Self {
+        Self { runs_until, ..self }
     }
 
     pub async fn run(self) -> Option<()> {
@@ -132,8 +144,10 @@ impl Job {
         state.note(if fulfilled { "fulfilled requests" } else { "failed requests" }, id);
         let possible = state.limits.can_serve(self.labels, self.tenant);
         if fulfilled != possible && (fulfilled || !state.excused.contains(id)) {
+            let promise =
+                if possible && state.counts.contains_key(crate::stage::LONG_HISTORIES) { 5 } else { 3 };
             state.broke(
-                3,
+                promise,
                 format!("request {id} for {:?}: fulfilled {fulfilled}, possible {possible}", self.labels),
             );
         }
@@ -151,6 +165,7 @@ impl Job {
         // Some outlast a launcher's session, and whatever it still does after that.
         let least = if self.stage.lock().mishap(30) { 30_000 } else { 0 };
         self.stage.pause(least..=least + 20_000).await;
+        sleep_until(self.runs_until).await;
         let (dies, holds) = {
             let mut state = self.stage.lock();
             (state.mishap(15), state.chance(5))

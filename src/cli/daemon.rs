@@ -5,8 +5,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use futures::future::OptionFuture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use slipway_launcher::{Launcher, Services};
-use slipway_model::time::Time;
+use slipway_model::time::steady_clock;
 use slipway_zookeeper::ZooKeeper;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
@@ -17,7 +18,7 @@ use super::first_of;
 use super::pidfile::PidFile;
 use super::program::{self, Logging};
 use crate::config::{self, Loader};
-use crate::observe::log::Destination;
+use crate::observe::log::{self, Destination};
 use crate::observe::web::{self, Web};
 use crate::observe::{Meter, Statsd};
 
@@ -70,6 +71,9 @@ async fn serve(
     started: impl FnOnce() -> anyhow::Result<()>,
 ) -> anyhow::Result<ExitCode> {
     crate::panics::make_fatal();
+    // Many systems give 1,024 files unless asked, and each call and key scan takes one.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE)
+        .and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     let stop = first_of(&[SignalKind::terminate(), SignalKind::interrupt(), SignalKind::user_defined1()])?;
     let mut hangups = signal(SignalKind::hangup())?;
     let mut dumps = signal(SignalKind::user_defined2())?;
@@ -82,6 +86,7 @@ async fn serve(
     }
 
     let listener = if args.no_webapp { None } else { Some(web::listen(&config.webapp).await?) };
+    log::flush();
     started()?;
     // Metrics are not worth a site's jobs.
     let statsd = Statsd::from_environment(&loader.environment).unwrap_or_else(|error| {
@@ -91,7 +96,7 @@ async fn serve(
     let meter = Meter { statsd: statsd.clone(), ..Meter::default() };
     let services = Services {
         connector: Arc::new(ZooKeeper::FOR_DAEMON),
-        clock: Arc::new(Time::now),
+        clock: steady_clock(),
         unique: Arc::new(uuid::Uuid::new_v4),
         hostname: gethostname::gethostname().to_string_lossy().into(),
         metrics: Arc::new(meter.clone()),

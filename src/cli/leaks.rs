@@ -1,6 +1,5 @@
 //! `slipway leaks`: resources without a record, and records that no launcher will delete.
 
-use slipway_model::Baseline;
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,11 +10,11 @@ use serde::Serialize;
 use serde_json::json;
 use slipway_driver::{Backend, Error, ExternalObject, Name, NodeId, ProviderName, SiteId};
 use slipway_launcher::{Setup, audit, bounded};
-use slipway_model::Mirror;
 use slipway_model::config::Config;
 use slipway_model::records::NodeState;
 use slipway_model::text::line;
 use slipway_model::time::Time;
+use slipway_model::{Baseline, Mirror};
 use slipway_planner::audit::Audit;
 use slipway_zookeeper::{AccessMode, Session, Store};
 
@@ -25,7 +24,7 @@ use crate::config::Loader;
 use crate::observe::tables::Table;
 
 /// No deletion that works takes this long.
-const STUCK_AFTER: Duration = Duration::from_secs(10 * 60);
+const FAILING_AFTER: Duration = Duration::from_secs(10 * 60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +48,7 @@ struct Finding {
     kind: Name,
     node: NodeId,
     site: Option<SiteId>,
-    reason: &'static str,
+    reason: String,
     /// The resource. `None` for a record.
     #[serde(skip)]
     resource: Option<ExternalObject>,
@@ -60,6 +59,7 @@ struct Report {
     site: Option<SiteId>,
     leaks: Vec<Finding>,
     unclaimed: Vec<Finding>,
+    stuck: Vec<Finding>,
     records: Vec<Finding>,
     /// Why some providers' resources could not be listed.
     errors: Vec<String>,
@@ -136,6 +136,10 @@ pub(super) async fn audit(
 ) -> anyhow::Result<(Audit, Vec<Error>)> {
     let mut listing = bounded(backend.list()).await?;
     let mut audit = audit::run(session, provider, listing.objects, Some(Baseline::default())).await?;
+    if !listing.stuck.is_empty() {
+        let Audit { leaks, unclaimed, .. } = audit::run(session, provider, listing.stuck, None).await?;
+        audit.stuck = [leaks, unclaimed].concat();
+    }
     // A node that a launcher deleted just after the listing has no record either.
     if !(audit.leaks.is_empty() && audit.unclaimed.is_empty()) {
         let again = bounded(backend.list()).await?;
@@ -165,16 +169,19 @@ impl Report {
             };
             let describe = |error| format!("cannot list the resources of provider {name}: {error:#}");
             report.errors.extend(failures.iter().map(describe));
-            let finding = |resource: &ExternalObject, reason| Finding {
+            let finding = |resource: &ExternalObject, reason: &str| Finding {
                 name: resource.external_id.to_string(),
                 provider: name.clone(),
                 kind: provider.plural_of(&resource.kind),
                 node: resource.node.clone(),
                 site: resource.stamp.as_ref().map(|stamp| stamp.site.clone()),
-                reason,
+                reason: reason.to_owned(),
                 resource: Some(resource.clone()),
             };
             report.leaks.extend(audit.leaks.iter().map(|it| finding(it, "this site made it")));
+            report
+                .stuck
+                .extend(audit.stuck.iter().map(|it| finding(it, it.stuck.as_deref().unwrap_or_default())));
             report.unclaimed.extend(audit.unclaimed.iter().map(|it| finding(it, origin(it, &audit))));
         }
         report.records = stranded_records(config, store.mirror());
@@ -190,7 +197,7 @@ impl Report {
 
     /// Fails unless each name means exactly one finding.
     fn choose(&self, names: &[String]) -> anyhow::Result<Vec<Finding>> {
-        let all = self.leaks.iter().chain(&self.unclaimed).chain(&self.records);
+        let all = self.leaks.iter().chain(&self.unclaimed).chain(&self.stuck).chain(&self.records);
         let choose = |name: &String| {
             let mut found = all.clone().filter(|it| it.name == *name);
             let first = found.next().with_context(|| match self.errors.first() {
@@ -207,6 +214,7 @@ impl Report {
         let sections = [
             ("Leaks, which the next sweep deletes", &self.leaks),
             ("Unclaimed resources, which no launcher of this site touches", &self.unclaimed),
+            ("Deletions that the backend does not finish, and that use no quota here", &self.stuck),
             ("Records that no launcher removes", &self.records),
         ];
         let section = |(title, findings): (&str, &Vec<Finding>)| match findings.len() {
@@ -239,14 +247,22 @@ fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
         let node = mirror.node(id)?;
         let reason = if !run.contains(&node.provider) {
             "its provider is not in this file, and no launcher runs it"
-        } else if node.state == NodeState::Deleting && node.state_time + STUCK_AFTER < Time::now() {
+        } else if node.state == NodeState::Deleting && node.state_time + FAILING_AFTER < Time::now() {
             "its deletion keeps failing; the launcher's log says why"
         } else {
             return None;
         };
         let (provider, site) = (node.provider.clone(), node.site.clone());
         let (name, kind) = (id.to_string(), "records".into());
-        Some(Finding { name, provider, kind, node: id.clone(), site, reason, resource: None })
+        Some(Finding {
+            name,
+            provider,
+            kind,
+            node: id.clone(),
+            site,
+            reason: reason.to_owned(),
+            resource: None,
+        })
     };
     mirror.nodes().keys().filter_map(finding).collect()
 }

@@ -107,6 +107,7 @@ pub fn main() -> ExitCode {
             let result = runtime.block_on(run(cli));
             // A name lookup or a credential plugin that hangs must not hold up the exit.
             runtime.shutdown_background();
+            crate::observe::log::flush();
             result
         })
         .unwrap_or_else(|error: anyhow::Error| {

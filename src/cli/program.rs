@@ -41,7 +41,10 @@ impl Logging {
             None => Setup::plain(level, destination),
         };
         let (remark, shows_warnings) = (setup.remark(), setup.shows_warnings());
-        log::start(if is_daemon { setup } else { setup.without_rotation() }, self.log_format)?;
+        log::start(
+            if is_daemon { setup.in_background() } else { setup.without_rotation() },
+            self.log_format,
+        )?;
         match remark {
             Some(remark) if is_daemon && shows_warnings => tracing::warn!("{remark}"),
             // The file may send warnings to standard output, where scripts expect a command's result alone.

@@ -16,10 +16,11 @@ use slipway_model::records::{NodeDraft, NodeReport, NodeState, Report, Request, 
 use slipway_model::text::printable;
 use slipway_model::time::Time;
 use slipway_model::{Key, LockAfter, Mode, OpResult, Txn, ZkError, paths};
+use slipway_planner::explain::Fleet;
 use slipway_zookeeper::{AccessMode, Store, StoreEvent};
 use tempfile::NamedTempFile;
 use tokio::signal::unix::SignalKind;
-use tokio::time::timeout;
+use tokio::time::{interval_at, timeout};
 
 use super::{Format, first_of, kubeconfig, next_event, open, print};
 use crate::config::Loader;
@@ -29,6 +30,8 @@ const REQUESTOR: &str = "slipway-request";
 const PRIORITY: &str = "200";
 /// The time for the command to end by itself after a signal, and again for giving the nodes back.
 const GRACE: Duration = Duration::from_secs(3);
+/// How often the cause of a wait is worked out. Most requests are answered sooner.
+const EXPLAIN_EVERY: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -130,7 +133,8 @@ impl Client {
     }
 
     async fn await_outcome(&mut self, id: &RequestId) -> anyhow::Result<Request> {
-        let mut shown = String::new();
+        let (mut shown, mut explained) = (String::new(), String::new());
+        let mut explanations = interval_at(tokio::time::Instant::now() + EXPLAIN_EVERY, EXPLAIN_EVERY);
         loop {
             let mirror = self.store.mirror();
             let request = mirror.request(id).with_context(|| format!("someone deleted request {id}"))?;
@@ -142,7 +146,16 @@ impl Client {
             if !request.is_open() && !request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {
                 return Ok(request.clone());
             }
-            next_event(&mut self.store).await?;
+            tokio::select! {
+                events = next_event(&mut self.store) => drop(events?),
+                _ = explanations.tick() => {
+                    let answer = Fleet::new(self.store.mirror(), Time::now(), true).explain(id).map(|it| it.answer);
+                    if let Some(answer) = answer.filter(|it| *it != explained) {
+                        self.say(&answer);
+                        explained = answer;
+                    }
+                }
+            }
         }
     }
 

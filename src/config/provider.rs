@@ -6,6 +6,7 @@ use std::time::Duration;
 use slipway_driver::{CallLimits, Driver, LabelName, ProviderConfig, ProviderName};
 use slipway_launcher::BackendConfig;
 use slipway_model::config::{LabelPolicy, Provider};
+use slipway_planner::OUTAGE_TIMEOUT;
 use slipway_yaml::{FromYaml, Section, suggestion};
 
 use super::{references, saturate};
@@ -63,6 +64,7 @@ pub(super) fn read(
         settings,
         call_limits: call_limits(section),
         launch_timeout,
+        outage_timeout: section.get("outage-timeout").unwrap_or(OUTAGE_TIMEOUT),
         resource_kind: driver.resource_kind(),
         source: serde_json::json!([section.to_json(), included]),
     };

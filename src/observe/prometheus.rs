@@ -5,15 +5,17 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use slipway_launcher::View;
 use slipway_model::Scope;
-use slipway_model::records::{PoolKey, RequestState};
+use slipway_model::records::{BreakerCause, PoolKey, RequestState};
 use slipway_planner::{PlanningInput, ProviderHealth, WaitReason};
+
+use super::log;
 
 pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// From a ready node to a long queue, in seconds.
@@ -64,6 +66,11 @@ impl Totals {
             self.launches.clone(),
         );
         page.register("leaks_swept", "Resources deleted for lack of a record", self.leaks.clone());
+        page.register(
+            "log_lines_dropped",
+            "Lines that the log had no room for",
+            ConstCounter::new(log::dropped()),
+        );
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = encode(&mut text, &page);
@@ -84,6 +91,16 @@ impl Page {
         let up = self.gauges("provider_up", "Whether the provider's backend answers");
         for (provider, health) in &view.state.providers {
             up(&[("provider", provider)], matches!(health, ProviderHealth::Up(_)).into());
+        }
+        let open = self.gauges("breakers_open", "The pool's circuit breakers that are open");
+        for (key, pool) in &view.state.pools {
+            for cause in [BreakerCause::NoRoom, BreakerCause::Outage, BreakerCause::Unschedulable] {
+                let count = pool.breakers.iter().filter(|it| it.is_open && it.cause == cause).count();
+                open(
+                    &[("provider", &key.provider), ("pool", &key.pool), ("cause", &cause.to_string())],
+                    count as f64,
+                );
+            }
         }
         let unclaimed =
             self.gauges("unclaimed_resources", "Resources with the provider's name that are not this site's");

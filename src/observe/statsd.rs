@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::net::{ToSocketAddrs, UdpSocket};
-use std::sync::Arc;
+use std::io;
+use std::net::UdpSocket;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Context;
 use cadence::prelude::*;
-use cadence::{BufferedUdpMetricSink, StatsdClient};
-use slipway_driver::{LabelName, Resources};
+use cadence::{BufferedUdpMetricSink, MetricSink, StatsdClient};
+use slipway_driver::{Backoff, LabelName, Resources, lock};
 use slipway_launcher::Inspector;
 use slipway_model::Mirror;
 use slipway_model::records::{Node, NodeState};
@@ -19,16 +20,63 @@ use tokio::time::{Instant, sleep};
 const TICK: Duration = Duration::from_secs(1);
 /// How often all gauges are sent. In between, only the gauges that have changed are sent.
 const REFRESH: Duration = Duration::from_secs(10);
+const LOOK_UP_EVERY: Duration = Duration::from_secs(60);
+const AFTER_FAILED_LOOK_UP: Backoff = Backoff::new(TICK, LOOK_UP_EVERY);
 
 type Gauges = BTreeMap<String, f64>;
 
 /// A datagram that cannot be sent is dropped, as it might be on its way.
 #[derive(Clone)]
-pub struct Statsd(Arc<StatsdClient>);
+pub struct Statsd {
+    client: Arc<StatsdClient>,
+    server: Server,
+}
+
+/// Sends to the host's present address. Until it has one, all is dropped.
+#[derive(Clone)]
+struct Server {
+    host: String,
+    port: u16,
+    sink: Arc<Mutex<Option<BufferedUdpMetricSink>>>,
+}
+
+impl MetricSink for Server {
+    fn emit(&self, metric: &str) -> io::Result<usize> {
+        lock(&self.sink).as_ref().map_or(Ok(0), |sink| sink.emit(metric))
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        lock(&self.sink).as_ref().map_or(Ok(()), MetricSink::flush)
+    }
+}
+
+impl Server {
+    async fn look_up(&self) -> anyhow::Result<()> {
+        let found = tokio::net::lookup_host((&*self.host, self.port)).await?;
+        // Nodepool knows only IPv4, so that is where a site's server listens.
+        let address = found.min_by_key(|address| address.is_ipv6()).context("it has no address")?;
+        let socket = UdpSocket::bind(if address.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })?;
+        socket.set_nonblocking(true)?;
+        *lock(&self.sink) = Some(BufferedUdpMetricSink::from(address, socket)?);
+        Ok(())
+    }
+
+    /// Looks the host up again and again, since its name may come or move. The last address serves meanwhile.
+    async fn follow(&self, mut last: anyhow::Result<()>) -> Infallible {
+        let mut failures = 0_u32;
+        loop {
+            failures = if last.is_ok() { 0 } else { failures.saturating_add(1) };
+            if let (Err(error), 1) = (last, failures) {
+                tracing::error!("Cannot find the statsd host {}, still trying: {error:#}", self.host);
+            }
+            sleep(if failures == 0 { LOOK_UP_EVERY } else { AFTER_FAILED_LOOK_UP.after(failures) }).await;
+            last = self.look_up().await;
+        }
+    }
+}
 
 impl Statsd {
-    /// A client for the server in the environment. `None` unless `STATSD_HOST` or `STATSD_PORT` is set. Blocks while it
-    /// looks the host up.
+    /// A client for the server in the environment. `None` unless `STATSD_HOST` or `STATSD_PORT` is set.
     pub fn from_environment(environment: &[(String, String)]) -> anyhow::Result<Option<Self>> {
         let variable = |wanted| {
             let found = environment.iter().find(|(name, value)| name == wanted && !value.is_empty());
@@ -39,13 +87,8 @@ impl Statsd {
             (host, port) => (host.unwrap_or("localhost"), port.unwrap_or("8125")),
         };
         let port: u16 = port.trim().parse().with_context(|| format!("STATSD_PORT is {port}"))?;
-        let found = (host, port).to_socket_addrs().with_context(|| format!("STATSD_HOST is {host}"))?;
-        // Nodepool knows only IPv4, so that is where a site's server listens.
-        let address = found.min_by_key(|address| address.is_ipv6()).context("STATSD_HOST has no address")?;
-        let socket = UdpSocket::bind(if address.is_ipv6() { "[::]:0" } else { "0.0.0.0:0" })?;
-        socket.set_nonblocking(true)?;
-        let sink = BufferedUdpMetricSink::from(address, socket)?;
-        Ok(Some(Self(Arc::new(StatsdClient::from_sink("nodepool", sink)))))
+        let server = Server { host: host.to_owned(), port, sink: Arc::default() };
+        Ok(Some(Self { client: Arc::new(StatsdClient::from_sink("nodepool", server.clone())), server }))
     }
 
     pub(super) fn launched(&self, node: &Node, result: &str, spent: Duration) {
@@ -58,16 +101,24 @@ impl Statsd {
             requestor.as_str().map(|requestor| format!("launch.requestor.{}", segment(requestor))),
         ];
         for key in prefixes.into_iter().flatten().map(|prefix| format!("{prefix}.{result}")) {
-            let _ = (self.0.time(&key, spent), self.0.count(&key, 1));
+            let _ = (self.client.time(&key, spent), self.client.count(&key, 1));
         }
     }
 
     pub(super) fn swept(&self, provider: &str, kind: &str, count: u64) {
-        let _ = self.0.count(&format!("provider.{}.leaked.{kind}", name(provider)), count);
+        let _ = self.client.count(&format!("provider.{}.leaked.{kind}", name(provider)), count);
     }
 
     /// Sends the gauges, and whatever else has gathered.
     pub async fn report(&self, inspector: Inspector) -> Infallible {
+        let found = self.server.look_up().await;
+        tokio::select! {
+            never = self.server.follow(found) => never,
+            never = self.send_gauges(inspector) => never,
+        }
+    }
+
+    async fn send_gauges(&self, inspector: Inspector) -> Infallible {
         let (mut sent, mut refreshed, mut seen) = (Gauges::new(), Instant::now(), None);
         loop {
             if refreshed.elapsed() >= REFRESH {
@@ -79,7 +130,7 @@ impl Statsd {
             });
             if let Some((passes, mut gauges)) = query.await.flatten() {
                 let changed = gauges.iter().filter(|(key, value)| sent.get(*key) != Some(value));
-                changed.for_each(|(key, value)| _ = self.0.gauge(key, *value));
+                changed.for_each(|(key, value)| _ = self.client.gauge(key, *value));
                 sent.append(&mut gauges);
                 seen = Some(passes);
             }
@@ -89,7 +140,7 @@ impl Statsd {
     }
 
     pub fn flush(&self) {
-        let _ = self.0.flush();
+        let _ = self.client.flush();
     }
 }
 

@@ -1,6 +1,7 @@
 //! The binary in the place of Nodepool's programs: names, flags, the pid file, signals and log files.
 
 mod package;
+mod starved;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;

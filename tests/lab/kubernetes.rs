@@ -14,6 +14,7 @@ mod pull_secrets;
 mod roles;
 mod spares;
 mod strangers;
+mod stuck;
 mod trust;
 
 use base64::Engine;

@@ -167,6 +167,9 @@ async fn what_a_manifest_does() {
     let validate = async |body: &str| files.with("m", format!("{CONFIG_MAP}{body}")).validate().await;
     validate("a: {{ 'x' * 1048000 }}").await.works();
     validate("{% for a in range(50000) %}{% endfor %}").await.works();
+    validate(&format!("a: {{{{ 1{} }}}}", " | abs".repeat(495))).await.works();
+    validate(&format!("a: {{{{ {}1 }}}}", "not ".repeat(100))).await.works();
+    validate(&format!("a: {{{{ [{}] | length }}}}", "{'a': 1 + 1},".repeat(2000))).await.works();
     let doubled = |step: &str| format!("{{% set a = 'x' %}}{}", format!("{{% set a = {step} %}}").repeat(60));
     for (body, words) in [
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", TOO_MUCH),
@@ -177,6 +180,15 @@ async fn what_a_manifest_does() {
         ("{% set a = [1] | batch(10**10, 0) %}", TOO_MUCH),
         ("{% set a = range(99999) | join('x' * 99999) %}", TOO_MUCH),
         (&doubled("a ~ a"), TOO_MUCH),
+        (&doubled("a + a").replacen("'x'", "[1]", 1), "with + or chain at most 30 times"),
+        (&doubled("a | chain(a)").replacen("'x'", "[1]", 1), "with + or chain at most 30 times"),
+        (&format!("{{% with a = [1]{} %}}{{% endwith %}}", ", a = a + a".repeat(60)), "at most 30 times"),
+        ("{% for a in [[1]] recursive %}{{ loop([a + a]) }}{% endfor %}", "a recursive loop"),
+        (&format!("a: {{{{ 1{} }}}}", " | abs".repeat(30_000)), "at most 1000 filters"),
+        (&format!("a: {{{{ 1{}", " ~ 1".repeat(30_000)), "at most 1000 filters"),
+        (&format!("a: {{{{ {}1 }}}}", "not ".repeat(30_000)), "at most 1000 filters"),
+        (&format!("{{% set a = 1 %}}{}", "{% set a = [a] %}".repeat(30_000)), "at most 1000 filters"),
+        (&format!("{{% if false %}}{}{{% endif %}}", "{% elif false %}".repeat(30_000)), "at most 500 elifs"),
         ("{% set a = [1] | tojson(indent=10**10) %}", "an indent may be at most 16"),
         (
             "{% set n = namespace(a=[1]) %}{% for _ in range(60) %}{% set n.a = n.a + n.a %}{% endfor %}",

@@ -26,7 +26,8 @@ async fn health_fails_while_zookeeper_is_lost_or_a_reload_is_refused_and_ready_d
     assert_eq!(launcher.get("/ready").await.status, 503);
 
     relay.mend();
-    let well = json!({"ok": true, "problems": [], "providers": {&site.name: {"state": "up"}}});
+    let well =
+        json!({"ok": true, "problems": [], "providers": {&site.name: {"state": "up"}}, "breakers": []});
     assert_eq!(health(200, "\"up\"").await, well);
     site.configure(&config("max-hold-age: soon", "", ""));
     health(503, "the configuration was not reloaded: nodepool.yaml:5").await;

@@ -5,6 +5,7 @@ mod capsules;
 mod conformance;
 mod login;
 mod mishaps;
+mod outages;
 mod ownership;
 mod room;
 pub mod servers;

@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import bursts, calls, full_pool, growth, kinds, latency, listings
+from bench import bursts, calls, full_pool, growth, kinds, latency, listings, outages
 from bench.chart import chart
 from bench.figures import misses, tables
 from bench.run import Run
@@ -30,6 +30,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "fleet": bursts.fleet,
     "kinds": kinds.unrelated_handover,
     "nova": latency.nova,
+    "outages": outages.compared,
     "growth": growth.tenfold,
 }
 

@@ -50,14 +50,11 @@ def cell(samples: list[float], unit: str) -> str:
 
 
 def bounds(measure: Measure, row: Row) -> str:
-    if len(row) < 2:
-        return ""
-    first, *_, last = row.values()
-    checks = []
-    if times := measure.grows_at_most:
-        checks.append((median(last) <= median(first) * times, f"{times:.3g} times"))
-    if measure.at_most:
-        checks.append((max(last) <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
+    columns, checks = list(row.values()), []
+    if (times := measure.grows_at_most) and len(columns) > 1:
+        checks.append((median(columns[-1]) <= median(columns[0]) * times, f"{times:.3g} times"))
+    if measure.at_most is not None:
+        checks.append((max(columns[-1]) <= measure.at_most, f"{measure.at_most:,} {measure.unit}"))
     return ", ".join(f"{'within' if holds else MISSES} {bound}" for holds, bound in checks)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from bench.figures import FLOOR, Measure
 from bench.floor import Floor
 from bench.requests import take, timed
-from bench.run import LABEL, Run, shared_namespace
+from bench.run import Run, nova_provider, shared_namespace
 from harness.cloud import Project
 from harness.lab import Lab, Record, until
 from harness.launchers import Program
@@ -120,18 +120,10 @@ def scoped(run: Run) -> None:
 
 
 def nova(run: Run) -> None:
-    label = {"name": LABEL, "cloud-image": "stock", "flavor-name": "lab.small"}
-    pool = {"name": "main", "host-key-checking": False, "auto-floating-ip": False}
     with Lab.of_its_own(zookeeper=[], kubernetes=["--no-kubelet"], openstack=[]) as lab:
         for program in run.programs:
             with run.site(lab) as site:
                 Project(site)
-                provider = {
-                    "name": site.name,
-                    "cloud": "lab-private",
-                    "cloud-images": [{"name": "stock", "image-name": "lab-image"}],
-                    "pools": [pool | {"labels": [label]}],
-                }
-                site.configure(provider)
+                site.configure(nova_provider(site))
                 samples = one_at_a_time(site, program, run.repeats)
             run.record(Measure("A Nova server: request to fulfilled", "ms"), program, samples)

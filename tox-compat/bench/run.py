@@ -51,6 +51,18 @@ def shared_namespace(site: Site, pool: Record | None = None, scoped: bool = Fals
     return provider | {"job-credentials": "scoped" if scoped else "launcher"}
 
 
+def nova_provider(site: Site, pool: Record | None = None) -> Record:
+    """An `openstack` provider in the site's `Project`."""
+    label = {"name": LABEL, "cloud-image": "stock", "flavor-name": "lab.small"}
+    main = {"name": "main", "host-key-checking": False, "auto-floating-ip": False}
+    return {
+        "name": site.name,
+        "cloud": "lab-private",
+        "cloud-images": [{"name": "stock", "image-name": "lab-image"}],
+        "pools": [main | {"labels": [label]} | (pool or {})],
+    }
+
+
 def since(start: float) -> float:
     """Milliseconds."""
     return (time.perf_counter() - start) * 1000

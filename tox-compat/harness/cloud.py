@@ -10,9 +10,9 @@ from harness.site import Site
 
 
 class Project:
-    """The site's launchers know it as the clouds `lab` and `lab-private`."""
+    """The site's launchers know it as the clouds `lab` and `lab-private`, which have `keys`."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, **keys: str) -> None:
         env = site.lab.env
         with open(env["OS_CLIENT_CONFIG_FILE"]) as file:
             admin = yaml.safe_load(file)["clouds"]["lab-admin"]
@@ -24,6 +24,7 @@ class Project:
 
         cloud = admin | {"auth": admin["auth"] | {"username": site.name, "project_name": site.name}}
         self.member = _connect(cloud)
+        cloud |= keys
         clouds = site.dir / ".config/openstack/clouds.yaml"
         clouds.parent.mkdir(parents=True)
         clouds.write_text(

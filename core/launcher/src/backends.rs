@@ -4,13 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use slipway_driver::{Backend, Backoff, CallCounts, Calls, ErrorKind, ProviderName};
 use slipway_model::Mirror;
+use slipway_model::time::Clock;
 use slipway_planner::LauncherState;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::calls::bounded;
 use crate::event::Event;
+use crate::panics;
 use crate::setup::{BackendConfig, Setup};
 use crate::tasks::{Reporter, TaskKey, Tasks};
 
@@ -24,6 +28,8 @@ pub struct Running {
     pub config: BackendConfig,
     pub backend: Arc<dyn Backend>,
     calls: Calls,
+    /// When the next probe is to begin. `None` until one is asked for.
+    next_probe: watch::Sender<Option<Instant>>,
     /// The provider has left the configuration, and only finishes the work on nodes that we hold.
     is_retired: bool,
 }
@@ -38,7 +44,7 @@ impl Backends {
     }
 
     /// A changed provider gets a new backend. Work under way ends on the old one.
-    pub fn configure(&mut self, setup: &Setup, state: &mut LauncherState, tasks: &mut Tasks) {
+    pub fn configure(&mut self, setup: &Setup, state: &mut LauncherState, tasks: &mut Tasks, clock: &Clock) {
         for (name, running) in self.0.iter_mut().filter(|(name, _)| !setup.backends.contains_key(*name)) {
             running.is_retired = true;
             [TaskKey::Probe, TaskKey::Alerts, TaskKey::Listings]
@@ -56,11 +62,14 @@ impl Backends {
             tasks.start(TaskKey::Alerts(name.clone()), |reporter| {
                 pass_on_alerts(name.clone(), backend.clone(), reporter)
             });
-            self.0
-                .insert(name.clone(), Running { config: config.clone(), backend, calls, is_retired: false });
-            state.on_new_backend(name);
+            let next_probe = watch::Sender::new(Some(Instant::now()));
+            tasks.start(TaskKey::Probe(name.clone()), |reporter| {
+                keep_probing(name.clone(), backend.clone(), next_probe.clone(), clock.clone(), reporter)
+            });
+            let running = Running { config: config.clone(), backend, calls, next_probe, is_retired: false };
+            self.0.insert(name.clone(), running);
+            state.on_new_backend(name, config.outage_timeout);
             self.list_now(name, tasks);
-            self.probe_in(name, Duration::ZERO, tasks);
         }
     }
 
@@ -84,14 +93,13 @@ impl Backends {
         with_hosts.for_each(|backend| backend.set_known_keys(mirror.known_keys()));
     }
 
-    /// Replaces the provider's next or running probe.
-    pub fn probe_in(&self, provider: &ProviderName, delay: Duration, tasks: &mut Tasks) {
-        let Some(backend) = self.active(provider).map(|it| it.backend.clone()) else { return };
-        let provider = provider.clone();
-        tasks.start(TaskKey::Probe(provider.clone()), |_| async move {
-            sleep(delay).await;
-            Some(Event::Probed { provider, result: bounded(backend.probe()).await })
-        });
+    /// Has a probe begin within `delay`. A running one is left to end, or on a slow backend none ever might.
+    pub fn probe_in(&self, provider: &ProviderName, delay: Duration) {
+        if let Some(running) = self.active(provider) {
+            running
+                .next_probe
+                .send_modify(|next| *next = next.iter().copied().chain([Instant::now() + delay]).min());
+        }
     }
 
     /// Lists the provider's resources at once, and then every minute.
@@ -107,13 +115,39 @@ impl Backends {
     }
 }
 
+async fn keep_probing(
+    provider: ProviderName,
+    backend: Arc<dyn Backend>,
+    next: watch::Sender<Option<Instant>>,
+    clock: Clock,
+    reporter: Reporter,
+) -> Option<Event> {
+    let mut changes = next.subscribe();
+    loop {
+        let due = *changes.borrow_and_update();
+        tokio::select! {
+            biased;
+            Some(()) = OptionFuture::from(due.map(sleep_until)) => {
+                next.send_replace(None);
+                let began = clock();
+                reporter.send(Event::Probed { provider: provider.clone(), began, result: bounded(backend.probe()).await });
+            }
+            _ = changes.changed() => {}
+        }
+    }
+}
+
 async fn pass_on_alerts(
     provider: ProviderName,
     backend: Arc<dyn Backend>,
     reporter: Reporter,
 ) -> Option<Event> {
     loop {
-        reporter.send(Event::Alerted { provider: provider.clone(), alert: backend.alert().await });
+        match panics::contained(async { backend.alert().await }).await {
+            Some(alert) => reporter.send(Event::Alerted { provider: provider.clone(), alert }),
+            // Alerts are only hints, and the minute's probe finds what they would have.
+            None => sleep(LISTING_INTERVAL).await,
+        }
     }
 }
 
@@ -128,7 +162,7 @@ async fn keep_listing(
         // The probe reports an outage.
         let mut trouble = match &result {
             Ok(listing) => listing.failures.first().cloned(),
-            Err(error) => (error.kind != ErrorKind::Unreachable).then(|| error.clone()),
+            Err(error) => (error.kind != ErrorKind::Outage).then(|| error.clone()),
         };
         failures = if result.is_err() { failures.saturating_add(1) } else { 0 };
         reporter.send(Event::Listed { provider: provider.clone(), result });
@@ -138,7 +172,7 @@ async fn keep_listing(
                     reporter.send(Event::Swept { provider: provider.clone(), kind: kind.into(), count });
                 }
             }
-            Err(error) => trouble = trouble.or((error.kind != ErrorKind::Unreachable).then_some(error)),
+            Err(error) => trouble = trouble.or((error.kind != ErrorKind::Outage).then_some(error)),
         }
         if let Some(error) = trouble.as_ref().filter(|_| trouble != reported) {
             tracing::warn!("Cannot look for leaks in provider {provider}: {error}");

@@ -3,19 +3,16 @@
 use std::time::Duration;
 
 use slipway_driver::{
-    Backend, Calls, Error, ErrorKind, ExternalRef, LaunchSpec, LaunchTimeout, NodeInfo, Progress, Result,
+    Awaited, Backend, Calls, Error, ErrorKind, ExternalRef, LaunchSpec, LaunchTimeout, Progress, Result,
 };
+use slipway_planner::Attempt;
 
 use crate::panics;
 
 /// The deadline for all work of a driver but a launch. It is generous, because each call has a deadline of its own.
 const WORK_TIMEOUT: Duration = Duration::from_secs(600);
-
-pub struct Attempt {
-    pub result: Result<Box<NodeInfo>>,
-    /// The time of this attempt and those before it.
-    pub spent: Duration,
-}
+/// How long an attempt waits for what the last one has left. After that the request gets a new node, and a new name.
+const LEFTOVERS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes one launch attempt, after deleting the `leftovers` of the last. `spent` is the time of the earlier ones.
 pub async fn launch(
@@ -34,21 +31,30 @@ pub async fn launch(
         if let Some(resource) = leftovers {
             tracing::info!("Deleting what the last attempt has left");
             progress.waiting("the last attempt is being removed");
-            delete(backend, resource).await.map_err(|error| error.during("removing the last attempt"))?;
+            let late = || {
+                Err(Error::new(
+                    ErrorKind::Stuck,
+                    format!("not done within {} s", LEFTOVERS_TIMEOUT.as_secs()),
+                ))
+            };
+            let deleted =
+                Calls::within(LEFTOVERS_TIMEOUT, delete(backend, resource)).await.unwrap_or_else(late);
+            deleted.map_err(|error| error.during("removing the last attempt"))?;
             progress.waiting("");
         }
         backend.launch(spec, progress).await
     };
     let outcome = Calls::spend(&mut left, without_panics(work)).await;
+    let has_timed_out = outcome.is_none();
     let result = outcome.unwrap_or_else(|| {
         let (seconds, reason) = (limit.as_secs_f64(), progress.reasons().borrow().clone());
         let separator = if reason.is_empty() { "" } else { ": " };
         Err(Error::new(
-            out_of_time,
+            if progress.awaited() == Awaited::Backend { ErrorKind::Outage } else { out_of_time },
             format!("not ready within the launch-timeout of {seconds} s{separator}{reason}"),
         ))
     });
-    Attempt { result: result.map(Box::new), spent: limit - left }
+    Attempt { result: result.map(Box::new), spent: limit - left, has_timed_out }
 }
 
 /// Deletes a resource. One that is gone already counts as deleted.

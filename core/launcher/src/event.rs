@@ -2,14 +2,14 @@
 
 use slipway_driver::{Alert, Inventory, Name, NodeId, NodeInfo, ProviderName, ProviderStatus, Result};
 use slipway_model::Baseline;
-use slipway_planner::LaunchedFor;
+use slipway_model::time::Time;
 use slipway_planner::audit::Audit;
-
-use crate::calls::Attempt;
+use slipway_planner::{Attempt, LaunchedFor};
 
 pub enum Event {
     Probed {
         provider: ProviderName,
+        began: Time,
         result: Result<ProviderStatus>,
     },
     Alerted {
@@ -34,7 +34,9 @@ pub enum Event {
     /// A launch says what it is waiting for.
     Waiting {
         node: NodeId,
+        launch: LaunchedFor,
         reason: String,
+        is_unscheduled: bool,
     },
     /// A launch has learnt its resource's id.
     Created {
@@ -53,7 +55,8 @@ pub enum Event {
     },
     Deleted {
         node: NodeId,
-        frees_room_in: Option<ProviderName>,
+        provider: ProviderName,
+        frees_room: bool,
         result: Result<()>,
     },
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Alert, ErrorKind, ProviderName};
+use slipway_driver::{Alert, Error, ErrorKind, ProviderName};
 use slipway_model::time::Time;
 use slipway_model::{OpResult, Ticket, ZkError};
 use slipway_planner::audit::LastSeen;
@@ -28,8 +28,16 @@ use crate::{nodes, transaction};
 
 /// The time for handing requests back on the way out, and again for closing the session.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
-/// Timers follow the monotonic clock and the plan follows the wall clock, which can be set.
+/// Calls fail together, and one probe does for all.
+const PROBE_AFTER_FAULT: Duration = Duration::from_millis(250);
+/// Timers follow the monotonic clock and the plan follows the wall clock, which can be set forward.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+
+#[derive(PartialEq)]
+enum Ending {
+    Stop,
+    ClockSetBack,
+}
 
 pub struct Launcher {
     services: Services,
@@ -86,8 +94,34 @@ impl Launcher {
     /// Runs until `stop` is ready, then hands its work back.
     pub async fn run(mut self, mut reloads: watch::Receiver<Arc<Setup>>, stop: impl Future<Output = ()>) {
         let mut stop = std::pin::pin!(stop);
-        let mut pace = Pace::default();
         loop {
+            let ending = self.serve(&mut reloads, &mut stop).await;
+            self.state.draining = true;
+            let _ = timeout(SHUTDOWN_GRACE, self.drain()).await;
+            self.sweep.end_session(&mut self.tasks);
+            let _ = timeout(SHUTDOWN_GRACE, self.connection.close()).await;
+            if ending == Ending::Stop {
+                return;
+            }
+            tracing::warn!("The clock has been set back. Starting afresh, as every timer would be late");
+            self = Self {
+                inspector: self.inspector,
+                queries: self.queries,
+                ..Self::new(self.setup, self.services)
+            };
+        }
+    }
+
+    async fn serve(
+        &mut self,
+        reloads: &mut watch::Receiver<Arc<Setup>>,
+        mut stop: impl Future<Output = ()> + Unpin,
+    ) -> Ending {
+        let (mut pace, mut last) = (Pace::default(), Time::EPOCH);
+        loop {
+            if std::mem::replace(&mut last, self.now()) > last {
+                return Ending::ClockSetBack;
+            }
             let (began, wake_at) = (Instant::now(), self.pass());
             let rest = pace.rest(began, Instant::now(), self.state.work.len() + self.state.in_flight.len());
             if !rest.is_zero() {
@@ -95,15 +129,11 @@ impl Launcher {
             }
             tokio::select! {
                 biased;
-                () = &mut stop => break,
+                () = &mut stop => return Ending::Stop,
                 Ok(()) = reloads.changed() => self.configure(reloads.borrow_and_update().clone()),
                 () = self.take_in(wake_at) => {}
             }
         }
-        self.state.draining = true;
-        let _ = timeout(SHUTDOWN_GRACE, self.drain()).await;
-        self.sweep.end_session(&mut self.tasks);
-        let _ = timeout(SHUTDOWN_GRACE, self.connection.close()).await;
     }
 
     async fn drain(&mut self) {
@@ -127,7 +157,7 @@ impl Launcher {
             old.chroot != new.chroot || !old.servers.iter().any(|it| new.servers.contains(it));
         let must_reconnect = has_moved || (old != new && self.connection.store().is_none());
         self.state.configure(&setup, || (self.services.unique)().simple().to_string());
-        self.backends.configure(&setup, &mut self.state, &mut self.tasks);
+        self.backends.configure(&setup, &mut self.state, &mut self.tasks, &self.services.clock);
         self.setup = setup;
         self.status.invalidate();
         self.review_all_hosts = true;
@@ -162,11 +192,13 @@ impl Launcher {
         let now = self.now();
         self.catch_up(now)?;
         let mirror = self.connection.mirror().ok()?;
-        let publish_at = self.status.refresh(&self.setup, mirror, &mut self.state, now);
+        self.status.refresh(&self.setup, mirror, &mut self.state, now);
         let plan = plan(PlanningInput { config: &self.setup, mirror, state: &self.state, now });
         self.passes += 1;
         let wake_at = plan.wake_at;
         let log_at = self.carry_out(plan, now);
+        // The pass itself may have made the status stale.
+        let publish_at = self.status.due();
         [wake_at, log_at, publish_at].into_iter().flatten().min()
     }
 
@@ -226,6 +258,9 @@ impl Launcher {
         backends.drop_retired(store.mirror(), state);
         self.wait_log.on_standby(plan.standby);
         if let Some(waiting) = plan.waiting {
+            if state.on_waits(&waiting, now) {
+                self.status.invalidate();
+            }
             self.waiting = waiting;
         }
         self.wait_log.on_pass(&self.waiting, store.mirror(), now)
@@ -294,11 +329,14 @@ impl Launcher {
         self.status.invalidate();
         let Self { state, backends, tasks, .. } = self;
         let mirror = self.connection.store().map(|store| store.mirror());
-        let probe_in = |provider: &ProviderName, delay: Option<Duration>, tasks: &mut Tasks| {
-            delay.into_iter().for_each(|delay| backends.probe_in(provider, delay, tasks));
+        // The backend may be down altogether, which a probe shows.
+        let probe_after = |provider: &ProviderName, error: Option<&Error>, state: &LauncherState| {
+            if error.is_some_and(|error| error.kind == ErrorKind::Outage) && state.is_up(provider) {
+                backends.probe_in(provider, PROBE_AFTER_FAULT);
+            }
         };
         match event {
-            Event::Probed { provider, result } => {
+            Event::Probed { provider, began, result } => {
                 if let Some(mirror) = mirror.filter(|_| result.is_ok()) {
                     state.suspect_spares(&provider, &self.setup, mirror);
                 }
@@ -306,10 +344,10 @@ impl Launcher {
                 if was_down && result.is_ok() && state.unaudited.contains(&provider) {
                     backends.list_now(&provider, tasks);
                 }
-                probe_in(&provider, Some(state.on_probe(&provider, result, now)), tasks);
+                backends.probe_in(&provider, state.on_probe(&provider, result, began, now));
             }
             Event::Alerted { provider, alert: Alert::Changed } => {
-                probe_in(&provider, Some(Duration::ZERO), tasks)
+                backends.probe_in(&provider, Duration::ZERO)
             }
             Event::Alerted { alert: Alert::Suspect(node), .. } => _ = state.suspects.insert(node),
             Event::Listed { provider, result: Ok(listing) } => {
@@ -317,10 +355,7 @@ impl Launcher {
             }
             Event::Listed { provider, result: Err(error) } => {
                 self.sweep.on_failed_listing(&provider, state);
-                // Ready nodes wait for the listing, so requests should go to other pools meanwhile.
-                if state.unaudited.contains(&provider) {
-                    probe_in(&provider, state.on_failed_call(&provider, &error, now), tasks);
-                }
+                probe_after(&provider, Some(&error), state);
             }
             Event::Audited { provider, baseline, audit } => {
                 let Some(audit) = audit else { return };
@@ -333,7 +368,9 @@ impl Launcher {
                 }
             }
             Event::Swept { provider, kind, count } => self.services.metrics.swept(&provider, &kind, count),
-            Event::Waiting { node, reason } => _ = state.launch_notes.insert(node, reason),
+            Event::Waiting { node, launch, reason, is_unscheduled } => {
+                state.on_wait(node, launch, reason, is_unscheduled, now)
+            }
             Event::Created { node, external_id: id } => {
                 if let Some(NodeWork::Launching { external_id, .. }) = state.work.get_mut(&node) {
                     *external_id = Some(id);
@@ -346,20 +383,18 @@ impl Launcher {
                 {
                     self.services.metrics.launched(node, error, attempt.spent);
                 }
-                let delay = state.on_attempt(&node, &launch, (attempt.result, attempt.spent), now);
-                probe_in(&launch.pool.provider, delay, tasks);
+                probe_after(&launch.pool.provider, error, state);
+                state.on_attempt(&node, &launch, attempt, now);
             }
             Event::Checked { provider, node, result } => {
-                let delay =
-                    result.as_ref().err().and_then(|error| state.on_failed_call(&provider, error, now));
-                probe_in(&provider, delay, tasks);
+                probe_after(&provider, result.as_ref().err(), state);
                 // An audit may have ruled the node out meanwhile.
                 if let Some(check) = state.checks.get_mut(&node).filter(|check| check.outcome.is_none()) {
                     check.outcome = Some((now, result));
                 }
             }
-            Event::Deleted { node, frees_room_in, result } => {
-                state.on_deletion(&node, frees_room_in.as_ref(), result, now)
+            Event::Deleted { node, provider, frees_room, result } => {
+                state.on_deletion(&node, &provider, frees_room, result, now)
             }
         }
     }

@@ -21,7 +21,7 @@ mod sweep;
 mod tasks;
 mod transaction;
 
-pub use calls::{Attempt, bounded, delete, launch};
+pub use calls::{bounded, delete, launch};
 pub use inspect::{Inspector, View};
 pub use launcher::Launcher;
 pub use services::{Metrics, Services};

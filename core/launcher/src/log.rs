@@ -136,6 +136,12 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             NodeStep::Release => info!(node, "Free for any request"),
             NodeStep::Delete(reason) => info!(node, "Deleting, as {reason}"),
             NodeStep::Remove => info!(node, "Deleted"),
+            NodeStep::GiveUp(why) => {
+                warn!(
+                    node,
+                    "Gave its room back, although its deletion is stuck. `slipway leaks` lists it: {why}"
+                )
+            }
             NodeStep::Renew(_) => info!(node, "Updated to match its host"),
             NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
             NodeStep::Retry(_) | NodeStep::Unlock => {}

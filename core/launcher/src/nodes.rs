@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use slipway_driver::{NodeId, Progress, ReadyNode};
+use slipway_driver::{Awaited, NodeId, Progress, ReadyNode};
 use slipway_model::records::Node;
 use slipway_planner::{LaunchedFor, NodeWork, PlanningInput, RetryState, Task};
 use tokio::time::sleep;
@@ -47,15 +47,21 @@ fn start_launch(
         request = request.id.as_str(),
         node = id.as_str()
     );
-    let launched_for =
-        LaunchedFor { pool: node.pool_key(), label: node.label(), request_labels: request.labels.clone() };
+    let launched_for = LaunchedFor {
+        pool: node.pool_key(),
+        label: node.label(),
+        zone: node.zone.clone(),
+        request: request.id.clone(),
+        request_labels: request.labels.clone(),
+        began: input.now,
+    };
     let leftovers = (earlier.count > 0).then(|| Box::new(node.external_ref(id)));
     let attempt = async move |reporter: Reporter| {
         let progress = Progress::default();
         let attempt = tokio::select! {
             biased;
             attempt = launch(&*backend, &spec, &progress, leftovers.as_deref(), timeout, spent) => attempt,
-            never = report_waits(&progress, &spec.node, &reporter) => match never {},
+            never = report_waits(&progress, &spec.node, &launched_for, &reporter) => match never {},
             never = report_ids(&progress, &spec.node, &reporter) => match never {},
         };
         Some(Event::Launched { node: spec.node, launch: launched_for, attempt })
@@ -72,17 +78,17 @@ fn start_deletion(
     tasks: &mut Tasks,
 ) -> NodeWork {
     let before = input.state.work.get(id);
-    let earlier = if let Some(NodeWork::DeleteFailed { failures }) = before {
+    let earlier = if let Some(NodeWork::DeleteFailed { failures, .. }) = before {
         *failures
     } else {
         RetryState::default()
     };
-    let frees_room_in =
-        (!matches!(before, Some(NodeWork::LaunchFailed { .. }))).then(|| node.provider.clone());
+    let (provider, frees_room) =
+        (node.provider.clone(), !matches!(before, Some(NodeWork::LaunchFailed { .. })));
     let (backend, resource) = (running.backend.clone(), node.external_ref(id));
     let deletion = async move {
         let result = delete(&*backend, &resource).await;
-        Some(Event::Deleted { node: resource.node, frees_room_in, result })
+        Some(Event::Deleted { node: resource.node, provider, frees_room, result })
     };
     tasks.start(TaskKey::Node(id.clone()), |_| deletion.instrument(info_span!("delete", node = id.as_str())));
     NodeWork::Deleting { earlier }
@@ -92,7 +98,7 @@ fn start_deletion(
 pub fn start_check(id: &NodeId, input: PlanningInput, backends: &Backends, tasks: &mut Tasks) -> Option<()> {
     let record = input.mirror.node(id)?;
     let (provider, backend) = (record.provider.clone(), backends.get(&record.provider)?.backend.clone());
-    let label = input.checked_label(record)?.clone();
+    let label = input.offered_label(record)?.0.clone();
     let node = ReadyNode { resource: record.external_ref(id), label, info: record.info() };
     let check = async move {
         let result = bounded(backend.check(&node)).await.map(Box::new);
@@ -113,17 +119,30 @@ async fn report_ids(progress: &Progress, node: &NodeId, reporter: &Reporter) -> 
     }
 }
 
-async fn report_waits(progress: &Progress, node: &NodeId, reporter: &Reporter) -> Infallible {
+async fn report_waits(
+    progress: &Progress,
+    node: &NodeId,
+    launch: &LaunchedFor,
+    reporter: &Reporter,
+) -> Infallible {
     let mut reasons = progress.reasons();
-    let mut logged = String::new();
+    // The launch has been polled first, and may have given its reason already.
+    reasons.mark_changed();
+    let mut reported = (String::new(), false);
     loop {
         let _ = reasons.changed().await;
         sleep(WORTH_LOGGING).await;
-        let reason = reasons.borrow_and_update().clone();
-        if reason != logged && !reason.is_empty() {
+        let wait = (reasons.borrow_and_update().clone(), progress.awaited() == Awaited::Machine);
+        if wait != reported && !wait.0.is_empty() {
+            let (reason, is_unscheduled) = wait.clone();
             tracing::info!("Waiting: {reason}");
-            reporter.send(Event::Waiting { node: node.clone(), reason: reason.clone() });
+            reporter.send(Event::Waiting {
+                node: node.clone(),
+                launch: launch.clone(),
+                reason,
+                is_unscheduled,
+            });
         }
-        logged = reason;
+        reported = wait;
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use slipway_driver::{Backend, CallLimits, Calls, ExternalKind, LaunchTimeout, Name, ProviderName, Settings};
 use slipway_model::config::Config;
@@ -28,6 +29,8 @@ pub struct BackendConfig {
     pub settings: Arc<dyn Settings>,
     pub call_limits: CallLimits,
     pub launch_timeout: LaunchTimeout,
+    /// How long requests wait for a fault of the backend to end.
+    pub outage_timeout: Duration,
     /// What metrics call its nodes' resources.
     pub resource_kind: &'static str,
     /// The provider as written, with the files that it names. While that is unchanged, a reload keeps its backend.

@@ -23,15 +23,8 @@ impl StatusPublisher {
         self.is_current = false;
     }
 
-    /// Returns when to call again.
-    pub fn refresh(
-        &mut self,
-        config: &Config,
-        mirror: &Mirror,
-        state: &mut LauncherState,
-        now: Time,
-    ) -> Option<Time> {
-        if !self.is_current && (self.written + MIN_INTERVAL <= now || now < self.written) {
+    pub fn refresh(&mut self, config: &Config, mirror: &Mirror, state: &mut LauncherState, now: Time) {
+        if !self.is_current && self.written + MIN_INTERVAL <= now {
             let statuses = statuses(PlanningInput { config, mirror, state, now });
             state.statuses = statuses.iter().map(|(znode, status)| (znode.clone(), json(status))).collect();
             let oversized = state.statuses.extract_if(.., |_, bytes| bytes.len() > MAX_RECORD_BYTES).count();
@@ -42,6 +35,10 @@ impl StatusPublisher {
             }
             (self.is_current, self.written) = (true, now);
         }
+    }
+
+    /// When to refresh next.
+    pub fn due(&self) -> Option<Time> {
         (!self.is_current).then_some(self.written + MIN_INTERVAL)
     }
 }

@@ -117,13 +117,15 @@ mod tests {
     #[tokio::test]
     async fn a_replaced_task_is_not_heard_although_it_has_ended() {
         let (mut tasks, key) = (Tasks::new(), TaskKey::Node("1".into()));
-        let saying = |reason: &str| Some(Event::Waiting { node: "1".into(), reason: reason.to_owned() });
+        let saying = |id: &str| Some(Event::Created { node: "1".into(), external_id: id.into() });
         tasks.start(key.clone(), |_| std::future::ready(saying("old")));
         while tasks.receiver.is_empty() {
             tokio::task::yield_now().await;
         }
         tasks.start(key.clone(), |_| std::future::ready(saying("new")));
-        assert!(matches!(tasks.next().await, Event::Waiting { reason, .. } if reason == "new"));
+        assert!(
+            matches!(tasks.next().await, Event::Created { external_id, .. } if external_id == "new".into())
+        );
         assert!(!tasks.is_running(&key));
     }
 }

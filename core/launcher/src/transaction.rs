@@ -191,7 +191,7 @@ impl Writer<'_> {
         let PlanningInput { mirror, now, .. } = self.input;
         let hold_if = |hold| if hold { LockAfter::Hold } else { LockAfter::Unlock };
         match (step, mirror.node(id)) {
-            (NodeStep::Remove, _) => self.txn.remove(mirror, id),
+            (NodeStep::Remove | NodeStep::GiveUp(_), _) => self.txn.remove(mirror, id),
             (NodeStep::Unlock, _) => self.txn.update(mirror, id, None, LockAfter::Unlock),
             (_, None) => return None,
             (NodeStep::Start, Some(node)) => {

@@ -154,6 +154,8 @@ pub struct Usage {
     pub held_unpriced: BTreeMap<(PoolKey, LabelName), i64>,
     /// In a provider's scope, the parts of `recorded` by pool and label.
     pub by_label: BTreeMap<(PoolKey, LabelName), Resources>,
+    /// When we last saw one of the nodes being made or taken for a request.
+    pub last_allocation: Time,
     nodes: i64,
 }
 
@@ -291,6 +293,11 @@ impl Index {
             }
             if node.resources.is_empty() {
                 count(&mut tally.unpriced, (pool.clone(), node.label()), sign);
+            }
+            if node.allocated_to.is_some()
+                && matches!(node.state, NodeState::Init | NodeState::Building | NodeState::Ready)
+            {
+                tally.last_allocation = tally.last_allocation.max(entry.changed);
             }
             tally.nodes += sign;
             if tally.nodes == 0 {

@@ -1,6 +1,5 @@
 //! The in-memory copy of what ZooKeeper holds.
 
-use super::records::Baseline;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -13,7 +12,8 @@ use super::lock::{Contender, Lock};
 use super::paths::{Key, SITE_RECORD};
 use super::protocol::{Op, OpResult, ReadResult};
 use super::records::{
-    Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration, RememberedKeys, Request, Site,
+    Baseline, Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration, RememberedKeys,
+    Request, Site,
 };
 use crate::time::Time;
 

@@ -63,6 +63,9 @@ fn progress(
     if let Some(why) = members.iter().find_map(|member| snapshot.defect(member.id)) {
         return start_over(why);
     }
+    if members.iter().any(|member| checks::is_in_doubt(snapshot, member.id)) {
+        return start_over("one of its nodes cannot be checked");
+    }
     let work = |member: &Member| snapshot.state.work.get(member.id);
     let not_just_launched =
         Vec::from_iter(members.iter().filter(|it| !matches!(work(it), Some(NodeWork::Launched(_)))));
@@ -74,15 +77,18 @@ fn progress(
                 .into()
         });
     }
+    let spent =
+        || snapshot.state.spent_attempts.get(&(id.clone(), pool.key.clone())).copied().unwrap_or_default();
     for member in &members {
         let Some(NodeWork::LaunchFailed { error, failures, .. }) = work(member) else { continue };
+        let attempts = failures.count.saturating_add(spent());
         match error.kind {
-            ErrorKind::NoRoom | ErrorKind::Unreachable | ErrorKind::NameTaken => {
+            ErrorKind::NoRoom | ErrorKind::Outage | ErrorKind::NameTaken | ErrorKind::Stuck => {
                 return start_over(&error.message);
             }
-            ErrorKind::TryAgain | ErrorKind::Gone if failures.count < pool.provider.attempts => {}
+            ErrorKind::TryAgain | ErrorKind::Gone if attempts < pool.provider.attempts => {}
             _ => {
-                let (label, attempts, why) = (member.node.label(), failures.count, error.to_string());
+                let (label, why) = (member.node.label(), error.to_string());
                 let reason = DeclineReason::LaunchFailed { label, attempts, why };
                 return decline_accepted(snapshot, id, request, (pool, reason), release_nodes(snapshot, id))
                     .into();
@@ -201,10 +207,13 @@ fn unless_oversized(
 }
 
 /// What becomes of our nodes when their request goes its own way. Good ones are kept for other requests.
-fn release_nodes(snapshot: &Snapshot, request: &RequestId) -> Vec<(NodeId, NodeStep)> {
+pub fn release_nodes(snapshot: &Snapshot, request: &RequestId) -> Vec<(NodeId, NodeStep)> {
     let step = |Member { id, node, .. }| {
         let step = match (node.state, snapshot.state.work.get(id)) {
             (NodeState::Init, _) => NodeStep::Remove,
+            _ if snapshot.state.unscheduled.get(id).is_some_and(|it| it.is_stuck) => {
+                NodeStep::Delete(DeleteReason::Unschedulable)
+            }
             (NodeState::Ready, _) | (_, Some(NodeWork::Launching { .. } | NodeWork::Launched(_))) => {
                 NodeStep::Release
             }

@@ -21,6 +21,8 @@ pub struct Audit {
     pub leaks: Vec<ExternalObject>,
     /// The resources of another site, of Nodepool, of a release without stamps, or from before a loss of data.
     pub unclaimed: Vec<ExternalObject>,
+    /// The resources whose deletion is stuck. Only `slipway leaks` looks for them.
+    pub stuck: Vec<ExternalObject>,
     /// The name of a resource that this site made later than the tree can account for.
     pub proof_of_restore: Option<String>,
 }
@@ -92,7 +94,7 @@ fn made_at(resource: &ExternalObject) -> Option<i64> {
 impl LauncherState {
     /// Enters a provider's audit, and returns the leaks to delete.
     pub fn on_audit(&mut self, provider: &ProviderName, audit: Audit) -> Vec<ExternalObject> {
-        let Audit { site, leaks, unclaimed, proof_of_restore } = audit;
+        let Audit { site, leaks, unclaimed, proof_of_restore, .. } = audit;
         if let Some(name) = proof_of_restore {
             tracing::warn!(
                 "ZooKeeper has gone back in time: it knows nothing yet of {name}, which this site made"

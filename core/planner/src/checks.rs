@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slipway_model::records::PoolKey;
 use slipway_model::time::Time;
-use slipway_types::{LabelName, NodeId};
+use slipway_types::{ErrorKind, LabelName, NodeId};
 
 use crate::decision::Decision;
 use crate::ledger::Ledger;
@@ -37,9 +37,7 @@ pub fn outstanding(
     if nodes.iter().any(|id| awaits_audit(snapshot, id)) {
         return Some(Decision::recheck([snapshot.watching_since() + AUDIT_WAIT]));
     }
-    let needs_check =
-        |id: &&NodeId| snapshot.mirror.node(id).and_then(|it| snapshot.checked_label(it)).is_some();
-    let nodes = Vec::from_iter(nodes.iter().copied().filter(needs_check));
+    let nodes = Vec::from_iter(nodes.iter().copied().filter(|id| is_checked_before_use(snapshot, id)));
     let passed_at = |id: &NodeId| match snapshot.state.checks.get(id)? {
         Check { began, outcome: Some((ended, Ok(_))) } if *began >= arrived => Some(*ended),
         _ => None,
@@ -68,11 +66,29 @@ fn awaits_audit(snapshot: &Snapshot, id: &NodeId) -> bool {
     })
 }
 
-/// Whether a spare node has waited so long for another provider's audit that requests should do without it.
+fn is_checked_before_use(snapshot: &Snapshot, id: &NodeId) -> bool {
+    let label = snapshot.mirror.node(id).and_then(|node| snapshot.offered_label(node));
+    label.is_some_and(|(_, label)| label.checked_before_use)
+}
+
+/// Whether the backend has to answer before the ready node is handed over.
+pub fn needs_backend(snapshot: &Snapshot, id: &NodeId) -> bool {
+    awaits_audit(snapshot, id) || is_checked_before_use(snapshot, id)
+}
+
+/// Whether the check that the node needs has failed by the backend's fault. The node is kept, and checked again.
+pub fn is_in_doubt(snapshot: &Snapshot, id: &NodeId) -> bool {
+    let outcome = snapshot.state.checks.get(id).and_then(|check| check.outcome.as_ref());
+    outcome.is_some_and(|(_, result)| result.as_ref().is_err_and(|error| error.kind == ErrorKind::Outage))
+        && is_checked_before_use(snapshot, id)
+}
+
+/// Whether requests should do without a spare node: it is in doubt, or has waited long for another provider's audit.
 pub fn is_held_back(snapshot: &Snapshot, id: &NodeId) -> bool {
-    awaits_audit(snapshot, id)
+    let awaits_another = awaits_audit(snapshot, id)
         && snapshot.has_passed(snapshot.watching_since() + AUDIT_WAIT)
-        && snapshot.mirror.node(id).is_some_and(|node| !snapshot.state.unaudited.contains(&node.provider))
+        && snapshot.mirror.node(id).is_some_and(|node| !snapshot.state.unaudited.contains(&node.provider));
+    awaits_another || is_in_doubt(snapshot, id)
 }
 
 /// Checks the other spare nodes of a pool and label, once a check that a request waits for has become slow.
@@ -93,10 +109,10 @@ pub fn alternatives(snapshot: &Snapshot, ledger: &Ledger, pool: PoolKey, label: 
     spares.filter(is_unknown).map(|id| start(snapshot, id)).collect()
 }
 
-/// Checks the node, unless it needs no check, has one running, or is known to be dead.
+/// Checks the node, unless its label has gone, a check is running, or it is known to be dead.
 pub fn start(snapshot: &Snapshot, id: &NodeId) -> Decision {
     let node = snapshot.mirror.node(id).filter(|node| snapshot.manages(&node.provider));
-    if node.and_then(|node| snapshot.checked_label(node)).is_none() {
+    if node.and_then(|node| snapshot.offered_label(node)).is_none() {
         return Decision::default();
     }
     let check = Decision { checks: vec![id.clone()], ..Decision::default() };

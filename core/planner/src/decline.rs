@@ -55,6 +55,14 @@ pub fn decline_queued<'a>(
     }
 }
 
+/// Fails a request with a field that makes no sense. Nodepool would never answer it, so no peer is waited for.
+pub fn fail_if_flawed(snapshot: &Snapshot, id: &RequestId, request: &Request) -> Option<Step> {
+    let reason = DeclineReason::Malformed(request.flaw.clone()?);
+    let declines = vec![(*snapshot.registry.local.first()?, reason)];
+    let doomed = Prospect::Doomed { lacking: Vec::new(), undecided: Vec::new() };
+    Some(write(snapshot, (id, request), declines, doomed, Vec::new()))
+}
+
 /// Declines a request that the pool had accepted. `nodes` has the steps for its nodes.
 pub fn decline_accepted<'a>(
     snapshot: &Snapshot<'a>,
@@ -82,7 +90,9 @@ fn prospect<'a>(snapshot: &Snapshot<'a>, request: &Request, declines: &Declines)
     };
     match departed_pools(snapshot, request) {
         departed if departed.is_empty() => {
-            Prospect::Doomed { lacking, undecided: peers.map(|peer| peer.key()).collect() }
+            let undecided =
+                peers.map(|peer| peer.key()).filter(|it| !snapshot.state.is_silent(it, snapshot.now));
+            Prospect::Doomed { lacking, undecided: undecided.collect() }
         }
         departed => Prospect::Departed(departed),
     }

@@ -1,16 +1,16 @@
 //! Whether one pool can serve one demand: now, once something has changed, or never.
 
 use slipway_model::Scope;
-use slipway_model::records::Node;
-use slipway_model::time::Time;
+use slipway_model::records::{BreakerCause, Node};
 use slipway_types::{Amount, ErrorKind, LabelName, NodeId, Resources};
 
+use crate::admission::Admission;
 use crate::ledger::Ledger;
 use crate::placement::{Demand, Placement};
 use crate::reasons::{DeclineReason, WaitReason};
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
-use crate::state::{OUTAGE_TIMEOUT, ProviderHealth};
+use crate::state::ProviderHealth;
 use crate::step::NodeSource;
 use crate::supply::matching::assign;
 use crate::{checks, supply};
@@ -34,12 +34,20 @@ pub fn evaluate<'a>(
     if let Some(reason) = never_fits(snapshot, pool, demand) {
         return Evaluation::Never(reason);
     }
+    let placement = place_in_open_zone(snapshot, ledger, pool, demand);
     let outage = match outage(snapshot, pool, demand.labels) {
+        _ if matches!(pool.health, ProviderHealth::Down { .. }) && needs_no_call(snapshot, &placement) => {
+            None
+        }
         Ok(outage) => outage,
         Err(reason) => return Evaluation::Never(reason),
     };
-    let placement = place(snapshot, ledger, pool, demand);
+    let admission = Admission { snapshot, ledger, placement: &placement, labels: demand.labels };
+    if let Some(reason) = admission.refusal().filter(|_| outage.is_none()) {
+        return Evaluation::Never(reason);
+    }
     let obstacle = outage
+        .or_else(|| admission.blocker(BreakerCause::Outage).map(|it| WaitReason::Failing(it.reason.clone())))
         .or_else(|| placement.charges.iter().find_map(|(scope, cost)| ledger.obstacle(scope, cost)))
         .or_else(|| supply::of(pool).obstacle(snapshot, ledger, &placement, demand));
     match obstacle {
@@ -52,11 +60,9 @@ pub fn evaluate<'a>(
     }
 }
 
-/// The times at which an evaluation in this pool can change although nothing else has.
-pub fn deadlines(snapshot: &Snapshot, pool: LocalPool) -> Vec<Time> {
-    let down_since = if let ProviderHealth::Down { since, .. } = pool.health { Some(*since) } else { None };
-    let faults = snapshot.state.fault_starts.get(&pool.key.provider).into_iter().flat_map(|it| it.all());
-    faults.chain(down_since).map(|since| since + OUTAGE_TIMEOUT).chain(pool.capacity.deadlines()).collect()
+/// Whether the nodes are ready and can be handed over while their backend is down.
+fn needs_no_call(snapshot: &Snapshot, placement: &Placement) -> bool {
+    placement.is_ready() && !placement.reused().any(|id| checks::needs_backend(snapshot, id))
 }
 
 /// Why the pool could not serve the demand even if it were empty.
@@ -75,13 +81,9 @@ fn never_fits(snapshot: &Snapshot, pool: LocalPool, demand: Demand) -> Option<De
         let whole = Some(snapshot.charge(&scope, pool.key, demand.labels)).filter(|it| !it.is_empty())?;
         let shortfall = limits.shortfall(&Resources::default(), &whole)?;
         // What others use of a backend's quota may come free, so a quota that had the room lately is waited for.
-        let faults = snapshot
-            .state
-            .fault_starts
-            .get(&pool.key.provider)
-            .filter(|_| matches!(scope, Scope::Provider(_)));
-        let fitted = faults.and_then(|it| it.last_fitted(&whole));
-        let is_final = fitted.is_none_or(|since| snapshot.has_passed(since + OUTAGE_TIMEOUT));
+        let faults = snapshot.state.fault_starts.get(&pool.key.provider);
+        let is_final =
+            !(matches!(scope, Scope::Provider(_)) && faults.is_some_and(|it| it.has_fitted_lately(&whole)));
         is_final.then_some(DeclineReason::NeverFits(scope, shortfall))
     };
     supply::of(pool).refuses(demand).or_else(|| pool.scopes(demand.tenant).find_map(exceeds))
@@ -97,7 +99,7 @@ pub fn outage(
     let status = match pool.health {
         ProviderHealth::Up(status) => status,
         ProviderHealth::Starting => return Ok(Some(WaitReason::Starting)),
-        ProviderHealth::Down { since, message } if snapshot.has_passed(*since + OUTAGE_TIMEOUT) => {
+        ProviderHealth::Down { message, is_overdue: true, .. } => {
             return Err(DeclineReason::Unreachable(message.clone()));
         }
         ProviderHealth::Down { message, .. } => return Ok(Some(WaitReason::Unreachable(message.clone()))),
@@ -112,18 +114,30 @@ pub fn outage(
         }
         let key = (pool.key.pool.clone(), label.clone());
         if let Some(Err(error)) = status.labels.get(&key) {
-            let since =
-                snapshot.state.fault_starts.get(&pool.key.provider).and_then(|it| it.labels.get(&key));
+            let faults = snapshot.state.fault_starts.get(&pool.key.provider);
             let (label, why) = (label.clone(), error.to_string());
-            if error.kind == ErrorKind::Never
-                || since.is_none_or(|since| snapshot.has_passed(*since + OUTAGE_TIMEOUT))
-            {
+            if error.kind == ErrorKind::Never || faults.is_some_and(|it| it.is_label_overdue(&key)) {
                 return Err(DeclineReason::Unusable { label, why });
             }
             return Ok(Some(WaitReason::Unusable { label, why }));
         }
     }
     Ok(None)
+}
+
+/// As [`place`], but without spare nodes that would tie new ones to a zone in which launches fail.
+fn place_in_open_zone<'a>(
+    snapshot: &Snapshot<'a>,
+    ledger: &Ledger,
+    pool: LocalPool<'a>,
+    demand: Demand,
+) -> Placement<'a> {
+    let placement = place(snapshot, ledger, pool, demand);
+    let admission = Admission { snapshot, ledger, placement: &placement, labels: demand.labels };
+    match admission.blocker(BreakerCause::Outage).is_some_and(|it| it.zone.is_some()) {
+        true => place(snapshot, ledger, pool, Demand { may_reuse: false, ..demand }),
+        false => placement,
+    }
 }
 
 /// Chooses the nodes, and works out the quota that they take.

@@ -6,7 +6,7 @@ use slipway_model::config::Config;
 use slipway_model::records::{Node, NodeState, PoolKey, Request};
 use slipway_model::time::Time;
 use slipway_model::{Entry, Mirror, Scope};
-use slipway_types::{Amount, ErrorKind, LabelName, NodeId, Resources, TenantName};
+use slipway_types::{Amount, ErrorKind, Label, LabelName, NodeId, Resources, TenantName};
 
 use crate::state::LauncherState;
 
@@ -68,10 +68,10 @@ impl<'a> PlanningInput<'a> {
         self.config.tenants.keys().chain(with_nodes).collect()
     }
 
-    /// The label under which the backend checks the node before a hand-over, if it does.
-    pub fn checked_label(&self, node: &'a Node) -> Option<&'a LabelName> {
+    /// The label under which the node's pool offers it, and its backend checks it.
+    pub fn offered_label(&self, node: &'a Node) -> Option<(&'a LabelName, &'a Label)> {
         let pool = self.config.pool(&node.pool_key())?;
-        node.labels.iter().find(|label| pool.labels.get(*label).is_some_and(|it| it.checked_before_use))
+        node.labels.iter().find_map(|label| pool.labels.get_key_value(label))
     }
 
     pub(crate) fn has_passed(&self, time: Time) -> bool {
@@ -104,21 +104,6 @@ impl<'a> PlanningInput<'a> {
         } else {
             node.resources.clone()
         }
-    }
-
-    /// What the scope's nodes on hold use.
-    pub(crate) fn held(&self, scope: &Scope) -> Resources {
-        let Some(usage) = self.mirror.index().usage.get(scope) else { return Resources::default() };
-        let mut held = usage.held.clone();
-        for ((pool, label), count) in &usage.held_unpriced {
-            held.add_times(&self.charge(scope, pool, [label]), *count);
-        }
-        held
-    }
-
-    /// Whether `cost` can come to fit the scope without the end of a hold.
-    pub(crate) fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
-        self.limits(scope).is_none_or(|limits| limits.shortfall(&self.held(scope), cost).is_none())
     }
 
     /// When the launcher first read ZooKeeper in this session.
@@ -174,6 +159,6 @@ impl<'a> PlanningInput<'a> {
             return Some("it dates from before a restore of ZooKeeper, and a job may have used it");
         }
         let error = self.state.checks.get(id)?.outcome.as_ref()?.1.as_ref().err()?;
-        (error.kind != ErrorKind::Unreachable).then_some(&error.message)
+        (error.kind != ErrorKind::Outage).then_some(&error.message)
     }
 }

@@ -6,13 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use slipway_model::records::{NodeState, PoolKey, Request, TenantUse};
 use slipway_model::time::Time;
 use slipway_model::{Key, Scope};
-use slipway_types::{Amount, NodeId, ProviderName, RequestId, Resources, TenantName};
+use slipway_types::{Amount, NodeId, ProviderName, RequestId, Resources, STUCK_AFTER, TenantName};
 
 use crate::decision::{Decision, Reservation};
 use crate::input::PlanningInput;
 use crate::reasons::WaitReason;
 use crate::snapshot::Snapshot;
-use crate::state::NodeWork;
 use crate::step::{Booking, NodeSource, NodeStep, Step, Task};
 
 /// ZooKeeper closes a session in one transaction that deletes all of its ephemerals. An oversized one can
@@ -78,13 +77,13 @@ impl<'a> Ledger<'a> {
         input.state.in_flight.values().for_each(|step| ledger.count_step(step));
         for &(id, entry) in &snapshot.unsettled_nodes {
             let Some(node) = entry.record() else { continue };
-            let is_stuck = matches!(input.state.work.get(id), Some(NodeWork::DeleteFailed { .. }));
             match node.state {
                 NodeState::Init | NodeState::Building if input.is_ours(entry) => {
                     ledger.locks += usize::from(entry.lock.is_free());
                     *ledger.launches.entry(node.provider.clone()).or_default() += 1;
                 }
-                NodeState::Deleting if !is_stuck => ledger.count_leaving(id),
+                // Nobody holds the lock during the back-off after a failed deletion.
+                NodeState::Deleting if !entry.lock.is_free() => ledger.count_leaving(id),
                 _ => {}
             }
         }
@@ -165,9 +164,17 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Counts the node's room as on its way back, unless its deletion is stuck.
     fn count_leaving(&mut self, id: &NodeId) {
         let input = self.input;
         let Some(node) = input.mirror.node(id) else { return };
+        if node.state == NodeState::Deleting {
+            let stuck_at = node.state_time + STUCK_AFTER;
+            if input.has_passed(stuck_at) {
+                return;
+            }
+            self.apply(Decision::recheck([stuck_at]));
+        }
         if self.leaving.insert(id.clone(), node.pool_key()).is_none() {
             for scope in
                 Scope::of(node).filter(|scope| input.counts_in(scope, &node.pool_key(), &node.label()))

@@ -10,6 +10,7 @@
 #![warn(missing_docs)]
 
 mod accepted;
+mod admission;
 pub mod audit;
 mod checks;
 mod decision;
@@ -43,8 +44,8 @@ use slipway_model::Key;
 use slipway_model::time::Time;
 use slipway_types::{HostId, Name, NodeId, ProviderName};
 pub use state::{
-    CapacityBackoffs, Check, FaultStarts, LaunchedFor, LauncherState, NodeWork, Observed, PoolState,
-    ProviderHealth, RetryState,
+    Attempt, Breakers, Check, FaultStarts, LaunchedFor, LauncherState, NodeWork, OUTAGE_TIMEOUT, Observed,
+    PoolState, ProviderHealth, RetryState, Setback, Unscheduled,
 };
 pub use status::statuses;
 pub use step::{Booking, NodeSource, NodeStep, Step, Task};
@@ -121,6 +122,7 @@ fn run_phases(
         let served = queue::serve(snapshot, ledger, reasons);
         if served.is_complete {
             ledger.apply(registration::pauses(snapshot, &served.paused));
+            queue::move_unschedulable(snapshot, ledger);
             min_ready::top_up(snapshot, ledger, &served.paused);
             waiting = Some(served.waiting);
         }

@@ -96,11 +96,9 @@ fn room_for(
     let demand =
         Demand { labels: std::slice::from_ref(label), tenant: None, may_reuse: false, is_min_ready: true };
     let is_open = |pool: &&LocalPool| {
-        // The few launches that a backend short of room is allowed are for jobs.
-        let mut backoffs = pool.capacity.affecting(demand.labels, snapshot.now);
         pool.config.labels.contains_key(label)
             && !paused.contains(pool.key)
-            && backoffs.all(|it| it.has_recovered() || snapshot.has_passed(it.retry.retry_at))
+            && pool.breakers.admits_spare(label, snapshot.now)
     };
     snapshot.registry.local.iter().filter(is_open).find_map(|pool| {
         match evaluate(snapshot, ledger, *pool, demand) {

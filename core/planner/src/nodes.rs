@@ -16,6 +16,8 @@ use crate::step::{NodeStep, Task};
 
 /// Another launcher locks its `init` node right after making it. One that stays unlocked this long is lost.
 const INIT_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a deletion that the backend does not finish keeps its quota. Nodepool waits as long.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(5 * 60);
 
 pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger) {
     for (id, work) in &snapshot.state.work {
@@ -54,8 +56,13 @@ fn for_own(snapshot: &Snapshot, ledger: &Ledger, id: &NodeId, entry: &Entry<Node
     match (node.state, snapshot.state.work.get(id)) {
         (NodeState::Deleting, Some(NodeWork::Deleting { .. })) => Decision::default(),
         (NodeState::Deleting, Some(NodeWork::Deleted)) => step(NodeStep::Remove),
+        (NodeState::Deleting, Some(NodeWork::DeleteFailed { stuck: Some(why), .. }))
+            if snapshot.has_passed(node.state_time + GIVE_UP_AFTER) =>
+        {
+            step(NodeStep::GiveUp(why.clone()))
+        }
         // The node is unlocked during the back-off, so that an admin or another launcher can have a go.
-        (NodeState::Deleting, Some(NodeWork::DeleteFailed { failures }))
+        (NodeState::Deleting, Some(NodeWork::DeleteFailed { failures, .. }))
             if !snapshot.has_passed(failures.retry_at) =>
         {
             step(NodeStep::Unlock).and(Decision::recheck([failures.retry_at]))
@@ -110,7 +117,7 @@ fn for_unlocked(
         NodeState::Used => delete(DeleteReason::Used),
         NodeState::Failed | NodeState::Aborted => delete(DeleteReason::LaunchFailed),
         NodeState::Deleting => match snapshot.state.work.get(id) {
-            Some(NodeWork::DeleteFailed { failures }) => {
+            Some(NodeWork::DeleteFailed { failures, .. }) => {
                 delete(DeleteReason::Marked).not_before(failures.retry_at, now)
             }
             _ => delete(DeleteReason::Marked),

@@ -40,6 +40,10 @@ pub enum WaitReason {
     Starting,
     /// The backend is down, with its last error.
     Unreachable(String),
+    /// Launches fail by the backend's fault, and the pool's breaker is open. It has the last error.
+    Failing(String),
+    /// The pool cannot schedule such pods, and another has room. It has the scheduler's words.
+    Unschedulable(String),
     /// A label has a fault that may pass.
     Unusable {
         /// The label.
@@ -52,7 +56,7 @@ pub enum WaitReason {
     /// There is room, but it is reserved for earlier requests.
     Behind(Scope),
     /// An earlier request found no room for any node, so this one was not evaluated.
-    Full(Scope),
+    Full(Scope, Option<Shortfall>),
     /// The backend has answered "no room", and the pool backs off.
     BackendFull {
         /// The backend's words.
@@ -79,6 +83,8 @@ pub enum WaitReason {
         /// The pool says that it is full or down.
         paused: bool,
     },
+    /// The pool is another launcher's, and has answered nothing for so long that it is passed over.
+    Silent,
     /// The pool is another launcher's, lacks a label, and has yet to decline.
     Undecided,
     /// The pool has just left the registry, and may be restarting.
@@ -92,7 +98,7 @@ pub enum WaitReason {
 impl WaitReason {
     /// Whether the pool's own launcher gives it. Other reasons are about a pool that it only sees in the registry.
     pub fn is_local(&self) -> bool {
-        !matches!(self, Self::Peer { .. } | Self::Undecided)
+        !matches!(self, Self::Peer { .. } | Self::Silent | Self::Undecided)
     }
 
     /// The kind of a wait that has no reasons.
@@ -103,8 +109,10 @@ impl WaitReason {
         match self {
             Self::Starting => "provider-starting",
             Self::Unreachable(_) => "backend-unreachable",
+            Self::Failing(_) => "backend-failing",
+            Self::Unschedulable(_) => "unschedulable",
             Self::Unusable { .. } => "label-unusable",
-            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope) => match scope {
+            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope, _) => match scope {
                 Scope::Tenant(_) => "tenant-limit",
                 Scope::Pool(_) => "pool-limit",
                 Scope::Provider(_) => "backend-quota",
@@ -114,9 +122,12 @@ impl WaitReason {
             Self::Checking => "checking",
             Self::Concurrency(_) => "max-concurrency",
             Self::Locks => "locks",
-            Self::Preferred(_) | Self::BetterPool | Self::PeersTurn | Self::Peer { .. } | Self::Undecided => {
-                "other-pool"
-            }
+            Self::Preferred(_)
+            | Self::BetterPool
+            | Self::PeersTurn
+            | Self::Peer { .. }
+            | Self::Silent
+            | Self::Undecided => "other-pool",
             Self::Departed => "pool-restarting",
             Self::Unable(refusal) => refusal.kind(),
             Self::Imminent => "imminent",
@@ -127,7 +138,7 @@ impl WaitReason {
     pub fn rank(&self) -> u8 {
         match self {
             Self::Imminent => 0,
-            Self::Peer { .. } | Self::Departed => 2,
+            Self::Peer { .. } | Self::Silent | Self::Departed => 2,
             Self::Preferred(_) | Self::BetterPool | Self::Undecided => 3,
             Self::Unable(_) => 4,
             _ => 1,
@@ -141,14 +152,15 @@ impl WaitReason {
 
     /// Whether the pool could launch nothing for the request, however much room it had.
     pub(crate) fn is_outage(&self) -> bool {
-        matches!(self, Self::Starting | Self::Unreachable(_) | Self::Unusable { .. })
+        matches!(self, Self::Starting | Self::Unreachable(_) | Self::Failing(_) | Self::Unusable { .. })
     }
 
     /// Whether the pool should tell those of a worse priority to go ahead.
     pub fn pauses_the_pool(&self) -> bool {
         match self {
-            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope) => !scope.is_tenant(),
+            Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope, _) => !scope.is_tenant(),
             Self::Unreachable(_)
+            | Self::Failing(_)
             | Self::Unusable { .. }
             | Self::BackendFull { .. }
             | Self::NoFreeSlot(_)
@@ -163,12 +175,19 @@ impl fmt::Display for WaitReason {
         match self {
             Self::Starting => write!(f, "the provider is starting"),
             Self::Unreachable(why) => quote(f, format_args!("the backend is unreachable"), why),
+            Self::Failing(why) => {
+                quote(f, format_args!("launches keep failing, so one request at a time tries"), why)
+            }
+            Self::Unschedulable(why) => {
+                quote(f, format_args!("it cannot schedule such pods, and another pool has room"), why)
+            }
             Self::Unusable { label, why } => {
                 quote(f, format_args!("label {label} cannot be launched yet"), why)
             }
             Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
             Self::Behind(scope) => write!(f, "the room in {scope} is reserved for earlier requests"),
-            Self::Full(scope) => write!(f, "{scope} has no room for another node"),
+            Self::Full(scope, Some(shortfall)) => write!(f, "{scope} is full: {}", shortfall.usage()),
+            Self::Full(scope, None) => write!(f, "{scope} has no room for another node"),
             Self::BackendFull { why, until } => quote(
                 f,
                 format_args!("the pool is backing off until {until}, as the backend has no room"),
@@ -183,6 +202,7 @@ impl fmt::Display for WaitReason {
             Self::PeersTurn => write!(f, "it is left to an equal pool of another launcher for a moment"),
             Self::Peer { paused: false } => write!(f, "its launcher has not taken the request yet"),
             Self::Peer { paused: true } => write!(f, "its launcher has paused it"),
+            Self::Silent => write!(f, "its launcher has answered nothing for two minutes"),
             Self::Undecided => write!(f, "it lacks the labels, and its launcher has not declined yet"),
             Self::Unable(refusal) => refusal.fmt(f),
             Self::Imminent => write!(f, "it has room, and its launcher should take the request at once"),
@@ -244,6 +264,10 @@ pub enum DeclineReason {
     },
     /// The backend has been down for too long, with its last error.
     Unreachable(String),
+    /// Launches have failed by the backend's fault for too long, last with this error.
+    Failing(String),
+    /// One of the request's fields makes no sense.
+    Malformed(String),
     /// A min-ready request would have to wait for this reason.
     NoRoomForSpare(WaitReason),
     /// A node has failed for good, or has used up its attempts.
@@ -269,6 +293,8 @@ impl DeclineReason {
             }
             Self::Unusable { .. } => "label-unusable",
             Self::Unreachable(_) => "backend-unreachable",
+            Self::Failing(_) => "backend-failing",
+            Self::Malformed(_) => "malformed",
             Self::NoRoomForSpare(wait) => wait.kind(),
             Self::LaunchFailed { .. } => "launch-failed",
         }
@@ -301,6 +327,8 @@ impl fmt::Display for DeclineReason {
             Self::Unreachable(why) => {
                 quote(f, format_args!("the backend has been unreachable for too long"), why)
             }
+            Self::Failing(why) => quote(f, format_args!("launches have kept failing for too long"), why),
+            Self::Malformed(flaw) => write!(f, "the request makes no sense: {flaw}"),
             Self::NoRoomForSpare(wait) => {
                 f.write_str("no spare node is launched while ").and_then(|()| wait.fmt(f))
             }
@@ -326,6 +354,8 @@ pub enum DeleteReason {
     Marked,
     /// Its launch failed.
     LaunchFailed,
+    /// Its pod has found no machine, and its request has moved on.
+    Unschedulable,
     /// Its request has gone, and no other can take it.
     Unwanted,
     /// It has been spare for `max-ready-age`.
@@ -349,6 +379,7 @@ impl fmt::Display for DeleteReason {
             Self::Abandoned => write!(f, "its holder has gone"),
             Self::Marked => write!(f, "it is marked for deletion"),
             Self::LaunchFailed => write!(f, "its launch failed"),
+            Self::Unschedulable => write!(f, "it cannot be scheduled"),
             Self::Unwanted => write!(f, "no request wants it any more"),
             Self::ReadyAge => write!(f, "it has reached max-ready-age"),
             Self::HoldAge => write!(f, "its hold has expired"),

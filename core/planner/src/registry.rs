@@ -9,7 +9,7 @@ use slipway_model::{Entry, Scope};
 use slipway_types::{LabelName, Name, Pool, PoolId, ProviderName, TenantName, ZoneName};
 
 use crate::input::PlanningInput;
-use crate::state::{CapacityBackoffs, ProviderHealth};
+use crate::state::{Breakers, ProviderHealth};
 
 /// One of our pools, with all that is known of it.
 #[derive(Clone, Copy)]
@@ -19,7 +19,7 @@ pub struct LocalPool<'a> {
     pub provider: &'a Provider,
     pub config: &'a Pool,
     pub health: &'a ProviderHealth,
-    pub capacity: &'a CapacityBackoffs,
+    pub breakers: &'a Breakers,
 }
 
 impl<'a> LocalPool<'a> {
@@ -74,7 +74,7 @@ impl<'a> Registry<'a> {
             let (provider, health) =
                 (config.providers.get(&key.provider)?, state.providers.get(&key.provider)?);
             let config = provider.pools.get(&key.pool)?;
-            Some(LocalPool { key, id: &pool.id, provider, config, health, capacity: &pool.capacity })
+            Some(LocalPool { key, id: &pool.id, provider, config, health, breakers: &pool.breakers })
         });
         let mut registry = Self {
             local: local.collect(),

@@ -3,9 +3,9 @@
 use std::ops::Deref;
 use std::time::Duration;
 
-use slipway_model::Entry;
 use slipway_model::records::{Node, NodeState, PoolKey};
-use slipway_types::{LabelName, NodeId, ProviderName, RequestId};
+use slipway_model::{Entry, Scope};
+use slipway_types::{LabelName, NodeId, ProviderName, RequestId, Resources, STUCK_AFTER};
 
 use crate::input::PlanningInput;
 use crate::registry::Registry;
@@ -23,6 +23,8 @@ pub struct Snapshot<'a> {
     pub unsettled_nodes: Vec<(&'a NodeId, &'a Entry<Node>)>,
     /// Our launches whose request has gone, and that another request may still take.
     pub orphans: Vec<(&'a NodeId, &'a Node)>,
+    /// The nodes that have been `deleting` for [`STUCK_AFTER`].
+    stuck: Vec<&'a Node>,
 }
 
 /// A node that is allocated to a request and may yet answer it.
@@ -52,7 +54,31 @@ impl<'a> Snapshot<'a> {
             (input.is_ours(entry) && is_launching && is_kept).then_some((id, node))
         };
         let orphans = unsettled_nodes.iter().filter_map(orphan).collect();
-        Self { input, registry: Registry::new(input), unsettled_nodes, orphans }
+        let is_stuck = |node: &&Node| {
+            node.state == NodeState::Deleting && input.has_passed(node.state_time + STUCK_AFTER)
+        };
+        let stuck = unsettled_nodes.iter().filter_map(|(_, entry)| entry.record()).filter(is_stuck).collect();
+        Self { input, registry: Registry::new(input), unsettled_nodes, orphans, stuck }
+    }
+
+    /// What the scope's nodes use that may stay for days: those on hold, and those whose deletion is stuck.
+    pub fn held(&self, scope: &Scope) -> Resources {
+        let Some(usage) = self.mirror.index().usage.get(scope) else { return Resources::default() };
+        let mut held = usage.held.clone();
+        for ((pool, label), count) in &usage.held_unpriced {
+            held.add_times(&self.charge(scope, pool, [label]), *count);
+        }
+        for node in self.stuck.iter().filter(|node| Scope::of(node).any(|it| it == *scope)) {
+            if self.counts_in(scope, &node.pool_key(), &node.label()) {
+                held += &self.cost(node);
+            }
+        }
+        held
+    }
+
+    /// Whether `cost` can come to fit the scope without the end of a hold or of a stuck deletion.
+    pub fn fits_beside_holds(&self, scope: &Scope, cost: &Resources) -> bool {
+        self.limits(scope).is_none_or(|limits| limits.shortfall(&self.held(scope), cost).is_none())
     }
 
     /// Whether the provider's nodes are ours to free, check and delete.

@@ -11,11 +11,16 @@ use crate::ledger::Ledger;
 use crate::reasons::DeleteReason;
 use crate::snapshot::Snapshot;
 
-/// Checks the spare nodes that are suspected, and deletes those that a check, an audit or a restore has ruled out.
+/// Checks the spare nodes that are suspected or in doubt, and deletes those that a check, an audit or a restore has ruled out.
 pub fn discard_unfit(snapshot: &Snapshot, ledger: &mut Ledger) {
     let mirror = snapshot.mirror;
     for id in snapshot.state.suspects.iter().filter(|id| mirror.node(id).is_some_and(Node::is_spare)) {
         ledger.apply(checks::start(snapshot, id));
+    }
+    for (id, node) in snapshot.state.checks.keys().filter_map(|id| Some((id, mirror.node(id)?))) {
+        if checks::is_in_doubt(snapshot, id) && node.is_spare() && snapshot.state.is_up(&node.provider) {
+            ledger.apply(checks::start(snapshot, id));
+        }
     }
     let is_restored = mirror.site().is_some_and(|site| site.restored.is_some());
     let after_restore =

@@ -14,7 +14,7 @@ use slipway_types::{
 };
 
 use crate::input::PlanningInput;
-use crate::state::{CapacityBackoffs, FaultStarts, LauncherState, Observed, PoolState, ProviderHealth};
+use crate::state::{FaultStarts, LauncherState, Observed, PoolState, ProviderHealth};
 
 /// The launcher's status, by znode name: one part for its tenants and one for each provider.
 pub fn statuses(input: PlanningInput) -> BTreeMap<Name, LauncherStatus> {
@@ -29,7 +29,8 @@ pub fn statuses(input: PlanningInput) -> BTreeMap<Name, LauncherStatus> {
         let providers = [(name.clone(), provider_facts(input, name, provider))].into();
         (znode_name(&[launcher, name]), LauncherStatus { providers, ..blank.clone() })
     });
-    let tenants = LauncherStatus { tenants: input.config.tenants.clone(), ..blank.clone() };
+    let awaited_peers = input.state.awaited_peers.clone().into_iter().collect();
+    let tenants = LauncherStatus { tenants: input.config.tenants.clone(), awaited_peers, ..blank.clone() };
     providers.chain([(znode_name(&[launcher]), tenants)]).collect()
 }
 
@@ -49,7 +50,7 @@ fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider
                 .map(|(name, it)| (name.clone(), label_facts(input, &key, name, it)))
                 .collect(),
             slots: pool.hosts.as_deref().map(slots_by_labels),
-            backoffs: state.capacity.published(),
+            breakers: state.breakers.iter().cloned().collect(),
         };
         Some((pool_name.clone(), facts))
     });
@@ -59,8 +60,8 @@ fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider
         starting: matches!(health, Some(ProviderHealth::Starting)),
         unaudited: input.state.unaudited.contains(name),
         outage: match health {
-            Some(ProviderHealth::Down { since, message }) => {
-                Some(Outage { since: *since, reason: message.clone() })
+            Some(ProviderHealth::Down { since, message, is_overdue }) => {
+                Some(Outage { since: *since, reason: message.clone(), is_overdue: *is_overdue })
             }
             _ => None,
         },
@@ -82,10 +83,12 @@ fn label_facts(input: PlanningInput, pool: &PoolKey, name: &LabelName, label: &L
     let unusable = || {
         let key = (pool.pool.clone(), name.clone());
         let error = input.state.providers.get(&pool.provider)?.status()?.labels.get(&key)?.as_ref().err()?;
-        let since = input.state.fault_starts.get(&pool.provider).and_then(|it| it.labels.get(&key).copied());
+        let faults = input.state.fault_starts.get(&pool.provider);
+        let since = faults.and_then(|it| it.labels.get(&key).copied());
         Some(Unusable {
             reason: error.to_string(),
-            may_recover: error.kind != ErrorKind::Never,
+            may_recover: error.kind != ErrorKind::Never
+                && !faults.is_some_and(|it| it.is_label_overdue(&key)),
             since: since.unwrap_or_default(),
         })
     };
@@ -122,10 +125,13 @@ impl ObservedLauncher {
             BTreeSet::from_iter(mirror.pools().values().filter_map(Entry::record).map(|it| &it.id));
         let mut launchers = BTreeMap::<Name, Self>::new();
         let published = mirror.statuses().values().filter_map(|entry| entry.record()?.status().cloned());
-        for LauncherStatus { launcher, hostname, watching_since, tenants, providers } in published {
+        for LauncherStatus { launcher, hostname, watching_since, tenants, awaited_peers, providers } in
+            published
+        {
             let observed = launchers.entry(launcher.clone()).or_default();
             observed.state.hostname = hostname;
             observed.state.observed = Some(Observed { contender: launcher, watching_since });
+            observed.state.awaited_peers.extend(awaited_peers);
             observed.config.tenants.extend(tenants);
             for (name, mut facts) in providers {
                 facts.pools.retain(|_, pool| registered.contains(&pool.id));
@@ -141,10 +147,9 @@ impl ObservedLauncher {
         fault_starts.earlier_limits = facts.earlier_limits;
         for (pool_name, pool) in facts.pools {
             let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
-            self.state.pools.insert(
-                key,
-                PoolState { id: pool.id, capacity: CapacityBackoffs::from_published(pool.backoffs) },
-            );
+            self.state
+                .pools
+                .insert(key, PoolState { id: pool.id, breakers: pool.breakers.into_iter().collect() });
             let labels = pool.labels.into_iter().map(|(label, facts)| {
                 let LabelFacts { cost, unmetered, checked_before_use, per_request, diskimage, unusable } =
                     facts;
@@ -166,7 +171,9 @@ impl ObservedLauncher {
             pools.insert(pool_name, config);
         }
         let health = match facts.outage {
-            Some(Outage { since, reason }) => ProviderHealth::Down { since, message: reason },
+            Some(Outage { since, reason, is_overdue }) => {
+                ProviderHealth::Down { since, message: reason, is_overdue }
+            }
             None if facts.starting => ProviderHealth::Starting,
             None => ProviderHealth::Up(status),
         };

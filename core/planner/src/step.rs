@@ -2,9 +2,9 @@
 
 use slipway_model::paths::znode_name;
 use slipway_model::records::{
-    Failure, Heartbeat, PoolKey, Registration, RememberedKeys, Report, RequestState, SlotRecord, TenantUse,
+    Failure, Heartbeat, PoolKey, Registration, RememberedKeys, Report, RequestState, Site, SiteOrigin,
+    SlotRecord, TenantUse,
 };
-use slipway_model::records::{Site, SiteOrigin};
 use slipway_model::{Key, Mirror, Scope};
 use slipway_types::{HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, Resources, ZoneName};
 
@@ -174,6 +174,8 @@ pub enum NodeStep {
     Renew(SlotRecord),
     /// Removes the record.
     Remove,
+    /// Removes the record of a resource whose deletion is stuck for this reason.
+    GiveUp(String),
 }
 
 /// Where the node for one of a request's labels comes from.

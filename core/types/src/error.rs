@@ -2,15 +2,19 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// How long a deletion counts as under way. After that its room is not waited for.
+pub const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 /// What the core should do about a failed call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     /// The backend has no room now. The request waits, and no attempt is spent.
     NoRoom,
-    /// The backend cannot be reached, fails with a 5xx, or refuses our login. The provider pauses, and no attempt is
-    /// spent.
-    Unreachable,
+    /// The backend is at fault: it cannot be reached, fails with a 5xx, refuses our login, or gives an error that the
+    /// driver does not know. The request waits or goes elsewhere, and no attempt is spent.
+    Outage,
     /// This attempt failed, and another may work.
     TryAgain,
     /// No attempt will work until an admin changes something.
@@ -19,14 +23,17 @@ pub enum ErrorKind {
     Gone,
     /// A resource that is not the node's has its name. The request gets another node id, and no attempt is spent.
     NameTaken,
+    /// The backend has accepted a deletion, and has not finished it within [`STUCK_AFTER`]. The message says what is
+    /// in the way.
+    Stuck,
 }
 
-/// Which other launches would fail in the same way. After [`ErrorKind::NoRoom`], only these back off.
+/// Which other launches would fail in the same way. A circuit breaker holds up only these.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ErrorScope {
     /// The launches of all of the provider's pools.
     Provider,
-    /// The launches of the node's pool.
+    /// The launches of the node's pool. After [`ErrorKind::Outage`], each label has a breaker of its own.
     #[default]
     Pool,
     /// The launches of the node's label, as when one instance type is scarce.
@@ -118,7 +125,7 @@ mod tests {
     #[test]
     fn the_cause_outlasts_steps_and_a_change_of_kind() {
         let error = Error::from_cause(ErrorKind::TryAgain, std::io::Error::other("reset"));
-        let error = error.during("listing").with_kind(ErrorKind::Unreachable).during("provider sky");
+        let error = error.during("listing").with_kind(ErrorKind::Outage).during("provider sky");
         assert_eq!(error.to_string(), "provider sky: listing: reset");
         assert_eq!(
             error.cause::<std::io::Error>().map(std::io::Error::kind),

@@ -14,7 +14,7 @@ mod provider;
 mod resources;
 
 pub use backoff::Backoff;
-pub use error::{Error, ErrorKind, ErrorScope, Result};
+pub use error::{Error, ErrorKind, ErrorScope, Result, STUCK_AFTER};
 pub use hosts::{Host, HostAddress, HostId, Hosts, KnownKeys};
 pub use ids::{
     ExternalId, LabelName, Name, NodeId, PoolId, PoolName, ProviderName, RequestId, SiteId, TenantName,

@@ -114,13 +114,17 @@ pub struct ExternalObject {
     pub stamp: Option<Stamp>,
     /// The job that runs on it can change its marks, so they prove nothing of the tree.
     pub job_can_edit_mark: bool,
+    /// What holds its deletion up, if that began more than [`crate::STUCK_AFTER`] ago.
+    pub stuck: Option<String>,
 }
 
 /// A provider's resources, as far as its backend could list them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inventory {
-    /// The resources that were found.
+    /// The resources that are not on their way out.
     pub objects: Vec<ExternalObject>,
+    /// The resources that are [`ExternalObject::stuck`].
+    pub stuck: Vec<ExternalObject>,
     /// Why there may be more, as when one of several services is down.
     pub failures: Vec<Error>,
 }
@@ -135,6 +139,7 @@ impl FromIterator<Result<Vec<ExternalObject>>> for Inventory {
                 Err(error) => inventory.failures.push(error),
             }
         }
+        inventory.stuck = inventory.objects.extract_if(.., |it| it.stuck.is_some()).collect();
         inventory
     }
 }
@@ -142,7 +147,7 @@ impl FromIterator<Result<Vec<ExternalObject>>> for Inventory {
 /// A complete inventory.
 impl FromIterator<ExternalObject> for Inventory {
     fn from_iter<I: IntoIterator<Item = ExternalObject>>(objects: I) -> Self {
-        Self { objects: objects.into_iter().collect(), failures: Vec::new() }
+        Self::from_iter([Ok(Vec::from_iter(objects))])
     }
 }
 

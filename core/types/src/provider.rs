@@ -48,7 +48,8 @@ impl Pool {
 pub struct Label {
     /// What one node costs, as far as the configuration tells. A [`crate::ProviderStatus`] may know better.
     pub cost: Resources,
-    /// A ready node can die unnoticed, so its backend is asked before it is handed out.
+    /// A ready node can die unnoticed, so its backend is asked before it is handed out. Other spare nodes are
+    /// checked only after each probe.
     pub checked_before_use: bool,
     /// The top-level diskimage that it boots. The core gives each launch the builder's newest upload of it.
     pub image: Option<Name>,

@@ -223,14 +223,20 @@ pub struct Shortfall {
     pub needed: Amount,
 }
 
+impl Shortfall {
+    /// The limit and its use, whatever the request needs.
+    pub fn usage(&self) -> String {
+        format!("{} is at {} of {}", limit_key(&self.resource), self.used, self.limit)
+    }
+}
+
 impl fmt::Display for Shortfall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resource, limit, used, needed } = self;
-        let key = limit_key(resource);
+        let Self { resource, limit, needed, .. } = self;
         if needed > limit {
-            write!(f, "{key} is {limit}, and the request needs {needed}")
+            write!(f, "{} is {limit}, and the request needs {needed}", limit_key(resource))
         } else {
-            write!(f, "{key} is at {used} of {limit}, and the request needs {needed}")
+            write!(f, "{}, and the request needs {needed}", self.usage())
         }
     }
 }

@@ -7,8 +7,9 @@ use slipway_types::{
     Error, ErrorKind, ExternalRef, Inventory, KnownKeys, LabelName, NodeId, NodeInfo, ProviderStatus, Result,
 };
 
-use crate::launch::{LaunchSpec, Progress};
+use crate::launch::LaunchSpec;
 use crate::preview::Diagnosis;
+use crate::progress::Progress;
 
 /// One provider's backend. It returns itself from the accessor of each ability that it has.
 ///
@@ -67,11 +68,12 @@ pub trait Launching: Sync {
     async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo>;
 
     /// Deletes what the resource's claim covers, at the resource's location, and returns once it uses no quota. It
-    /// may be gone already, or never have existed.
+    /// may be gone already, or never have existed. If it is still there after [`slipway_types::STUCK_AFTER`], fail with
+    /// [`ErrorKind::Stuck`].
     async fn delete(&self, resource: &ExternalRef) -> Result<()>;
 
-    /// Every resource that carries this provider's name and is not already on its way out, whatever its stamp.
-    /// The core decides which are leaks.
+    /// Every resource that carries this provider's name, whatever its stamp. One on its way out is listed only if that is
+    /// [`slipway_types::ExternalObject::stuck`]. The core decides which are leaks.
     async fn list(&self) -> Result<Inventory>;
 
     /// Removes debris without a stamp, where the admin has asked for that. Called once a minute, after
@@ -81,13 +83,13 @@ pub trait Launching: Sync {
     }
 }
 
-/// A backend with labels that are [`slipway_types::Label::checked_before_use`].
+/// A backend that can tell whether a ready node is alive.
 #[async_trait]
 pub trait Checking: Sync {
-    /// Looks afresh at a ready node, just before a job gets it and when it is suspected. Returns what has changed,
-    /// such as a token or host keys.
+    /// Looks afresh at a ready node, after each probe, when it is suspected, and before a job gets it if its label is
+    /// [`slipway_types::Label::checked_before_use`]. Returns what has changed, such as a token or host keys.
     ///
-    /// After [`ErrorKind::Unreachable`] the node is kept for later. After any other error it is deleted.
+    /// After [`ErrorKind::Outage`] the node is kept for later. After any other error it is deleted.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo>;
 }
 

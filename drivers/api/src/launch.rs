@@ -1,12 +1,11 @@
-//! What a launch is given, and how it reports back before it ends.
+//! What a launch is given.
 
 use std::sync::Arc;
 
 use slipway_types::{
-    Claim, Error, ExternalId, ExternalRef, LabelName, Location, NodeId, NodeInfo, PoolName, ProviderStatus,
-    RequestFacts, ZoneName,
+    Claim, Error, ExternalRef, LabelName, Location, NodeId, NodeInfo, PoolName, ProviderStatus, RequestFacts,
+    ZoneName,
 };
-use tokio::sync::watch;
 
 /// One node to launch. Its pool and label are in the configuration that this backend came from.
 #[derive(Clone, Debug)]
@@ -75,35 +74,5 @@ impl ImageUpload {
             shell_type,
             ..info
         }
-    }
-}
-
-/// How a launch tells the core what it is waiting for.
-#[derive(Clone, Debug, Default)]
-pub struct Progress {
-    reason: watch::Sender<String>,
-    external_id: watch::Sender<Option<ExternalId>>,
-}
-
-impl Progress {
-    /// Gives the reason in the backend's words. It is logged when it changes, and named if time runs out.
-    pub fn waiting(&self, reason: impl Into<String>) {
-        let reason = reason.into();
-        self.reason.send_if_modified(|last| std::mem::replace(last, reason) != *last);
-    }
-
-    /// The reasons given to [`Self::waiting`].
-    pub fn reasons(&self) -> watch::Receiver<String> {
-        self.reason.subscribe()
-    }
-
-    /// Has the core store an id that the backend has chosen. The launcher may crash first, so tag the resource too.
-    pub fn created(&self, external_id: impl Into<ExternalId>) {
-        self.external_id.send_replace(Some(external_id.into()));
-    }
-
-    /// The ids given to [`Self::created`].
-    pub fn external_ids(&self) -> watch::Receiver<Option<ExternalId>> {
-        self.external_id.subscribe()
     }
 }

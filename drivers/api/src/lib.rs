@@ -12,6 +12,7 @@ mod backend;
 mod config;
 mod launch;
 mod preview;
+mod progress;
 pub mod quantity;
 mod retries;
 mod sample;
@@ -21,8 +22,9 @@ pub use backend::{
     Alert, Backend, BuiltImage, Checking, FixedHosts, Images, Launching, Preflight, ReadyNode,
 };
 pub use config::{Driver, ProviderConfig, Settings};
-pub use launch::{ImageUpload, LaunchSpec, Progress};
+pub use launch::{ImageUpload, LaunchSpec};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
+pub use progress::{Awaited, Progress};
 pub use retries::Retries;
 pub use slipway_http::{CallCounts, CallLimits, Calls, lock};
 pub use slipway_types::*;

@@ -117,7 +117,7 @@ fn on(addresses: &[&Address], networks: &[String], wanted: impl Fn(&Address) -> 
 }
 
 /// Whether the address is private, by the rules of Python's `ipaddress`.
-fn is_private(ip: Ipv4Addr) -> bool {
+pub fn is_private(ip: Ipv4Addr) -> bool {
     let reserved = matches!(ip.octets(), [0 | 240.., ..] | [192, 0, 0, _] | [198, 18 | 19, ..]);
     reserved || ip.is_private() || ip.is_loopback() || ip.is_link_local() || ip.is_documentation()
 }

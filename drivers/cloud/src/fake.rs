@@ -46,6 +46,7 @@ pub struct Project {
     pub lists_nothing: bool,
     pub cannot_list_changes: bool,
     pub soft_deletes: bool,
+    pub never_deletes: bool,
     pub is_unsettled_while_starting: bool,
 }
 
@@ -122,7 +123,7 @@ impl FakeCloud {
         let mut project = self.project();
         project.calls.push(name);
         match project.broken.contains(&name) {
-            true => Err(Error::new(ErrorKind::Unreachable, format!("{name} is broken"))),
+            true => Err(Error::new(ErrorKind::Outage, format!("{name} is broken"))),
             false => Ok(project),
         }
     }
@@ -189,6 +190,7 @@ impl Cloud for FakeCloud {
     }
 
     async fn connect(&self, _: &Machine, launch: &LaunchSpec, _: &Progress) -> Result<Connected> {
+        drop(self.call("connect").await?);
         let address =
             Address { ip: [10, 9, 0, 1].into(), network: "public".into(), floating: false, mac: None };
         let info = self.initial_info(launch);
@@ -198,7 +200,11 @@ impl Cloud for FakeCloud {
     async fn destroy(&self, machine: &Machine) -> Result<()> {
         let mut project = self.call("destroy").await?;
         assert!(!project.all().any(|it| it.id == machine.id && it.is_unsettled), "{machine:?} is unsettled");
-        let end = if project.soft_deletes { State::SoftDeleted } else { State::Deleted };
+        let end = match (project.never_deletes, project.soft_deletes) {
+            (true, _) => State::Deleting,
+            (_, true) => State::SoftDeleted,
+            _ => State::Deleted,
+        };
         project.tear_down(&machine.id, end);
         Ok(())
     }

@@ -83,7 +83,7 @@ impl Mark {
             external_id: id.into(),
             kind,
             stamp: self.stamp,
-            job_can_edit_mark: false,
+            ..ExternalObject::default()
         }
     }
 }

@@ -6,8 +6,8 @@ use futures::FutureExt;
 use futures::future::join_all;
 use serde_json::json;
 use slipway_driver::{
-    Alert, Backend, Error, ErrorKind, ExternalKind, ExternalRef, LaunchSpec, Launching, NodeInfo, Progress,
-    Resources, Result,
+    Alert, Backend, Checking, Error, ErrorKind, ExternalKind, ExternalRef, LaunchSpec, Launching, NodeInfo,
+    Progress, ReadyNode, Resources, Result, STUCK_AFTER,
 };
 use tokio::time::{Instant, sleep, timeout};
 
@@ -119,8 +119,11 @@ async fn a_failed_launch_gives_the_clouds_reason() {
 #[tokio::test(start_paused = true)]
 async fn a_stale_id_is_looked_up_again_before_the_next_attempt() {
     let (backend, cloud) = backend(|it| {
-        it.create_errors =
-            [CreateError::Stale(oops("no such image")), CreateError::Refused(oops("forbidden"))].into();
+        it.create_errors = [
+            CreateError::Stale(oops("no such image").with_kind(ErrorKind::TryAgain)),
+            CreateError::Refused(oops("forbidden")),
+        ]
+        .into();
     });
     assert_eq!(launch(&backend, 1).await.unwrap_err().kind, ErrorKind::TryAgain);
     assert_eq!(launch(&backend, 1).await.unwrap_err().kind, ErrorKind::Never);
@@ -158,7 +161,7 @@ async fn a_deletion_fails_while_the_cloud_cannot_confirm_it() {
         });
         assert_eq!(
             backend.delete(&named(1, "i-0")).await.map_err(|it| it.kind),
-            Err(ErrorKind::Unreachable),
+            Err(ErrorKind::Outage),
             "{call}"
         );
     }
@@ -201,4 +204,49 @@ async fn the_limits_are_less_what_others_use() {
     launch(&backend, 1).await.unwrap();
     let limits = backend.probe().await.unwrap().limits;
     assert_eq!(json!(limits), json!({"instances": 7, "cores": 14, "ram": 0, "volume-gb": 94}));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_has_booted_is_kept_through_an_outage_of_what_it_still_needs() {
+    let (backend, cloud) = backend(|it| it.broken = vec!["connect"]);
+    let mend = async {
+        sleep(10 * BOOT).await;
+        cloud.project().broken.clear();
+    };
+    assert_eq!(tokio::join!(launch(&backend, 1), mend).0.unwrap().external_id, Some("i-0".into()));
+    cloud.project().broken = vec!["connect"];
+    assert_eq!(launch(&backend, 2).await.unwrap_err().kind, ErrorKind::Outage);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_does_not_end_is_stuck_after_a_minute_and_is_listed_as_such() {
+    let (backend, _) = backend(|it| it.never_deletes = true);
+    launch(&backend, 1).await.unwrap();
+    let began = Instant::now();
+    let error = backend.delete(&named(1, "i-0")).await.unwrap_err();
+    assert_eq!(
+        (error.kind, &*error.message),
+        (ErrorKind::Stuck, "Fake has not finished deleting machine i-0")
+    );
+    assert!((STUCK_AFTER..STUCK_AFTER + TEARDOWN).contains(&began.elapsed()));
+    let listing = backend.list().await.unwrap();
+    assert_eq!((listing.objects.len(), listing.stuck[0].stuck.clone()), (0, Some(error.message)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spare_that_has_stopped_or_vanished_is_noticed_and_an_outage_condemns_none() {
+    let (backend, cloud) =
+        backend(|it| it.fate = vec![State::Running, State::Starting("is in state SHUTOFF".into())]);
+    let check = async |id| {
+        let node = ReadyNode { resource: named(1, id), label: "l".into(), info: NodeInfo::default() };
+        backend.check(&node).await.err().map(|error| error.message)
+    };
+    launch(&backend, 1).await.unwrap();
+    assert_eq!((check("i-0").await, cloud.project().count("get")), (None, 0));
+    sleep(BOOT).await;
+    backend.probe().await.unwrap();
+    assert_eq!(check("i-0").await.unwrap(), "machine i-0 is in state SHUTOFF");
+    assert_eq!(check("i-7").await.unwrap(), "machine i-7 has been deleted");
+    cloud.project().broken = vec!["get"];
+    assert_eq!(check("i-7").await, None);
 }

@@ -1,14 +1,12 @@
 //! Creating the objects of a label's `manifests`, each once the one before it is ready.
 
-use std::convert::Infallible;
-
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use slipway_driver::{ErrorKind, Progress, Result};
+use slipway_driver::{Awaited, Error, ErrorKind, Progress, Result};
 
-use crate::cluster::{Cluster, ROLES_ARRIVE_WITHIN};
+use crate::cluster::{Cluster, ROLES_ARRIVE_WITHIN, is_verdict};
 use crate::manifests::{Manifests, Step};
 use crate::object::{Collection, Manifest, Object};
 use crate::polling;
@@ -30,10 +28,10 @@ impl Manifests {
         let collections = try_join_all(steps.iter().map(|step| self.collection(cluster, step))).await?;
         for (step, collection) in steps.iter().zip(collections) {
             let manifest = Manifest { collection, name: step.name().to_owned(), body: step.object.clone() };
-            let own = Progress::default();
+            let (own, prefix) = (Progress::default(), format!("{step}: "));
             let created = tokio::select! {
                 created = create(cluster, tenancy, step, &manifest, &own) => created,
-                never = relay(step, &own, progress) => match never {},
+                never = progress.relay(&own, &prefix) => match never {},
             };
             if created.is_err() {
                 self.forget_kinds().await;
@@ -63,19 +61,6 @@ async fn create(
     Ok(cluster.ensure(manifest, progress).await.map_err(|fault| fault.during(step))?.object)
 }
 
-/// Passes reasons on under the step's name.
-async fn relay(step: &Step, from: &Progress, to: &Progress) -> Infallible {
-    let mut reasons = from.reasons();
-    loop {
-        let reason = reasons.borrow_and_update().clone();
-        if !reason.is_empty() {
-            to.waiting(format!("{step}: {reason}"));
-        }
-        // It cannot fail while `from` is borrowed.
-        let _ = reasons.changed().await;
-    }
-}
-
 /// A claim is not awaited: it may wait for its first consumer, and that pod waits for it in any case.
 fn rule(step: &Step) -> Option<Rule> {
     match (step.group(), step.kind()) {
@@ -98,17 +83,19 @@ async fn until_ready(
     let what = step.to_string();
     let (mut retries, mut pulls) = (polling::retries(), Pulls::default());
     loop {
-        let verdict = match rule(&object) {
+        let (verdict, awaited) = match rule(&object) {
             Readiness::Ready(()) => return Ok(()),
-            own if step.kind() == "Pod" => pulls.missing_image(&object).map_or(own, Readiness::Hopeless),
+            own if step.kind() == "Pod" => {
+                (pulls.missing_image(&object).map_or(own, Readiness::Hopeless), readiness::awaited(&object))
+            }
             own => with_cause(cluster, &object, own, &mut pulls).await,
         };
-        verdict.settle(&what, progress)?;
+        verdict.settle(&what, awaited, progress)?;
         retries.pause().await;
         match cluster.get(collection, step.name()).await {
             Ok(Some(found)) => object = found,
             Ok(None) => {
-                return Readiness::<()>::Ended(readiness::DELETED.into()).settle(&what, progress).map(drop);
+                return Err(Error::new(ErrorKind::TryAgain, readiness::DELETED).during(what));
             }
             Err(fault) if fault.kind() == ErrorKind::Never && retries.paused() > ROLES_ARRIVE_WITHIN => {
                 return Err(fault.during(step));
@@ -127,7 +114,7 @@ async fn with_cause(
     owner: &Object,
     own: Readiness<()>,
     pulls: &mut Pulls,
-) -> Readiness<()> {
+) -> (Readiness<()>, Awaited) {
     let namespace = owner.namespace().unwrap_or_default();
     let list = async |collection: Collection, selector: String| {
         cluster.list(&collection, &selector).await.map(|listing| listing.objects).unwrap_or_default()
@@ -136,13 +123,18 @@ async fn with_cause(
         list(Collection::within::<Pod>(&namespace), selector(&owner.data["spec"]["selector"])).await;
     pods.sort_by_key(|pod| std::cmp::Reverse(pod.creation_timestamp()));
     if let Some(why) = pods.first().and_then(|newest| pulls.missing_image(newest)) {
-        return Readiness::Hopeless(why);
+        return (Readiness::Hopeless(why), Awaited::Node);
     }
     if pods.is_empty() {
         let events = list(Collection::within::<Event>(&namespace), String::new()).await;
-        return workload::with_events(own, owner, &events);
+        // Its controller meets the same webhooks and outages as our own calls.
+        return match workload::with_events(own, owner, &events) {
+            Readiness::Waiting(why) if !is_verdict(&why) => (Readiness::Waiting(why), Awaited::Backend),
+            readiness => (readiness, Awaited::Node),
+        };
     }
-    workload::with_pods(own, &pods)
+    let awaited = pods.iter().map(readiness::awaited).find(|it| *it == Awaited::Machine);
+    (workload::with_pods(own, &pods), awaited.unwrap_or_default())
 }
 
 fn selector(selector: &Value) -> String {

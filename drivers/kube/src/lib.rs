@@ -23,6 +23,7 @@ pub mod pull_secrets;
 pub mod readiness;
 mod roles;
 mod sizes;
+pub mod stuck;
 mod teardown;
 pub mod tenancy;
 pub mod watch;

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
@@ -17,16 +18,18 @@ use crate::cluster::Cluster;
 use crate::config::{Label, Provider};
 use crate::location::Clusters;
 use crate::manifests::Step;
-use crate::object::{Collection, Manifest, Object, namespace_name};
+use crate::object::{Collection, Manifest, Object, is_terminating, namespace_name};
 use crate::objects::NodeObjects;
 use crate::owner::{Owner, this_very};
 use crate::pods::Pods;
 use crate::preflight::Doctor;
-use crate::readiness::{self, wait_for};
 use crate::roles::Roles;
 use crate::tenancy::Tenancy;
 use crate::watch::Watcher;
-use crate::{access, labels, polling, preview, pull_secrets, teardown};
+use crate::{access, labels, polling, preview, pull_secrets, readiness, stuck, teardown};
+
+/// How long a launch waits for the name of an earlier attempt's namespace. Then its request gets another node.
+pub const NAME_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A provider whose nodes are namespaces, before it runs.
 pub struct NamespaceSettings<T> {
@@ -97,6 +100,9 @@ impl<T: Tenancy> Namespaces<T> {
                 }
                 return self.tenancy.admit(&self.cluster, &manifest.name, progress).await.map(|()| namespace);
             }
+            if retries.paused() > NAME_TIMEOUT {
+                return Err(Error::new(ErrorKind::Stuck, stuck::describe(&[namespace])));
+            }
             progress.waiting(format!("{manifest} of an earlier attempt is still terminating"));
             retries.pause().await;
         }
@@ -120,6 +126,17 @@ impl<T: Tenancy> Namespaces<T> {
         }
         self.roles.make(&self.cluster, &objects.role, progress).await?;
         self.cluster.make(&objects.binding, progress).await.map(drop)
+    }
+
+    /// Fails unless a spare node's namespace is still there. A doubt about the cluster is an outage.
+    async fn check_namespace(&self, name: &str, owner: Owner<'_>) -> Result<()> {
+        let found = self.tenancy.get(&self.cluster, name).await;
+        match found
+            .map_err(|fault| fault.during(format!("reading namespace {name}")).with_kind(ErrorKind::Outage))?
+        {
+            Some(namespace) if owner.owns(&namespace) && !is_terminating(&namespace) => Ok(()),
+            _ => Err(Error::new(ErrorKind::Gone, format!("namespace {name} has been deleted"))),
+        }
     }
 
     /// Whether the label's jobs can change their namespace's marks.
@@ -202,7 +219,8 @@ impl<T: Tenancy> Launching for Namespaces<T> {
         let token = async {
             cluster.make(&objects.account, progress).await?;
             let follower = self.tokens.follow(namespace, &objects.token.name);
-            Ok((cluster.make(&objects.token, progress).await?.object, follower))
+            let secret = cluster.make(&objects.token, progress).await?;
+            Ok((secret.object, follower.after_write(secret.is_new)))
         };
         let pod = async {
             pull_secrets::copy(cluster, &label.pull_secrets, namespace, Some(stamp), progress).await?;
@@ -216,7 +234,7 @@ impl<T: Tenancy> Launching for Namespaces<T> {
         let (((secret, follower), _), pod) =
             if steps.is_empty() { tokio::try_join!(access, pod)? } else { (access.await?, pod.await?) };
 
-        let token = wait_for(readiness::token, secret, follower, progress).await?;
+        let token = readiness::issued_token(secret, follower, progress).await?;
         let host_id = match pod {
             Some(pod) => pod.until_ready(progress).await?,
             None => None,
@@ -244,10 +262,10 @@ impl<T: Tenancy> Launching for Namespaces<T> {
 
     async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         let (owner, name) = (Owner::of_resource(&self.provider.name, resource), namespace_of(resource));
+        let is_recorded = |found: &Object| found.uid().is_some() && found.uid() == resource.location.uid;
         let deletion = async {
             let place = self.clusters.locate(&resource.location).await?;
             let cluster = place.cluster();
-            let is_recorded = |found: &Object| found.uid().is_some() && found.uid() == resource.location.uid;
             let found =
                 self.tenancy.get(cluster, &name).await?.filter(|it| is_recorded(it) || owner.may_delete(it));
             place.confirm(found.is_some()).await?;
@@ -257,29 +275,47 @@ impl<T: Tenancy> Launching for Namespaces<T> {
             }
             teardown::empty(cluster, &self.tenancy, &place.pods, &namespace, owner).await
         };
-        deletion.await.map_err(|fault| fault.during(format!("deleting namespace {name}")))
+        let left = async {
+            let place = self.clusters.locate(&resource.location).await?;
+            match self
+                .tenancy
+                .get(place.cluster(), &name)
+                .await?
+                .filter(|it| is_recorded(it) || owner.owns(it))
+            {
+                Some(namespace) => Ok(teardown::remains(place.cluster(), namespace).await),
+                None => Ok(Vec::new()),
+            }
+        };
+        stuck::bounded(&format!("deleting namespace {name}"), deletion, left).await
     }
 
     async fn list(&self) -> Result<Inventory> {
         let listing = self.tenancy.list(&self.cluster, &self.provider.name).await;
         let namespaces = listing.map_err(|fault| fault.during("listing namespaces"))?;
-        Ok(namespaces
-            .iter()
-            .filter(|found| !is_terminating(found))
-            .filter_map(|found| self.resource(found))
-            .collect())
+        let mut resources = Vec::new();
+        for namespace in namespaces.into_iter().filter(|it| !is_terminating(it) || stuck::is_stuck(it)) {
+            let Some(mut resource) = self.resource(&namespace) else { continue };
+            if is_terminating(&namespace) {
+                resource.stuck = Some(stuck::describe(&teardown::remains(&self.cluster, namespace).await));
+            }
+            resources.push(resource);
+        }
+        Ok(resources.into_iter().collect())
     }
 }
 
 #[async_trait]
 impl<T: Tenancy> Checking for Namespaces<T> {
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
-        // The label may have become one for pods since this node was launched.
-        let Some(kept @ Connection::Cluster { namespace, pod: Some(pod), .. }) = &node.info.connection_port
-        else {
+        let Some(kept @ Connection::Cluster { namespace, pod, .. }) = &node.info.connection_port else {
             return Ok(NodeInfo::default());
         };
-        self.pods.check(namespace, pod, Owner::of_resource(&self.provider.name, &node.resource)).await?;
+        let owner = Owner::of_resource(&self.provider.name, &node.resource);
+        match pod {
+            Some(pod) => drop(self.pods.check(namespace, pod, owner).await?),
+            None => self.check_namespace(namespace, owner).await?,
+        }
         let endpoint = self.cluster.endpoint().await.map_err(|fault| fault.during("logging in"))?;
         Ok(NodeInfo { connection_port: endpoint.update(kept), ..NodeInfo::default() })
     }
@@ -296,8 +332,4 @@ impl<T: Tenancy> Preflight for Namespaces<T> {
 
 fn namespace_of(resource: &ExternalRef) -> String {
     resource.text_id().map_or_else(|| namespace_name(&resource.pool, &resource.node), str::to_owned)
-}
-
-fn is_terminating(object: &Object) -> bool {
-    object.metadata.deletion_timestamp.is_some()
 }

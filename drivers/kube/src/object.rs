@@ -74,3 +74,8 @@ impl fmt::Display for Manifest {
 pub fn namespace_name(pool: &str, node: &NodeId) -> String {
     format!("{pool}-{node}")
 }
+
+/// Whether the object's deletion has begun.
+pub fn is_terminating(object: &Object) -> bool {
+    object.metadata.deletion_timestamp.is_some()
+}

@@ -1,5 +1,6 @@
 //! A provider's pods from creation to deletion, in whichever namespaces they are.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,14 +9,14 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use slipway_driver::{Alert, Error, ErrorKind, NodeId, Progress, Result};
 use tokio::sync::{Mutex, mpsc};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::cluster::{Cluster, Fault};
 use crate::config::Provider;
 use crate::labels;
-use crate::object::{Collection, Manifest, Object};
+use crate::object::{Collection, Manifest, Object, is_terminating};
 use crate::owner::{Owner, this_very};
-use crate::readiness::{self, Pulls, Readiness};
+use crate::readiness::{self, Pulls, Readiness, creating};
 use crate::watch::{Follower, Watcher};
 
 /// The shortest grace period. With 0 the cluster forgets a pod at once, and its quota would be free while its
@@ -23,6 +24,10 @@ use crate::watch::{Follower, Watcher};
 const SHORTEST_GRACE: u32 = 1;
 /// A crash-looping container is Ready for a moment after each restart, so it has to stay so for this long.
 const PROBATION: Duration = Duration::from_secs(10);
+/// When the objects that a pod mounts are looked for.
+const SLOW_MOUNT: Duration = Duration::from_secs(3);
+/// How often the events of a pod that is still being set up are read. Pulling an image takes about as long.
+const SLOW_CREATION: Duration = Duration::from_secs(30);
 /// Any more are dropped, which only delays their check.
 const UNREAD_ALERTS: usize = 4096;
 
@@ -37,6 +42,9 @@ pub struct Pods {
 pub struct Starting {
     pub pod: Arc<Object>,
     follower: Follower,
+    cluster: Arc<Cluster>,
+    /// What its volumes need.
+    mounted: Vec<(Collection, String)>,
 }
 
 impl Pods {
@@ -65,15 +73,16 @@ impl Pods {
     pub async fn create(&self, pod: &Manifest, owner: Owner<'_>, progress: &Progress) -> Result<Starting> {
         let follower = self.watcher.follow(pod.namespace(), &pod.name);
         let ensured = self.cluster.make(pod, progress).await?;
+        let (follower, mounted) = (follower.after_write(ensured.is_new), creating::mounted_objects(pod));
         let pod = owner.accept(&self.cluster, &pod.collection, ensured).await?;
-        Ok(Starting { pod: Arc::new(pod), follower })
+        Ok(Starting { pod: Arc::new(pod), follower, cluster: self.cluster.clone(), mounted })
     }
 
-    /// Reads a pod that was ready, and fails unless it still is. A doubt about the cluster is `Unreachable`.
+    /// Reads a pod that was ready, and fails unless it still is. A doubt about the cluster is an outage.
     pub async fn check(&self, namespace: &str, name: &str, owner: Owner<'_>) -> Result<Object> {
         let what = format!("pod {namespace}/{name}");
         let found = self.cluster.get(&Collection::within::<Pod>(namespace), name).await.map_err(|fault| {
-            let kind = if fault.is_denied() { ErrorKind::Never } else { ErrorKind::Unreachable };
+            let kind = if fault.is_denied() { ErrorKind::Never } else { ErrorKind::Outage };
             Error::new(kind, format!("reading {what}: {fault}"))
         })?;
         let pod = found.filter(|pod| owner.owns(pod));
@@ -102,7 +111,7 @@ impl Pods {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let seconds = self.grace_period(pod).unwrap_or_default().try_into().unwrap_or(u32::MAX);
         let how = this_very(pod).grace_period(seconds.max(SHORTEST_GRACE));
-        let mut follower = self.watcher.follow(&namespace, &name);
+        let mut follower = self.watcher.follow(&namespace, &name).after_write(!is_terminating(pod));
         if self.cluster.delete(&Collection::within::<Pod>(&namespace), &name, &how).await? {
             while follower.next(pod, &Progress::default()).await?.is_some() {}
         }
@@ -124,7 +133,11 @@ impl Starting {
         let mut probation = None;
         loop {
             let verdict = pulls.missing_image(&self.pod).map(Readiness::Hopeless);
-            let ready = verdict.unwrap_or_else(|| readiness::pod(&self.pod)).settle(&what, progress)?;
+            let ready = verdict.unwrap_or_else(|| readiness::pod(&self.pod)).settle(
+                &what,
+                readiness::awaited(&self.pod),
+                progress,
+            )?;
             let restarts = readiness::restarts(&self.pod);
             let next = self.follower.next(&self.pod, progress);
             let seen = match ready {
@@ -136,9 +149,34 @@ impl Starting {
                     let Ok(seen) = timeout_at(end, next).await else { return Ok(host) };
                     seen
                 }
+                None if readiness::is_creating(&self.pod) => tokio::select! {
+                    seen = next => seen,
+                    never = explain_creation(&self.cluster, &self.pod, &self.mounted, progress) => match never {},
+                },
                 None => next.await,
             };
             self.pod = readiness::still_there(seen, &what)?;
         }
+    }
+}
+
+/// Finds out why the kubelet is slow to set the pod up. Most pods start before this makes a call.
+async fn explain_creation(
+    cluster: &Cluster,
+    pod: &Object,
+    mounted: &[(Collection, String)],
+    progress: &Progress,
+) -> Infallible {
+    let report =
+        |why: String| progress.waiting(format!("{}: ContainerCreating: {why}", readiness::name(pod)));
+    sleep(SLOW_MOUNT).await;
+    Box::pin(creating::missing_object(cluster, mounted)).await.into_iter().for_each(report);
+    loop {
+        sleep(SLOW_CREATION).await;
+        let why = match Box::pin(creating::missing_object(cluster, mounted)).await {
+            None => Box::pin(creating::last_warning(cluster, pod)).await,
+            missing => missing,
+        };
+        report(why.unwrap_or_else(|| "the kubelet gives no reason".to_owned()));
     }
 }

@@ -56,3 +56,9 @@ async fn until_gone(cluster: &Cluster, tenancy: &impl Tenancy, namespace: &Objec
 async fn exists(cluster: &Cluster, tenancy: &impl Tenancy, namespace: &Object) -> Result<bool, Fault> {
     Ok(tenancy.get(cluster, &namespace.name_any()).await?.is_some_and(|found| found.uid() == namespace.uid()))
 }
+
+/// The pods that are left in a namespace, if we may list them, and then the namespace itself.
+pub(crate) async fn remains(cluster: &Cluster, namespace: Object) -> Vec<Object> {
+    let listing = cluster.list(&Collection::within::<Pod>(&namespace.name_any()), "").await;
+    listing.into_iter().flat_map(|listing| listing.objects).chain([namespace]).collect()
+}

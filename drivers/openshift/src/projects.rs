@@ -9,8 +9,9 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::json;
-use slipway_driver::{Error, ErrorKind, Progress, ProviderName, Result, lock};
+use slipway_driver::{Awaited, Error, ErrorKind, Progress, ProviderName, Result, lock};
 use slipway_kube::cluster::{Cluster, Ensured, Fault};
+use slipway_kube::namespaces::NAME_TIMEOUT;
 use slipway_kube::object::{Collection, Manifest, Object};
 use slipway_kube::tenancy::Tenancy;
 use slipway_kube::{access, polling};
@@ -109,7 +110,7 @@ impl Tenancy for Projects {
 
     async fn probe(&self, cluster: &Cluster) -> Result<Option<Error>> {
         let served = cluster.serves(&self.collection()).await;
-        let served = served.map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))?;
+        let served = served.map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))?;
         let why = format!("the cluster does not serve {PROJECTS}; on plain Kubernetes use another driver");
         Ok((!served).then(|| Error::new(ErrorKind::Never, why)))
     }
@@ -138,8 +139,11 @@ impl Tenancy for Projects {
                     Ok(None) => {}
                     // Our rights in an earlier attempt's project end before it does.
                     Err(fault) if fault.is_denied() && self.was_requested_lately(name) => {
-                        progress
-                            .waiting(format!("project {name} of an earlier attempt is still terminating"));
+                        let why = format!("project {name} of an earlier attempt is still terminating");
+                        if retries.paused() > NAME_TIMEOUT {
+                            return Err(Error::new(ErrorKind::Stuck, why));
+                        }
+                        progress.waiting(why);
                     }
                     // Should it be this node's after all, its mark brings it to the sweep.
                     Err(fault) if fault.is_denied() => {
@@ -148,7 +152,9 @@ impl Tenancy for Projects {
                     }
                     Err(fault) => return Err(failed(fault)),
                 },
-                Err(fault) if retries.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
+                Err(fault) if retries.paused() < fault.passes_within() => {
+                    progress.waiting_for(fault.awaited(), fault.to_string())
+                }
                 Err(fault) => return Err(failed(fault)),
             }
             retries.pause().await;
@@ -166,8 +172,10 @@ impl Tenancy for Projects {
                     return Ok(());
                 }
                 Err(fault) if fault.is_denied() => {
-                    progress
-                        .waiting(format!("our permissions in project {project} have not arrived: {fault}"));
+                    progress.waiting_for(
+                        Awaited::Backend,
+                        format!("our permissions in project {project} have not arrived: {fault}"),
+                    );
                 }
                 Err(fault) => return Err(fault.during(format!("entering project {project}"))),
             }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 use serde_json::Value;
-use slipway_driver::{Progress, Result};
+use slipway_driver::{Error, ErrorKind, Progress, Result};
 use slipway_kube::cluster::{Cluster, STOCK_ACCOUNTS};
 use slipway_kube::object::{Collection, Manifest};
 use slipway_kube::polling;
@@ -17,6 +17,8 @@ use slipway_kube::polling;
 const HOST: &str = "image-registry.openshift-image-registry.svc";
 /// How long to wait on a cluster that has never been seen to issue one.
 const DOUBT: Duration = Duration::from_secs(10);
+/// How long to wait at most. The registry may have been switched off since it last issued one.
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// What launches have shown of the cluster so far.
 #[derive(Default)]
@@ -48,20 +50,29 @@ impl Registry {
                 Ok(None) if !STOCK_ACCOUNTS.contains(&name) => return Ok(()),
                 found => found.map_err(|fault| fault.during(format!("reading account {project}/{name}")))?,
             };
-            if account.is_some_and(|account| has_pull_secrets(&account.data)) {
+            let account = account.map(|account| account.data).unwrap_or_default();
+            if has_issued_secret(&account, name) {
                 self.has_issued.store(true, Relaxed);
                 return Ok(());
             }
-            if !self.is_worth_waiting(spec, retries.paused()) {
+            // A secret of the admin's own shows nothing of the registry.
+            if has_pull_secrets(&account) && !uses_registry(spec) {
                 return Ok(());
             }
-            progress.waiting(format!("account {project}/{name} has no pull secret yet"));
+            let lack = format!("account {project}/{name} has no pull secret yet");
+            if !self.is_worth_waiting(spec, retries.paused()) {
+                // A pod inherits pull secrets only when it is made, so this one could never pull its image.
+                return if uses_registry(spec) { Err(Error::new(ErrorKind::Outage, lack)) } else { Ok(()) };
+            }
+            progress.waiting(lack);
             retries.pause().await;
         }
     }
 
     fn is_worth_waiting(&self, spec: &Value, waited: Duration) -> bool {
-        if self.has_issued.load(Relaxed) || uses_registry(spec) {
+        if waited > LONGEST_WAIT {
+            self.has_issued.store(false, Relaxed);
+        } else if self.has_issued.load(Relaxed) || uses_registry(spec) {
             return true;
         }
         if waited > DOUBT && !self.has_let_us_wait.swap(true, Relaxed) {
@@ -73,6 +84,11 @@ impl Registry {
 
 fn has_pull_secrets(object: &Value) -> bool {
     object["imagePullSecrets"].get(0).is_some()
+}
+
+fn has_issued_secret(account: &Value, name: &str) -> bool {
+    let (secrets, prefix) = (account["imagePullSecrets"].as_array(), format!("{name}-dockercfg-"));
+    secrets.into_iter().flatten().any(|it| it["name"].as_str().is_some_and(|it| it.starts_with(&prefix)))
 }
 
 fn uses_registry(spec: &Value) -> bool {
@@ -98,5 +114,18 @@ mod tests {
 
         registry.has_issued.store(true, Relaxed);
         assert!(registry.is_worth_waiting(&outside, DOUBT * 2));
+    }
+
+    #[test]
+    fn no_pod_waits_longer_than_a_minute_and_the_next_does_not_wait_at_all() {
+        let registry = Registry { has_issued: true.into(), ..Registry::default() };
+        assert!(!registry.is_worth_waiting(&json!({"containers": [{"image": HOST}]}), LONGEST_WAIT * 2));
+        assert!(!registry.is_worth_waiting(&json!({}), Duration::ZERO));
+    }
+
+    #[test]
+    fn only_the_registrys_own_secret_shows_that_it_issues_them() {
+        let has = |secret| has_issued_secret(&json!({"imagePullSecrets": [{"name": secret}]}), "ci");
+        assert_eq!(["ci-dockercfg-x7k2p", "quay", "other-dockercfg-x7k2p"].map(has), [true, false, false]);
     }
 }

@@ -16,11 +16,11 @@ use slipway_driver::{
 use slipway_kube::cluster::{Cluster, Fault};
 use slipway_kube::config::Provider;
 use slipway_kube::location::Clusters;
-use slipway_kube::object::{Collection, Object};
+use slipway_kube::object::{Collection, Object, is_terminating};
 use slipway_kube::owner::Owner;
 use slipway_kube::pods::Pods;
 use slipway_kube::watch::Watcher;
-use slipway_kube::{access, labels, pull_secrets};
+use slipway_kube::{access, labels, pull_secrets, stuck};
 
 use crate::pod::{pod_manifest, pod_name};
 use crate::{JobCredentials, own_token, preflight, rights, scoped};
@@ -121,11 +121,12 @@ impl SharedNamespaces {
         let node = NodeId::from(labels::value(pod, labels::NODE_ID)?);
         let (pool, name) = (pod.namespace()?, pod_name(labels::value(pod, labels::NODE_LABEL)?, &node));
         let is_ours = labels::names_provider(pod, &self.provider.name) && name == pod.name_any();
-        (is_ours && pod.metadata.deletion_timestamp.is_none()).then(|| ExternalObject {
+        (is_ours && (!is_terminating(pod) || stuck::is_stuck(pod))).then(|| ExternalObject {
             node,
             external_id: external_id(&pool, &name).into(),
             pool: pool.into(),
             stamp: labels::stamp(pod),
+            stuck: is_terminating(pod).then(|| stuck::describe(std::slice::from_ref(pod))),
             ..ExternalObject::default()
         })
     }
@@ -140,7 +141,7 @@ impl Backend for SharedNamespaces {
             found => found.map(|obstacle| (pool, obstacle)),
         });
         let found = self.cluster.check_jobs_trust().and_then(|()| try_join_all(probes)).await;
-        let found = found.map_err(|fault| Error::new(ErrorKind::Unreachable, fault.to_string()))?;
+        let found = found.map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))?;
         let mut usable = Vec::new();
         for (pool, obstacle) in &found {
             match obstacle {
@@ -198,8 +199,9 @@ impl Launching for SharedNamespaces {
         let pod = starting.pod.clone();
         // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
         let (host_id, connection) = if self.is_scoped() {
-            let outcome =
-                tokio::try_join!(starting.until_ready(progress), self.connection(pool, &pod, progress));
+            let for_token = Progress::default();
+            let token = (self.connection(pool, &pod, &for_token), &for_token);
+            let outcome = progress.join(starting.until_ready(progress), token).await;
             // After this error the core drops the record without a deletion.
             if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::NameTaken) {
                 Box::pin(self.pods.remove(&pod)).await.map_err(|fault| fault.during("deleting the pod"))?;
@@ -228,7 +230,12 @@ impl Launching for SharedNamespaces {
             let Some(pod) = found else { return Ok(()) };
             place.pods.remove(&pod).await
         };
-        deletion.await.map_err(|fault: Fault| fault.during(format!("deleting pod {pool}/{name}")))
+        let left = async {
+            let place = self.clusters.locate(&resource.location).await?;
+            let found = place.cluster().get(&Collection::within::<Pod>(pool), name).await?;
+            Ok(Vec::from_iter(found.filter(|pod| owner.owns(pod))))
+        };
+        stuck::bounded(&format!("deleting pod {pool}/{name}"), deletion, left).await
     }
 
     async fn list(&self) -> Result<Inventory> {

@@ -3,10 +3,10 @@
 use kube::ResourceExt;
 use serde_json::{Map, json};
 use slipway_driver::{Error, ErrorKind, Progress, Result, Secret};
-use slipway_kube::cluster::Cluster;
+use slipway_kube::cluster::{Cluster, Ensured};
 use slipway_kube::object::{Manifest, Object};
 use slipway_kube::owner::name_taken;
-use slipway_kube::readiness::{self, wait_for};
+use slipway_kube::readiness::issued_token;
 use slipway_kube::watch::Watcher;
 use slipway_kube::{access, labels};
 
@@ -20,15 +20,16 @@ pub(crate) async fn issue(
     let [account, secret, role, binding] = objects(pod);
     // The namespace is shared, and a stranger's account or Role would give the job the stranger's rights.
     let make = async |manifest: &Manifest| {
-        let object = cluster.make(manifest, progress).await?.object;
+        let made = cluster.make(manifest, progress).await?;
         let is_pods =
-            object.owner_references().iter().any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref());
-        if is_pods { Ok(object) } else { Err(name_taken(&object)) }
+            made.object.owner_references().iter().any(|owner| Some(&owner.uid) == pod.metadata.uid.as_ref());
+        if is_pods { Ok(made) } else { Err(name_taken(&made.object)) }
     };
     tokio::try_join!(make(&account), make(&role))?;
     let token = async {
         let follower = tokens.follow(secret.namespace(), &secret.name);
-        wait_for(readiness::token, make(&secret).await?, follower, progress).await
+        let Ensured { object, is_new } = make(&secret).await?;
+        issued_token(object, follower.after_write(is_new), progress).await
     };
     Ok(tokio::try_join!(token, make(&binding))?.0)
 }

@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use futures::future::select;
 use slipway_driver::{
-    Alert, Backend, BuiltImage, Calls, Diagnosis, Error, ErrorKind, ExternalKind, ExternalRef, Images,
-    Inventory, LaunchSpec, Launching, Location, NodeInfo, Preflight, Progress, ProviderStatus, Result, lock,
+    Alert, Backend, BuiltImage, Calls, Checking, Diagnosis, Error, ErrorKind, ExternalKind, ExternalRef,
+    Images, Inventory, LaunchSpec, Launching, Location, NodeInfo, Preflight, Progress, ProviderStatus,
+    ReadyNode, Result, lock,
 };
-use tokio::time::Instant;
 
 use crate::attachments::FLOATING_IPS;
 use crate::config::{Kind, Provider};
-use crate::no_host::NoHost;
 use crate::region::Region;
 use crate::session::Session;
 
@@ -27,14 +26,13 @@ pub struct Project {
     home: Region,
     /// Where it has nodes from an earlier configuration.
     former: Mutex<BTreeMap<RegionKey, Arc<Region>>>,
-    no_host: NoHost,
 }
 
 impl Project {
     pub fn new(provider: Arc<Provider>, calls: Calls) -> Self {
         let session = Session::new(provider.cloud.clone(), provider.region.clone(), calls.clone());
         let home = Region::new(provider.clone(), session);
-        Self { home, former: Mutex::default(), no_host: NoHost::default(), provider, calls }
+        Self { home, former: Mutex::default(), provider, calls }
     }
 
     /// Whether nothing in the location differs from the provider's present cloud and region.
@@ -82,7 +80,10 @@ impl Project {
             self.delete_node(&launch.resource()).await?;
         }
         let info = match &label.kind {
-            Kind::Server(_) => self.home.servers.launch(launch, progress).await?,
+            Kind::Server(_) => {
+                let _booking = self.home.servers.cloud().book_floating_ip(launch).await?;
+                self.home.servers.launch(launch, progress).await?
+            }
             Kind::Capsule(_) => self.home.capsules.launch(launch, progress).await?,
             Kind::Flawed(why) => return Err(Error::new(ErrorKind::Never, why)),
         };
@@ -124,6 +125,10 @@ impl Backend for Project {
         Some(self)
     }
 
+    fn checking(&self) -> Option<&dyn Checking> {
+        Some(self)
+    }
+
     fn images(&self) -> Option<&dyn Images> {
         Some(self)
     }
@@ -140,8 +145,7 @@ impl Launching for Project {
     }
 
     async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
-        let result = self.attempt(launch, progress).await.inspect(|_| self.no_host.on_launched(launch));
-        result.map_err(|error| self.no_host.on_error(launch, error, Instant::now()))
+        self.attempt(launch, progress).await
     }
 
     async fn delete(&self, resource: &ExternalRef) -> Result<()> {
@@ -162,6 +166,22 @@ impl Launching for Project {
             swept.push((FLOATING_IPS, self.home.attachments.clean_floating_ips().await?));
         }
         disowned.map(|()| swept)
+    }
+}
+
+#[async_trait]
+impl Checking for Project {
+    async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
+        if !self.is_home(&node.resource.location).await {
+            return Ok(NodeInfo::default());
+        }
+        let label =
+            self.provider.pools.get(&node.resource.pool).and_then(|pool| pool.labels.get(&node.label));
+        match label.map(|label| &label.kind) {
+            Some(Kind::Server(_)) => self.home.servers.check(node).await,
+            Some(Kind::Capsule(_)) => self.home.capsules.check(node).await,
+            _ => Ok(NodeInfo::default()),
+        }
     }
 }
 

@@ -10,7 +10,6 @@ pub mod config;
 mod images;
 mod names;
 mod networks;
-mod no_host;
 mod nova;
 mod preflight;
 mod preview;

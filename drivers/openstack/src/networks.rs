@@ -17,6 +17,8 @@ pub struct Network {
     pub name: String,
     #[serde(rename = "router:external", deserialize_with = "or_default")]
     is_external: bool,
+    #[serde(rename = "shared", deserialize_with = "or_default")]
+    is_shared: bool,
     #[serde(rename = "provider:physical_network")]
     physical_network: Option<String>,
 }
@@ -72,6 +74,18 @@ impl Networks {
             nat_destination: marked(|hint| hint.nat_destination).map(id),
             all,
         }
+    }
+
+    /// The networks that a server with these `interfaces` may be on. Empty unless it would seem to need a floating IP
+    /// on each of them.
+    pub fn without_public_addresses(&self, interfaces: &[String]) -> Vec<&str> {
+        let is_chosen = |it: &&Network| {
+            if interfaces.is_empty() { !it.is_external || it.is_shared } else { interfaces.contains(&it.id) }
+        };
+        let chosen = Vec::from_iter(self.all.iter().filter(is_chosen));
+        let is_public = |it: &&Network| self.routing.external.contains(&it.name) || it.name == "public";
+        let needs_one = !self.routing.private && self.nat_source.is_some() && !chosen.iter().any(is_public);
+        chosen.into_iter().filter(|_| needs_one).map(|it| &*it.id).collect()
     }
 
     /// The id of the network with this name or id.

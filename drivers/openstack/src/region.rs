@@ -137,10 +137,7 @@ impl Region {
     async fn has_nova(&self) -> Result<bool> {
         let has_nova = self.session.has(Service::Compute).await?;
         if !has_nova && self.provider.has_servers() {
-            return Err(Error::new(
-                ErrorKind::Unreachable,
-                "the catalog has no compute service in this region",
-            ));
+            return Err(Error::new(ErrorKind::Outage, "the catalog has no compute service in this region"));
         }
         Ok(has_nova)
     }

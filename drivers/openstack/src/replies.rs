@@ -9,7 +9,7 @@ use crate::session::{Call, Fault, Session};
 
 pub fn parse<T: DeserializeOwned>(what: &str, value: &Value) -> Result<T> {
     T::deserialize(value)
-        .map_err(|why| Error::new(ErrorKind::TryAgain, format!("cannot read the {what}: {why}")))
+        .map_err(|why| Error::new(ErrorKind::Outage, format!("cannot read the {what}: {why}")))
 }
 
 pub fn parse_each<T: DeserializeOwned>(what: &str, values: &[Value]) -> Result<Vec<T>> {

@@ -9,6 +9,7 @@ mod python;
 mod rotation;
 #[cfg(test)]
 mod tests;
+mod writer;
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
@@ -27,6 +28,8 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 use tracing_subscriber::registry::LookupSpan;
 use tracing_subscriber::util::SubscriberInitExt;
+use writer::Writer;
+pub use writer::{dropped, flush};
 
 /// Our fields, and what the log calls them.
 const TAGS: [(&str, &str); 3] = [("event", "e"), ("request", "node_request"), ("node", "node")];
@@ -45,6 +48,8 @@ pub struct Setup {
     rotations: BTreeMap<PathBuf, Rotation>,
     /// The parts of a logging file that have no effect.
     ignored: Vec<String>,
+    /// No line is waited for.
+    is_in_background: bool,
 }
 
 impl Setup {
@@ -56,6 +61,11 @@ impl Setup {
     /// could not write to.
     pub fn without_rotation(self) -> Self {
         Self { rotations: BTreeMap::new(), ..self }
+    }
+
+    /// The same set-up for the daemon, which must never wait for its log. Call [`flush`] before the exit.
+    pub fn in_background(self) -> Self {
+        Self { is_in_background: true, ..self }
     }
 
     pub fn remark(&self) -> Option<String> {
@@ -74,13 +84,18 @@ pub fn start(setup: Setup, layout: Layout) -> anyhow::Result<()> {
 }
 
 fn subscriber(setup: Setup, layout: Layout) -> anyhow::Result<impl Subscriber + Send + Sync> {
-    let Setup { routes, rotations, .. } = setup;
+    let Setup { routes, rotations, is_in_background, .. } = setup;
     // The spans that carry the tags are at INFO, and a log of warnings needs them too.
     let level = routes.values().copied().fold(LevelFilter::INFO, LevelFilter::max);
     // Libraries' debug lines can hold tokens, and their errors reach us as values, which we report once.
     let filter = Targets::new().with_default(LevelFilter::OFF).with_target("slipway", level);
-    let outputs =
-        routes.into_iter().map(|(destination, level)| Ok((Output::open(destination, &rotations)?, level)));
+    let outputs = routes.into_iter().map(|(destination, level)| {
+        let output = Output::open(destination, &rotations)?;
+        Ok((
+            if is_in_background { Writer::background(output, layout)? } else { Writer::Direct(output) },
+            level,
+        ))
+    });
     let lines = Lines { outputs: outputs.collect::<anyhow::Result<_>>()?, layout };
     Ok(tracing_subscriber::registry().with(lines).with(filter))
 }
@@ -129,13 +144,13 @@ impl Fields {
 }
 
 struct Lines {
-    outputs: Vec<(Output, LevelFilter)>,
+    outputs: Vec<(Writer, LevelFilter)>,
     layout: Layout,
 }
 
-impl Lines {
-    fn render(&self, fields: &Fields, level: &str, logger: &str) -> String {
-        match self.layout {
+impl Layout {
+    fn render(self, fields: &Fields, level: &str, logger: &str) -> String {
+        match self {
             Layout::Text => {
                 fields.render(&format!("{} {level} {logger}", jiff::Zoned::now().strftime("%F %T,%3f")))
             }
@@ -164,15 +179,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         // Both the crate `slipway_launcher` and the module `slipway::cli` become children of `slipway`.
         let target = event.metadata().target().replacen("slipway_", "slipway::", 1);
         let logger = Vec::from_iter(target.split("::").take(2)).join(".");
-        let entry = self.render(&fields, level, &logger);
+        let entry = self.layout.render(&fields, level, &logger);
         for (output, _) in self.outputs.iter().filter(|(_, filter)| event.metadata().level() <= filter) {
-            // With nowhere to log, there is nowhere to say so either.
-            if let Err(error) = output.rotate(entry.len()) {
-                let fields =
-                    Fields { message: format!("Cannot rotate this log: {error}"), ..Fields::default() };
-                let _ = output.write(self.render(&fields, "ERROR", "slipway.observe").as_bytes());
-            }
-            let _ = output.write(entry.as_bytes());
+            output.write(self.layout, &entry);
         }
     }
 }

@@ -15,6 +15,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Bytes;
+use nix::sys::resource::{Resource, getrlimit};
 use slipway_launcher::Inspector;
 use slipway_model::config::Webapp;
 use tokio::net::{TcpListener, TcpStream};
@@ -25,7 +26,7 @@ use tokio::time::sleep;
 use self::listings::Cache;
 use super::{Meter, prometheus};
 
-const MAX_CONNECTIONS: usize = 256;
+const MAX_CONNECTIONS: u64 = 256;
 
 const TEXT: &str = "text/plain; charset=UTF-8";
 const JSON: &str = "application/json";
@@ -51,10 +52,13 @@ pub async fn listen(Webapp { address, port, .. }: &Webapp) -> anyhow::Result<Tcp
 impl Web {
     pub async fn serve(self, listener: TcpListener) -> Infallible {
         let (web, cache, mut connections) = (Arc::new(self), Cache::default(), JoinSet::new());
+        // Backends, ZooKeeper and the log need the rest of the open files.
+        let most = getrlimit(Resource::RLIMIT_NOFILE)
+            .map_or(MAX_CONNECTIONS, |(files, _)| MAX_CONNECTIONS.min(files / 4));
         loop {
             tokio::select! {
                 Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                accepted = listener.accept(), if (connections.len() as u64) < most => match accepted {
                     Ok((stream, _)) => drop(connections.spawn(web.clone().converse(stream, cache.clone()))),
                     // Out of file descriptors, most likely.
                     Err(_) => sleep(Duration::from_millis(100)).await,

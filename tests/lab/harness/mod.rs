@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod account;
+mod backlog;
 pub mod cloud;
 pub mod cloud_proxy;
 mod cluster;
@@ -14,6 +15,7 @@ mod zuul;
 use std::time::Duration;
 
 pub use account::Account;
+pub use backlog::Backlog;
 pub use cluster::Cluster;
 pub use launcher::Launcher;
 pub use relay::Relay;

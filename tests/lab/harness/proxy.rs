@@ -72,6 +72,8 @@ pub enum Mishap {
     HangUp,
     /// The call waits until the sender is dropped.
     Hold(oneshot::Receiver<()>),
+    /// A watch stays open and shows no object. Other calls pass.
+    Deafen,
     /// As an admission webhook would.
     Mutate(fn(&mut Value)),
     MutateReply(fn(&mut Value)),
@@ -178,6 +180,9 @@ async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Res
         let standing = state.standing.lock().unwrap();
         standing.iter().find(|(method, path_end, _)| call.is(method, path_end)).map(|rule| rule.2())
     });
+    if matches!(mishap, Some(Mishap::Deafen)) && call.is_watch() {
+        head.uri = head.uri.to_string().replace("labelSelector=", "labelSelector=nothing%2C").parse()?;
+    }
     state.calls.lock().unwrap().push(call);
     head.headers.remove(header::HOST);
     head.headers.remove(header::CONTENT_LENGTH);
@@ -186,7 +191,7 @@ async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Res
         Response::builder().status(code).header(header::RETRY_AFTER, seconds).body(Body::empty())
     };
     Ok(match mishap {
-        None => forward(body).await?,
+        None | Some(Mishap::Deafen) => forward(body).await?,
         Some(Mishap::Refuse { code, message }) => {
             let body = state.upstream.refusal(code, message).to_string().into_bytes();
             Response::builder()

@@ -103,7 +103,7 @@ impl Site {
         (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
     }
 
-    fn command(&self, arguments: &[&str]) -> Command {
+    pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_slipway"));
         command.args(arguments).envs(self.env.clone()).current_dir(self.dir.path());
         command.stdin(Stdio::null()).kill_on_drop(true);

@@ -141,7 +141,7 @@ async fn a_pods_account_is_asked_for_again_while_admission_takes_the_namespace_f
 #[tokio::test]
 async fn a_namespace_that_is_made_again_gets_its_default_account_from_the_launcher() {
     let (site, proxy) = site_with_proxy().await;
-    proxy.plan("POST", "/rolebindings", Mishap::Refuse { code: 409, message: "not now" });
+    proxy.plan("POST", "/rolebindings", Mishap::Refuse { code: 404, message: "namespace not found" });
     let _launcher = site.start(&config("launch-retries: 2")).await;
     site.zuul.get(&["bare"]).await;
     assert_ne!(tries_for_default(&proxy), 0);

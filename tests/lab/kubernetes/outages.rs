@@ -2,11 +2,13 @@
 
 use super::proxy::Mishap;
 use super::*;
-use crate::harness::{IMAGE, Relay};
+use crate::harness::{Backlog, IMAGE, Launcher, Relay};
 
 #[tokio::test]
 async fn a_fail_closed_webhook_that_is_down_fails_no_request() {
     let site = Site::new().await;
+    let launcher = site.start(&pool_of_ten(&site, "kubernetes").await).await;
+    let backlog = Backlog::new(&site, "custom").await;
     let webhook = Relay::to(Access::admin().port()).await;
     webhook.cut();
     let home = wait_for_object(&site, &namespace_path(&site.account.namespace)).await["metadata"].take();
@@ -30,20 +32,87 @@ async fn a_fail_closed_webhook_that_is_down_fails_no_request() {
     })
     .await;
 
-    let launcher = site.start(&config("")).await;
-    let requests = join_all([0; 3].map(|_| site.zuul.submit(&["plain"]))).await;
-    until("the launches to fail twice", async || {
-        for request in &requests {
-            assert_ne!(site.zuul.request(request).await["state"], "failed");
-        }
-        launcher.lines_with("is paused").iter().filter(|line| line.contains("failed calling webhook")).count()
-            > 1
+    backlog.end_running_jobs().await;
+    outlast_trials(&site, &launcher, "failed calling webhook").await;
+    call(&site, "DELETE", &format!("{hooks}/{}", site.name), None).await.unwrap();
+    backlog.wait_until_refilled().await;
+    assert_eq!(breakers(&launcher).await, json!([]));
+}
+
+async fn pool_of_ten(site: &Site, driver: &str) -> String {
+    let config = pod_config(site, driver, "launch-retries: 1").await;
+    config.replace("pools: [{", "pools: [{max-servers: 10, ") + "\nwebapp: {details: true}"
+}
+
+async fn breakers(launcher: &Launcher) -> Value {
+    serde_json::from_str::<Value>(&launcher.get("/health").await.body).unwrap()["breakers"].take()
+}
+
+/// Waits for the breaker to open and for two trials to fail, and checks that it shows wherever an admin looks.
+async fn outlast_trials(site: &Site, launcher: &Launcher, words: &str) {
+    assert!(launcher.wait_for_log("The circuit breaker for label custom").await.contains(words));
+    until("the launches from before to end", async || {
+        site.zuul.nodes().await.iter().all(|(_, node)| node["state"] != "init" && node["state"] != "building")
     })
     .await;
-    call(&site, "DELETE", &format!("{hooks}/{}", site.name), None).await.unwrap();
-    for request in &requests {
-        site.zuul.take(request).await;
-    }
+    let failed = launcher.lines_with("Launch attempt").len();
+    launcher.wait_for_logs("Launch attempt", failed + 2).await;
+    let open = breakers(launcher).await;
+    assert!(open[0]["cause"] == "outage" && open[0]["reason"].as_str().unwrap().contains(words), "{open}");
+    let gauge = format!(r#"slipway_breakers_open{{provider="{0}",pool="{0}",cause="outage"}} 1"#, site.name);
+    assert!(launcher.get("/metrics").await.body.contains(&gauge));
+    assert!(launcher.get("/status.json").await.body.contains(r#""cause":"outage""#));
+    until("explain to give the cause", async || {
+        let (_, text, _) = site.run(&["explain"]).await;
+        text.contains("OPEN BREAKER") && text.contains("launches keep failing")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn errors_on_writes_fail_no_request_whether_or_not_we_know_them() {
+    let errors: [(_, fn() -> Mishap); 2] = [
+        ("etcdserver", || Mishap::Refuse { code: 503, message: "etcdserver: request timed out" }),
+        ("caches", || Mishap::Refuse { code: 403, message: "caches not synchronized" }),
+    ];
+    join_all(errors.map(async |(words, error)| {
+        let (site, proxy) = site_with_proxy().await;
+        let launcher = site.start(&pool_of_ten(&site, "openshiftpods").await).await;
+        let backlog = Backlog::new(&site, "custom").await;
+        (0..10).for_each(|_| proxy.plan("DELETE", "/pods/*", error()));
+        proxy.always("POST", "/pods", error);
+        backlog.end_running_jobs().await;
+        outlast_trials(&site, &launcher, words).await;
+        proxy.mend();
+        backlog.wait_until_refilled().await;
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_fault_that_outlasts_the_outage_timeout_fails_the_request_with_its_words() {
+    let (site, proxy) = site_with_proxy().await;
+    proxy.always("POST", "/pods", || Mishap::Refuse { code: 500, message: "still broken" });
+    let _launcher = site.start(&pod_config(&site, "openshiftpods", "outage-timeout: 2").await).await;
+    let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["custom"]).await).await;
+    assert!(
+        reasons[0].starts_with("launches have kept failing") && reasons[0].ends_with("still broken"),
+        "{reasons:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_watch_that_falls_silent_is_replaced_by_listings() {
+    join_all(["kubernetes", "openshiftpods"].map(async |driver| {
+        let (site, proxy) = site_with_proxy().await;
+        proxy.always("GET", "/pods", || Mishap::Deafen);
+        let _launcher = site.start(&pod_config(&site, driver, "launch-timeout: 45").await).await;
+        proxy.wait_for("the watch", |call| call.is("GET", "/pods") && call.is_watch()).await;
+        let lease = site.zuul.get(&["custom"]).await;
+        site.zuul.give_back(&lease).await;
+        site.zuul.wait_until_gone(&lease.ids[0]).await;
+    }))
+    .await;
 }
 
 #[tokio::test]
@@ -57,7 +126,7 @@ async fn a_proxys_404_fails_no_request_condemns_no_spare_and_ends_no_deletion() 
         let lease = site.zuul.get(&["custom"]).await;
         launcher.stop().await;
 
-        let launcher = site.start(&config.replace("{name: custom}", "{name: custom, min-ready: 1}")).await;
+        let _launcher = site.start(&config.replace("{name: custom}", "{name: custom, min-ready: 1}")).await;
         let spare = site.zuul.wait_for_spares(1).await;
         proxy.plan("GET", nodes, Mishap::BareNotFound);
         proxy.plan("DELETE", nodes, Mishap::BareNotFound);
@@ -66,9 +135,10 @@ async fn a_proxys_404_fails_no_request_condemns_no_spare_and_ends_no_deletion() 
         assert_eq!(get(&site, &pod_of_node(&lease.nodes[0])).await, None, "{driver}");
 
         proxy.plan("GET", "/pods/*", Mishap::BareNotFound);
-        let request = site.zuul.submit(&["custom"]).await;
-        launcher.wait_for_log("is paused until its backend answers: reading pod").await;
-        assert_eq!(site.zuul.take(&request).await.ids, spare, "{driver}");
+        // The first request does without the spare node, which is kept and checked again.
+        assert_ne!(site.zuul.get(&["custom"]).await.ids, spare, "{driver}");
+        until("the spare node to be handed out", async || site.zuul.get(&["custom"]).await.ids == spare)
+            .await;
     }))
     .await;
 }

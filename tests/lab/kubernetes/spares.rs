@@ -46,3 +46,13 @@ async fn a_live_spare_is_read_and_handed_out() {
     assert_eq!(site.zuul.get(&["plain"]).await.ids[0], spare);
     assert!(reads() > before);
 }
+
+#[tokio::test]
+async fn a_spare_namespace_that_was_deleted_by_hand_is_never_handed_out() {
+    let site = Site::new().await;
+    let _launcher = site.start(&config("").replace("{name: bare}", "{name: bare, min-ready: 1}")).await;
+    let spare = site.zuul.wait_for_spares(1).await.remove(0);
+    call(&site, "DELETE", &namespace_path(&format!("{}-{spare}", site.name)), None).await.unwrap();
+    assert_ne!(site.zuul.get(&["bare"]).await.ids[0], spare);
+    site.zuul.wait_until_gone(&spare).await;
+}

@@ -86,10 +86,10 @@ async fn only_a_call_that_had_no_effect_is_repeated() {
 
     proxy.plan("POST", "/networks", Mishap::Refuse { code: 500, message: "the database\nis gone" });
     let fault = create().await.unwrap_err();
-    assert_eq!((fault.kind(), &*fault.to_string()), (ErrorKind::Unreachable, "the database is gone"));
+    assert_eq!((fault.kind(), &*fault.to_string()), (ErrorKind::Outage, "the database is gone"));
 
     proxy.plan("POST", "/networks", Mishap::HangUp);
-    assert_eq!(create().await.unwrap_err().kind(), ErrorKind::Unreachable);
+    assert_eq!(create().await.unwrap_err().kind(), ErrorKind::Outage);
     let made = project.member.list("neutron", &format!("/networks?project_id={}", project.id)).await;
     assert_eq!((posts().len(), made.len()), (4, 2));
 }

@@ -91,7 +91,9 @@ async fn a_capsules_new_volume_goes_with_it() {
 #[tokio::test]
 async fn a_capsule_that_finds_no_host_leaves_no_volume() {
     let (site, project) = site_with_project().await;
-    let _launcher = site.start(&config("availability-zones: [nowhere],", WITH_VOLUME)).await;
+    let config =
+        config("availability-zones: [nowhere],", WITH_VOLUME).replace("launch-retries", "outage-timeout");
+    let _launcher = site.start(&config).await;
     let reasons = site.zuul.reasons_for_failing(&site.zuul.submit(&["capsule"]).await).await;
     assert!(reasons[0].contains("not enough hosts"), "{reasons:?}");
     project.wait_until_empty().await;

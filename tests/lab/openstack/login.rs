@@ -62,7 +62,7 @@ async fn a_wrong_password_is_tried_once_for_many_calls_and_a_mended_file_is_pick
     let session = session(&site, "lab");
     for answer in join_all((0..20).map(|_| limits(&session))).await {
         let fault = answer.unwrap_err();
-        assert_eq!((fault.kind(), fault.code()), (ErrorKind::Unreachable, None));
+        assert_eq!((fault.kind(), fault.code()), (ErrorKind::Outage, None));
         let expected =
             format!("logging in to cloud lab at {}: Keystone refused the credentials (401)", proxy.url);
         assert!(fault.to_string().starts_with(&expected), "{fault}");

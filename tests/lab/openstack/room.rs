@@ -28,7 +28,7 @@ async fn what_others_use_is_taken_from_the_limits_of_a_cloud_without_cinder() {
 #[tokio::test]
 async fn quota_errors_in_disguise_make_the_request_wait() {
     let (site, project) = site_with_project().await;
-    project.set_quota("neutron", json!({"port": 0, "floatingip": 0})).await;
+    project.set_quota("neutron", json!({"port": 0})).await;
     project.set_quota("cinder", json!({"gigabytes": 1})).await;
     let labels = [("volume", "boot-from-volume: true, volume-size: 2")];
     let config = config("cloud: lab, launch-retries: 1", "ignore-provider-quota: true", &labels);
@@ -38,7 +38,6 @@ async fn quota_errors_in_disguise_make_the_request_wait() {
     for (words, service, more) in [
         ("number of ports exceeded", "neutron", json!({"port": 5})),
         ("exceeds allowed gigabytes quota", "cinder", json!({"gigabytes": 10})),
-        ("Quota exceeded for resources: ['floatingip']", "neutron", json!({"floatingip": 5})),
     ] {
         launcher.wait_for_log(words).await;
         project.set_quota(service, more).await;
@@ -57,13 +56,30 @@ async fn a_run_of_no_valid_host_pauses_the_pool_and_keeps_even_an_old_request() 
         .await;
     let old = json!({"created_time": crate::harness::now() - 3600.0});
     let request = site.zuul.submit_with("200", &["huge"], old).await;
-    launcher.wait_for_logs("No valid host", 2).await;
-    let line = launcher.wait_for_log("the cloud keeps finding no host").await;
-    assert!(line.contains("attempt 3"), "{line}");
+    assert!(launcher.wait_for_log("The circuit breaker for label huge").await.contains("No valid host"));
+    assert_eq!(launcher.lines_with("Launch attempt 2"), [""; 0]);
     launcher.wait_for_log("has no console log").await;
     until("the pool to pause", async || site.zuul.pools().await[0]["paused"] == true).await;
     assert_eq!(site.zuul.request(&request).await["declined_by"].as_array().map_or(0, Vec::len), 0);
     site.zuul.cancel(&request).await;
     until("its nodes to go", async || site.zuul.nodes().await.is_empty()).await;
     project.wait_until_empty().await;
+}
+
+#[tokio::test]
+async fn no_server_boots_without_room_for_its_floating_ip() {
+    let (site, project, proxy) = site_with_proxy().await;
+    project.set_quota("neutron", json!({"floatingip": 0})).await;
+    let launcher = site.start(&config("cloud: lab, launch-retries: 1", "", &[("small", "")])).await;
+    let requests = [site.zuul.submit(&["small"]).await, site.zuul.submit(&["small"]).await];
+    assert!(launcher.wait_for_log("The circuit breaker").await.ends_with("is at 0 of 0"));
+    project.set_quota("neutron", json!({"floatingip": 1})).await;
+    launcher.wait_for_log("is at 1 of 1").await;
+    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 1);
+    let is_served = async |id| site.zuul.request(id).await["state"] == "fulfilled";
+    until("one to be served", async || is_served(&requests[0]).await || is_served(&requests[1]).await).await;
+    let first = usize::from(!is_served(&requests[0]).await);
+    site.zuul.give_back(&site.zuul.take(&requests[first]).await).await;
+    site.zuul.take(&requests[1 - first]).await;
+    assert_eq!(proxy.calls(|call| call.is("POST", "/servers")).len(), 2);
 }

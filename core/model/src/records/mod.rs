@@ -1,7 +1,9 @@
 //! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
 
+mod breaker;
 mod failure;
 mod node;
+mod odd_request;
 mod pool;
 #[cfg(test)]
 mod properties;
@@ -15,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::breaker::{BreakerCause, BreakerState};
 pub use self::failure::{About, Decline, Failure};
 pub use self::node::{NewNode, Node, NodeDraft, NodeState};
 pub use self::pool::{Component, Heartbeat, PoolKey, Registration};
@@ -23,10 +26,8 @@ pub use self::request::{MAX_REQUEST_BYTES, MIN_READY_REQUESTOR, Request, Request
 pub use self::site::{Baseline, Site, SiteOrigin};
 pub use self::slot::{Owner, RememberedKeys, SlotRecord};
 pub use self::status::{
-    LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedBackoff,
-    PublishedStatus, Unusable,
+    LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedStatus, Unusable,
 };
-
 use super::Document;
 
 /// A type that a znode's JSON is read as.

@@ -66,11 +66,12 @@ fn edits_of_node(node: &Node) -> Vec<Vec<u8>> {
 
 fn edits_of_request(request: &Request) -> Vec<Vec<u8>> {
     let report = serde_json::from_value(json!({"declined": []})).unwrap();
-    let drafts = [
-        request.edit(RequestState::Pending, Time::EPOCH),
-        request.edit(RequestState::Failed, Time::EPOCH).declined_by(&["pool".into()], &report),
-        request.edit(RequestState::Fulfilled, Time::EPOCH).answered_by(&["1".into()], &report),
-    ];
+    let mut drafts =
+        vec![request.edit(RequestState::Failed, Time::EPOCH).declined_by(&["pool".into()], &report)];
+    if request.flaw.is_none() {
+        drafts.push(request.edit(RequestState::Pending, Time::EPOCH));
+        drafts.push(request.edit(RequestState::Fulfilled, Time::EPOCH).answered_by(&["1".into()], &report));
+    }
     drafts.iter().map(|draft| draft.0.to_bytes()).collect()
 }
 

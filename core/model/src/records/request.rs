@@ -1,10 +1,12 @@
+//! A node request.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_types::{LabelName, Name, NodeId, PoolId, ProviderName, RequestFacts, RequestId, TenantName};
 
-use super::{Record, Report, if_fitting, null_as_default};
+use super::{Record, Report, if_fitting, null_as_default, odd_request};
 use crate::time::Time;
 use crate::{Document, Draft};
 
@@ -63,6 +65,9 @@ pub struct Request {
     /// The tenant that is charged.
     #[serde(rename = "tenant_name")]
     pub tenant: Option<TenantName>,
+    /// A field whose meaning is not clear. Such a request has no labels here, and fails.
+    #[serde(skip)]
+    pub flaw: Option<String>,
     /// The whole record.
     #[serde(skip)]
     pub document: Document,
@@ -74,11 +79,26 @@ impl Record for Request {
         {
             return Err("its name is not a priority of three characters, a hyphen and a number".to_owned());
         }
-        Ok(Self { document: document.clone(), ..document.view()? })
+        let request = document.view().or_else(|error| Self::parse_odd(&document).ok_or(error))?;
+        Ok(Self { document, ..request })
     }
 }
 
 impl Request {
+    fn parse_odd(document: &Document) -> Option<Self> {
+        let mut draft = document.edit();
+        let flaw = odd_request::mend(&mut draft);
+        let request: Self = Document::new(&draft.to_bytes()).ok()?.view().ok()?;
+        match (&flaw, request.state) {
+            (None, _) => Some(request),
+            (_, RequestState::Requested | RequestState::Failed) => {
+                Some(Self { flaw, labels: Vec::new(), ..request })
+            }
+            // Nodes may depend on it, in ways that cannot be read.
+            _ => None,
+        }
+    }
+
     /// Whether spare nodes will do.
     pub fn may_reuse(&self) -> bool {
         self.reuse.unwrap_or(true)

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 use slipway_types::{LabelName, Name, PoolId, PoolName, ProviderName, Resources, TenantName};
 
-use super::Record;
+use super::{BreakerState, PoolKey, Record};
 use crate::Document;
 use crate::time::Time;
 
@@ -22,6 +22,8 @@ pub struct LauncherStatus {
     pub watching_since: Time,
     /// The tenants' limits in the launcher's file.
     pub tenants: BTreeMap<TenantName, Resources>,
+    /// Other launchers' pools that have yet to answer a request which was left to them, each since when.
+    pub awaited_peers: Vec<(PoolKey, Time)>,
     /// The providers that this part describes.
     pub providers: BTreeMap<ProviderName, ProviderFacts>,
 }
@@ -55,6 +57,9 @@ pub struct Outage {
     pub since: Time,
     /// The last error, in the backend's words.
     pub reason: String,
+    /// It has outlasted the provider's `outage-timeout`.
+    #[serde(default)]
+    pub is_overdue: bool,
 }
 
 /// A pool as its launcher sees it.
@@ -73,8 +78,9 @@ pub struct PoolFacts {
     pub labels: BTreeMap<LabelName, LabelFacts>,
     /// How many slots answer to each set of labels, if the pool has fixed hosts.
     pub slots: Option<Vec<(Vec<LabelName>, u32)>>,
-    /// The requests for which the backend has had no room.
-    pub backoffs: Vec<PublishedBackoff>,
+    /// The pool's circuit breakers.
+    #[serde(rename = "backoffs")]
+    pub breakers: Vec<BreakerState>,
 }
 
 /// A label as one pool offers it.
@@ -105,30 +111,11 @@ pub struct LabelFacts {
 pub struct Unusable {
     /// The fault, in the backend's words.
     pub reason: String,
-    /// The fault may pass without a change to the configuration.
+    /// Requests still wait for the fault to pass.
     pub may_recover: bool,
     /// When the fault began.
     #[serde(default)]
     pub since: Time,
-}
-
-/// The backend has had no room for a request with these labels.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct PublishedBackoff {
-    /// The request's labels.
-    pub labels: Vec<LabelName>,
-    /// The backend's words.
-    pub reason: String,
-    /// How many requests may launch before `until`.
-    pub allowance: u32,
-    /// The end of the back-off.
-    pub until: Time,
-    /// How many launches in a row have found no room.
-    #[serde(rename = "refusals")]
-    pub failures: u32,
-    /// The time until which requests with other labels wait too.
-    #[serde(rename = "right_of_way_until")]
-    pub turn_ends: Time,
 }
 
 /// A status as the mirror holds it. Few are ever read, so it is parsed only then.

@@ -3,6 +3,7 @@
 //! No rule is repeated here. Each launcher's status gives back enough of its state to run its planner on our
 //! mirror, and the reasons are that planner's.
 
+mod breakers;
 mod fleet;
 mod overview;
 mod quota;
@@ -11,6 +12,7 @@ mod request;
 mod tests;
 pub mod text;
 
+pub use breakers::BreakerLine;
 pub use fleet::Fleet;
 pub use overview::{Overview, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};

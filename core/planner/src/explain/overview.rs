@@ -8,6 +8,7 @@ use slipway_model::time::Time;
 use slipway_model::{QueuePosition, RequestClass, Scope};
 use slipway_types::{LabelName, Name, RequestId, TenantName};
 
+use super::breakers::BreakerLine;
 use super::fleet::Fleet;
 use super::request::{Explanation, NodeLine};
 use crate::WaitReason;
@@ -23,6 +24,8 @@ pub struct Overview {
     pub launching: usize,
     /// The requests by reason, the largest group first.
     pub groups: Vec<WaitGroup>,
+    /// All launchers' open circuit breakers.
+    pub breakers: Vec<BreakerLine>,
     /// The recent failures, the newest first.
     pub failures: Vec<Explanation>,
 }
@@ -110,7 +113,8 @@ impl<'a> Fleet<'a> {
             .take(MAX_FAILURES)
             .map(|it| self.explain_gone(it));
         let queued = queue.values().map(|queue| queue.positions.len()).sum();
-        Overview { queued, launching, groups, failures: failures.collect() }
+        let breakers = self.inputs().flat_map(|it| BreakerLine::all(it.state, self.details)).collect();
+        Overview { queued, launching, groups, breakers, failures: failures.collect() }
     }
 
     /// The `most` oldest open requests.

@@ -102,13 +102,14 @@ impl Fleet<'_> {
             let inputs = if running.is_empty() { vec![fallback] } else { running };
             let entries = Vec::from_iter(registered.iter().filter(|it| it.key() == pool));
             let healths = inputs.iter().filter_map(|input| input.state.providers.get(&pool.provider));
-            let backoff = inputs.iter().find_map(|it| it.state.pools.get(&pool)?.capacity.published().pop());
+            let breaker =
+                inputs.iter().find_map(|it| it.state.pools.get(&pool)?.breakers.iter().find(|it| it.is_open));
             let (state, reason) = match healths.min_by_key(|health| !matches!(health, ProviderHealth::Up(_)))
             {
                 _ if entries.is_empty() => ("unregistered", None),
                 Some(health @ ProviderHealth::Down { message, .. }) => (health.name(), Some(message.clone())),
                 Some(health @ ProviderHealth::Starting) => (health.name(), None),
-                _ if entries.iter().all(|it| it.paused) => ("paused", backoff.map(|it| it.reason)),
+                _ if entries.iter().all(|it| it.paused) => ("paused", breaker.map(|it| it.reason.clone())),
                 _ => ("up", None),
             };
             let (scope, backend) = (Scope::Pool(pool.clone()), Scope::Provider(pool.provider.clone()));

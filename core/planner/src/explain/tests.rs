@@ -49,11 +49,11 @@ fn statuses_give_the_reasons_that_the_launcher_itself_has() {
         scene.state.providers.insert("p".into(), health);
     }
     type Case = (&'static str, &'static str, fn(&mut Scene));
-    let cases: [Case; 9] = [
+    let cases: [Case; 10] = [
         ("pool-limit", "max-cores: 1", |it| _ = it.in_use("1", "a", "t")),
         ("provider-starting", "", |it| health(it, ProviderHealth::Starting)),
         ("backend-unreachable", "", |it| {
-            health(it, ProviderHealth::Down { since: it.now, message: "secret".into() })
+            health(it, ProviderHealth::Down { since: it.now, message: "secret".into(), is_overdue: false })
         }),
         ("backend-quota", "", |it| {
             it.report(ProviderStatus {
@@ -66,9 +66,10 @@ fn statuses_give_the_reasons_that_the_launcher_itself_has() {
             it.report(ProviderStatus { labels, ..ProviderStatus::default() });
         }),
         ("backend-full", "", |it| {
-            it.state.pools.values_mut().for_each(|pool| {
-                pool.capacity.on_no_room(&["a".into()], &Error::new(ErrorKind::NoRoom, "secret"), it.now)
-            });
+            it.fail(&it.launch_of("a"), Error::new(ErrorKind::NoRoom, "secret"));
+        }),
+        ("backend-failing", "", |it| {
+            (0..3).for_each(|_| _ = it.fail(&it.launch_of("a"), Error::new(ErrorKind::Outage, "secret")));
         }),
         ("no-free-slot", "hosts: [{name: h, labels: a}]", |_| {}),
         ("max-concurrency", "", |it| {

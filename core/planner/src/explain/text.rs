@@ -89,6 +89,15 @@ pub fn overview(it: &Overview, now: Time) -> String {
     parts.extend(
         (!it.groups.is_empty()).then(|| table(["COUNT", "OLDEST", "WAITED", "LABELS", "REASON"], groups)),
     );
+    let breakers = it.breakers.iter().map(|it| {
+        let zone = it.zone.as_ref().map(|zone| format!(" in {zone}")).unwrap_or_default();
+        let (labels, reason) = (it.labels.join(", ") + &zone, it.reason.clone().unwrap_or_default());
+        [it.pool.to_string(), ago(it.since, now), labels, it.cause.to_string(), reason]
+    });
+    parts.extend(
+        (!it.breakers.is_empty())
+            .then(|| table(["OPEN BREAKER", "FOR", "LABELS", "CAUSE", "REASON"], breakers)),
+    );
     let failures = it.failures.iter().take(5).map(|Explanation { about, declined_at, answer, .. }| {
         let (job, when) = (about.job.as_deref().unwrap_or("-"), ago(declined_at.unwrap_or(now), now));
         [about.request.to_string(), when, job.to_owned(), answer.clone()]

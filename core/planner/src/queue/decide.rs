@@ -8,8 +8,9 @@ use slipway_types::{LabelName, NodeId, ZoneName};
 
 use super::options::{Candidate, Options, Queued};
 use super::reservation;
+use crate::admission::Admission;
 use crate::decision::Decision;
-use crate::decline::{Answer, decline_queued};
+use crate::decline::{Answer, decline_queued, fail_if_flawed};
 use crate::ledger::Ledger;
 use crate::placement::Placement;
 use crate::reasons::{DeleteReason, WaitReason};
@@ -35,7 +36,10 @@ pub struct Wait {
     pub decision: Decision,
 }
 
-pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Options) -> Outcome {
+pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, mut options: Options) -> Outcome {
+    if let Some(step) = fail_if_flawed(snapshot, queued.id, queued.request) {
+        return Outcome::Decline(step);
+    }
     let unable =
         options.unable.iter().map(|(pool, why)| (pool.key.clone(), WaitReason::Unable(why.clone().into())));
     let mut reasons = Vec::from_iter(unable);
@@ -49,8 +53,19 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Op
             Answer::Await(pools) => reasons.extend(pools),
         }
     }
-    let (Options { mut candidates, peers, .. }, preference) = options.preferred(snapshot, queued);
+    // A silent pool still gets a turn at each new request, in which it can show that it is back.
+    let turn_ends = queued.arrived + PEER_TURN_TIMEOUT;
+    let is_silent = |peer: &&Registration| snapshot.state.is_silent(&peer.key(), snapshot.now);
+    let silent_turn_ends = options.peers.iter().any(is_silent).then_some(turn_ends);
+    if snapshot.has_passed(turn_ends) {
+        reasons.extend(
+            options.peers.extract_if(.., |peer| is_silent(peer)).map(|it| (it.key(), WaitReason::Silent)),
+        );
+    }
+    let (mut options, preference) = options.preferred(snapshot, queued);
     reasons.extend(preference.passed_over);
+    options.avoid_unschedulable(snapshot, ledger, queued.demand.labels);
+    let Options { mut candidates, peers, .. } = options;
 
     let in_turn = candidates_in_turn(&candidates, &peers);
     let (holds_up_class, decision) = match in_turn.iter().position(|it| it.blocked_by.is_none()) {
@@ -59,7 +74,6 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Op
             (true, once_it_reserves(snapshot, queued, reserve))
         }),
         Some(best) => {
-            let turn_ends = queued.arrived + PEER_TURN_TIMEOUT;
             if snapshot.has_passed(turn_ends) || !is_peers_turn(snapshot, queued, &candidates, best, &peers) {
                 return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
             }
@@ -75,7 +89,7 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, options: Op
     Outcome::Wait(Wait {
         reasons,
         holds_up_class,
-        decision: decision.and(Decision::recheck(preference.ends_at)),
+        decision: decision.and(Decision::recheck(preference.ends_at.into_iter().chain(silent_turn_ends))),
     })
 }
 
@@ -171,7 +185,7 @@ fn accept(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: Plac
         });
     }
     let (request, nodes) = (queued.id.clone(), reused.into_iter().cloned().collect());
-    let zone = zone(snapshot, queued, &placement);
+    let zone = zone(snapshot, ledger, queued, &placement);
     let Placement { pool, sources, charges } = placement;
     let guarded = charges.iter().map(|(scope, _)| scope).filter(|scope| snapshot.limits(scope).is_some());
     let booking = Booking { guarded: guarded.cloned().collect(), charges };
@@ -181,10 +195,10 @@ fn accept(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: Plac
     })
 }
 
-/// The request's zone: a reused node's if there is one, or else any. A request that comes back may get another.
-fn zone(snapshot: &Snapshot, queued: &Queued, placement: &Placement) -> Option<ZoneName> {
-    let (zones, millis) =
-        (placement.pool.zones(&queued.request.labels), snapshot.now.since(Time::EPOCH).as_millis() as usize);
-    let reused = placement.reused().find_map(|id| snapshot.mirror.node(id)?.zone.as_ref());
-    reused.or_else(|| zones.get(queued.id.number().wrapping_add(millis).checked_rem(zones.len())?)).cloned()
+/// The request's zone: a reused node's if there is one, or else any in which launches work. A request that comes back
+/// may get another.
+fn zone(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: &Placement) -> Option<ZoneName> {
+    let zones = Admission { snapshot, ledger, placement, labels: queued.demand.labels }.open_zones();
+    let millis = snapshot.now.since(Time::EPOCH).as_millis() as usize;
+    zones.get(queued.id.number().wrapping_add(millis).checked_rem(zones.len())?).cloned()
 }

@@ -66,7 +66,7 @@ impl<'a> FullPools<'a> {
         let (mut best, mut has_limit) = (None::<&Full>, false);
         for pool in pools.ones().map_while(|number| self.pools.get(number)) {
             let full = pool.as_ref()?.full.as_ref().filter(|full| class.labels.len() <= full.max_nodes)?;
-            has_limit |= matches!(full.reason[0].1, WaitReason::Full(_));
+            has_limit |= matches!(full.reason[0].1, WaitReason::Full(..));
             best = best.filter(|best| best.rank <= full.rank).or(Some(full));
         }
         // Behind outages alone, the request would reserve room that we share with a peer.
@@ -130,7 +130,7 @@ fn price_labels<'a>(
 
 fn if_full(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, known: &BlockingPool) -> Option<Full> {
     let BlockingPool { cheapest, dearest, .. } = known;
-    if !supply::of(pool).counts_spares() || !pool.capacity.is_empty() {
+    if !supply::of(pool).counts_spares() {
         return None;
     }
     let (own, backend) = (Scope::Pool(pool.key.clone()), Scope::Provider(pool.key.provider.clone()));
@@ -140,19 +140,25 @@ fn if_full(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, known: &Blocki
     let is_exhausted = |scope: &Scope| room(scope, &ledger.account(scope).soon, cheapest) == 0;
     let is_metered =
         || !pool.config.ignores_backend_limits && pool.config.labels.values().all(|label| !label.unmetered);
+    let full = |scope: Scope| {
+        let shortfall =
+            snapshot.limits(&scope).and_then(|it| it.shortfall(&ledger.account(&scope).now, cheapest));
+        (WaitReason::Full(scope.clone(), shortfall), scope)
+    };
     let mut max_nodes =
         pool.scopes(None).map(|scope| room(&scope, &snapshot.held(&scope), dearest)).min()?.min(MAX_NODES);
     let (reason, scope) = match outage(snapshot, pool, &[]).ok()? {
         Some(outage) => (outage, own),
+        None if !pool.breakers.is_empty() => return None,
         // The request would reserve the provider's room too, which matters to its other pools.
         None if is_exhausted(&own) && shares_provider_limits(snapshot, pool) => return None,
-        None if is_exhausted(&own) => (WaitReason::Full(own.clone()), own),
+        None if is_exhausted(&own) => full(own),
         None if is_metered() && is_exhausted(&backend) => {
             // A larger request would wait for the pool's own limit first.
             let account = ledger.account(&own);
             max_nodes =
                 max_nodes.min(room(&own, &account.now, dearest)).min(room(&own, &account.soon, dearest));
-            (WaitReason::Full(backend.clone()), backend)
+            full(backend)
         }
         None => return None,
     };

@@ -6,6 +6,7 @@
 
 mod decide;
 mod full_pools;
+mod moving;
 mod offers;
 mod options;
 mod peers;
@@ -20,13 +21,14 @@ use slipway_types::{LabelName, RequestId};
 
 use self::decide::{Outcome, Wait};
 use self::full_pools::FullPools;
+pub use self::moving::move_unschedulable;
 use self::offers::PoolsByLabel;
 use self::options::{Options, Queued};
 use crate::decision::{Decision, Reservation};
-use crate::evaluate;
 use crate::ledger::Ledger;
 use crate::reasons::{WaitReason, Waiting};
 use crate::snapshot::Snapshot;
+use crate::state::SILENT_AFTER;
 
 /// How much is said of a request whose pools have all been found full. The decisions are the same either way.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,9 +65,9 @@ enum Source<'a> {
 /// Merges the classes, and leaves each at its first request that has to wait. So a pass costs the same however long
 /// the queue is.
 pub fn serve(snapshot: &Snapshot, ledger: &mut Ledger, reasons: Reasons) -> Served {
-    for pool in &snapshot.registry.local {
-        ledger.apply(Decision::recheck(evaluate::deadlines(snapshot, *pool)));
-    }
+    let breakers = snapshot.registry.local.iter().flat_map(|pool| pool.breakers.iter());
+    ledger.apply(Decision::recheck(breakers.flat_map(|it| [it.until, it.turn_ends])));
+    ledger.apply(Decision::recheck(snapshot.state.awaited_peers.values().map(|since| *since + SILENT_AFTER)));
     let (mut sources, mut heads) = (Vec::new(), Vec::new());
     for (class, queue) in &snapshot.mirror.index().queue {
         let mut rest = queue.positions.iter();

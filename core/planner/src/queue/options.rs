@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use slipway_model::records::{MAX_REQUEST_BYTES, PoolKey, Registration, Request};
+use slipway_model::records::{BreakerCause, MAX_REQUEST_BYTES, PoolKey, Registration, Request};
 use slipway_model::time::Time;
 use slipway_model::{ClassQueue, Scope};
-use slipway_types::{Amount, RequestId, Resources};
+use slipway_types::{Amount, LabelName, RequestId, Resources};
 
 use super::offers::PoolSet;
+use super::peers::Peer;
+use crate::admission::Admission;
 use crate::evaluate::{Evaluation, evaluate};
 use crate::ledger::Ledger;
 use crate::placement::{Demand, Placement};
@@ -102,6 +104,36 @@ impl<'a> Options<'a> {
             (it.priority(), it.placement.launches(), load(ledger, it.placement.pool))
         });
         Self { candidates, unable, peers }
+    }
+
+    /// Blocks each pool that cannot schedule such pods, if another of no worse a priority can take the request.
+    pub fn avoid_unschedulable(&mut self, snapshot: &Snapshot, ledger: &Ledger, labels: &[LabelName]) {
+        if self.candidates.iter().all(|it| it.placement.pool.breakers.is_empty()) {
+            return;
+        }
+        let troubles = Vec::from_iter(self.candidates.iter().map(|Candidate { placement, .. }| {
+            Some(
+                Admission { snapshot, ledger, placement, labels }
+                    .blocker(BreakerCause::Unschedulable)?
+                    .reason
+                    .clone(),
+            )
+        }));
+        let sound = self
+            .candidates
+            .iter()
+            .zip(&troubles)
+            .filter(|(it, why)| it.blocked_by.is_none() && why.is_none());
+        let best = sound.map(|(it, _)| it.priority()).min();
+        for (candidate, why) in self.candidates.iter_mut().zip(troubles) {
+            let Some(why) = why.filter(|_| candidate.blocked_by.is_none()) else { continue };
+            let pool = candidate.placement.pool;
+            if best.is_some_and(|best| best <= pool.priority())
+                || self.peers.iter().any(|peer| Peer::new(snapshot, peer).can_relieve(pool, labels))
+            {
+                candidate.blocked_by = Some(WaitReason::Unschedulable(why));
+            }
+        }
     }
 
     /// Applies the request's `provider`, a preference that beats priority for as long as that provider has a candidate.

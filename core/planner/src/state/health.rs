@@ -17,6 +17,8 @@ pub enum ProviderHealth {
         since: Time,
         /// The last error, in the backend's words.
         message: String,
+        /// The outage has outlasted `outage-timeout`.
+        is_overdue: bool,
     },
 }
 

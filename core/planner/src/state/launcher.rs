@@ -10,10 +10,10 @@ use slipway_types::{
     ExternalObject, HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, SiteId,
 };
 
-use super::capacity::CapacityBackoffs;
+use super::breakers::Breakers;
 use super::faults::FaultStarts;
 use super::health::ProviderHealth;
-use super::work::{Check, NodeWork, RetryState};
+use super::work::{Check, NodeWork, RetryState, Unscheduled};
 use crate::step::Step;
 
 /// What one launcher knows that is not in ZooKeeper.
@@ -45,6 +45,10 @@ pub struct LauncherState {
     pub checks: BTreeMap<NodeId, Check>,
     /// The nodes to check if they are spare.
     pub suspects: BTreeSet<NodeId>,
+    /// Other launchers' pools that have yet to answer a request which was left to them, each since when.
+    pub awaited_peers: BTreeMap<PoolKey, Time>,
+    /// The attempts that a request has spent in a pool on nodes that it no longer has.
+    pub spent_attempts: BTreeMap<(RequestId, PoolKey), u32>,
     /// The launcher is stopping, and only hands its work back.
     pub draining: bool,
 
@@ -55,6 +59,8 @@ pub struct LauncherState {
     pub unlaunched: BTreeSet<NodeId>,
     /// What backends say of the nodes that we are launching.
     pub launch_notes: BTreeMap<NodeId, String>,
+    /// The launches whose pod has no machine.
+    pub unscheduled: BTreeMap<NodeId, Unscheduled>,
     /// The launcher's status as it should be stored: JSON by znode name.
     pub statuses: BTreeMap<Name, Vec<u8>>,
     /// The steps that have been sent and not answered.
@@ -81,8 +87,8 @@ pub struct Observed {
 pub struct PoolState {
     /// Its id in the registry.
     pub id: PoolId,
-    /// The requests for which its backend has had no room.
-    pub capacity: CapacityBackoffs,
+    /// Its circuit breakers.
+    pub breakers: Breakers,
 }
 
 impl LauncherState {
@@ -95,7 +101,7 @@ impl LauncherState {
                 let key = PoolKey { provider: name.clone(), pool: pool.clone() };
                 let state = before.remove(&key).unwrap_or_else(|| PoolState {
                     id: format!("{}-PoolWorker.{name}-{pool}-{}", self.hostname, unique()).into(),
-                    capacity: CapacityBackoffs::default(),
+                    breakers: Breakers::default(),
                 });
                 self.pools.insert(key, state);
             }
@@ -121,6 +127,13 @@ impl LauncherState {
             self.hosts_to_review.entry(provider).or_default().insert(host);
         }
         self.hosts_to_review.retain(|name, _| config.providers.get(name).is_some_and(|it| it.has_hosts()));
+    }
+
+    pub(super) fn breakers_of(&mut self, provider: &ProviderName) -> impl Iterator<Item = &mut Breakers> {
+        self.pools
+            .iter_mut()
+            .filter(move |(key, _)| key.provider == *provider)
+            .map(|(_, pool)| &mut pool.breakers)
     }
 
     pub(crate) fn is_oversized(&self, request: &RequestId, pool: &PoolKey) -> bool {

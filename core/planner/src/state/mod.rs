@@ -1,16 +1,18 @@
 //! What one launcher knows that is not in ZooKeeper, and how each event changes it.
 
-mod capacity;
+mod breakers;
 mod faults;
 mod health;
 mod launcher;
-mod on_backend;
+mod on_launch;
+mod on_probe;
 mod on_step;
+mod silence;
 mod work;
 
-pub use capacity::CapacityBackoffs;
+pub use breakers::{Breakers, Setback};
 pub use faults::{FaultStarts, OUTAGE_TIMEOUT};
 pub use health::ProviderHealth;
 pub use launcher::{LauncherState, Observed, PoolState};
-pub use on_backend::LaunchedFor;
-pub use work::{Check, NodeWork, RetryState};
+pub use silence::SILENT_AFTER;
+pub use work::{Attempt, Check, LaunchedFor, NodeWork, RetryState, UNSCHEDULABLE_AFTER, Unscheduled};

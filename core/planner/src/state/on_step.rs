@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use slipway_model::records::{NodeState, RequestState};
+use slipway_model::records::{BreakerState, NodeState, PoolKey, RequestState};
 use slipway_model::time::Time;
 use slipway_model::{Key, Mirror, Rejection, Ticket, ZkError};
-use slipway_types::{Backoff, LabelName, NodeId};
+use slipway_types::{Backoff, NodeId};
 
 use super::launcher::LauncherState;
 use super::work::{Check, NodeWork};
@@ -26,15 +26,28 @@ impl LauncherState {
         let is_launching =
             |work: &NodeWork| matches!(work, NodeWork::Launching { .. } | NodeWork::LaunchFailed { .. });
         self.launch_notes.retain(|node, _| self.work.get(node).is_some_and(is_launching));
+        self.spent_attempts.retain(|(id, _), _| mirror.requests().contains_key(id));
+        self.note_stuck_launches(now) | self.expire_breakers(mirror, now) | self.expire_awaited_peers(mirror)
+    }
+
+    fn expire_breakers(&mut self, mirror: &Mirror, now: Time) -> bool {
         let index = mirror.index();
-        let is_wanted = |labels: &[LabelName]| {
+        let is_wanted = |breaker: &BreakerState| {
             let elsewhere = index.accepted_elsewhere.iter().map(|position| &position.id);
             let mut accepted =
                 index.unsettled_requests.iter().chain(elsewhere).filter_map(|id| mirror.request(id));
-            index.queue.keys().any(|class| class.labels == labels && !class.is_min_ready)
-                || accepted.any(|request| request.labels == labels && !request.is_min_ready())
+            index.queue.keys().any(|class| breaker.is_about(&class.labels) && !class.is_min_ready)
+                || accepted.any(|request| breaker.is_about(&request.labels) && !request.is_min_ready())
         };
-        self.pools.values_mut().map(|pool| pool.capacity.expire(is_wanted, now)).sum::<usize>() > 0
+        let is_launching = |key: &PoolKey| {
+            let mut nodes = index.unsettled_nodes.iter().filter_map(|id| mirror.node(id));
+            self.in_flight.values().any(|step| matches!(step, Step::Accept { pool, .. } if pool == key))
+                || nodes.any(|it| {
+                    matches!(it.state, NodeState::Init | NodeState::Building) && it.pool_key() == *key
+                })
+        };
+        let troubled = self.pools.iter_mut().filter(|(_, pool)| !pool.breakers.is_empty());
+        troubled.fold(false, |any, (key, pool)| pool.breakers.expire(is_wanted, is_launching(key), now) | any)
     }
 
     /// Enters the checks that a pass has `begun`, and forgets what is known of nodes that have moved on.
@@ -50,20 +63,20 @@ impl LauncherState {
     pub fn on_step_sent(&mut self, ticket: Ticket, step: Step, mirror: &Mirror, now: Time) -> bool {
         let labels = step.request().and_then(|id| mirror.request(id)).map(|request| &request.labels);
         let pool =
-            labels.and_then(|_| self.pools.get_mut(&step.pool(mirror)?)).filter(|it| !it.capacity.is_empty());
-        let is_backing_off = pool.is_some();
+            labels.and_then(|_| self.pools.get_mut(&step.pool(mirror)?)).filter(|it| !it.breakers.is_empty());
+        let has_breakers = pool.is_some();
         match (&step, pool.zip(labels)) {
-            (Step::Accept { sources, .. }, Some((pool, labels)))
+            (Step::Accept { sources, zone, .. }, Some((pool, labels)))
                 if sources.iter().any(NodeSource::is_launch) =>
             {
-                pool.capacity.on_admitted(labels, now);
+                pool.breakers.on_admitted(labels, zone.as_ref(), now);
             }
-            (Step::Fulfil { .. }, Some((pool, labels))) => pool.capacity.on_fulfilled(labels, now),
+            (Step::Fulfil { .. }, Some((pool, labels))) => pool.breakers.on_fulfilled(labels, now),
             (Step::Node(node, NodeStep::Start), _) => _ = self.unlaunched.insert(node.clone()),
             _ => {}
         }
         self.in_flight.insert(ticket, step);
-        is_backing_off
+        has_breakers
     }
 
     /// ZooKeeper has carried out a step.

@@ -2,8 +2,51 @@
 
 use std::time::Duration;
 
+use slipway_model::records::PoolKey;
 use slipway_model::time::Time;
-use slipway_types::{Backoff, Error, NodeInfo, Result};
+use slipway_types::{Backoff, Error, LabelName, NodeInfo, RequestId, Result, ZoneName};
+
+/// How long a pod may wait for a machine before other pools are preferred.
+pub const UNSCHEDULABLE_AFTER: Duration = Duration::from_secs(60);
+
+/// What one attempt launches, and for whom.
+#[derive(Clone, Debug)]
+pub struct LaunchedFor {
+    /// The node's pool.
+    pub pool: PoolKey,
+    /// The node's label.
+    pub label: LabelName,
+    /// The node's zone, if the core has chosen one.
+    pub zone: Option<ZoneName>,
+    /// The node's request.
+    pub request: RequestId,
+    /// All labels of the request.
+    pub request_labels: Vec<LabelName>,
+    /// When the attempt began.
+    pub began: Time,
+}
+
+/// How an attempt has ended.
+#[derive(Debug)]
+pub struct Attempt {
+    /// What the node turned out to be.
+    pub result: Result<Box<NodeInfo>>,
+    /// The time of this attempt and those before it.
+    pub spent: Duration,
+    /// The error is that `launch-timeout` has passed.
+    pub has_timed_out: bool,
+}
+
+/// A launch whose pod has no machine.
+#[derive(Clone, Debug)]
+pub struct Unscheduled {
+    /// The launch.
+    pub launch: LaunchedFor,
+    /// When that was first reported.
+    pub since: Time,
+    /// It has lasted for [`UNSCHEDULABLE_AFTER`], and its pool's breaker knows.
+    pub is_stuck: bool,
+}
 
 /// Failures in a row, and when to try again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,5 +107,7 @@ pub enum NodeWork {
     DeleteFailed {
         /// The deletions so far.
         failures: RetryState,
+        /// What is in the way, if the backend has accepted the deletion and does not finish it.
+        stuck: Option<String>,
     },
 }

@@ -1,6 +1,8 @@
 //! Slots on hosts that exist already. Such a pool launches nothing, so a [`NodeSource::Launch`] stands for a slot
 //! that is not free yet.
 
+use std::collections::BTreeMap;
+
 use slipway_model::records::NodeState;
 use slipway_types::{HostId, Hosts, LabelName, NodeId};
 
@@ -18,8 +20,7 @@ impl Supply for Hosts {
     }
 
     fn refuses(&self, demand: Demand) -> Option<DeclineReason> {
-        let lacking = label_without_slot(self, demand.labels, |_, _| true);
-        lacking
+        label_without_slot(demand.labels, |label| self.slots(label).take(demand.labels.len()).collect())
             .cloned()
             .map(DeclineReason::TooFewSlots)
             .or((!demand.may_reuse).then_some(DeclineReason::LaunchesNothing))
@@ -33,17 +34,31 @@ impl Supply for Hosts {
     }
 
     fn is_within_reach(&self, snapshot: &Snapshot, placement: &Placement, demand: Demand) -> bool {
-        let (mirror, pool) = (snapshot.mirror, placement.pool);
-        let is_usable = |host: &HostId, slot: u32| {
-            let ids =
-                mirror.index().slots.get(&(pool.key.provider.clone(), host.clone())).into_iter().flatten();
-            let held =
-                ids.filter_map(|id| mirror.node(id)).filter(|node| node.state == NodeState::Hold).count();
-            let has_failed =
-                pool.health.status().is_some_and(|it| matches!(it.hosts.get(host), Some(Err(_))));
-            !has_failed && slot as usize >= held
+        let pool = placement.pool;
+        let has_failed =
+            |host: &HostId| pool.health.status().is_some_and(|it| matches!(it.hosts.get(host), Some(Err(_))));
+        // Holds are counted by labels and not by host, since `explain` knows no more of the hosts than that.
+        let mut held = BTreeMap::<&[LabelName], usize>::new();
+        for node in snapshot.unsettled_nodes.iter().filter_map(|(_, entry)| entry.record()) {
+            if node.state == NodeState::Hold
+                && node.pool_key() == *pool.key
+                && !node.host.as_ref().is_some_and(has_failed)
+            {
+                *held.entry(&node.labels).or_default() += 1;
+            }
+        }
+        let usable_slots = |label: &LabelName| {
+            let mut held = held.clone();
+            let mut is_held = move |host: &HostId| {
+                let count = self.get(host).and_then(|host| held.get_mut(&host.labels[..]));
+                count.filter(|count| **count > 0).map(|count| *count -= 1).is_some()
+            };
+            self.slots(label)
+                .filter(|(host, _)| !has_failed(host) && !is_held(host))
+                .take(demand.labels.len())
+                .collect()
         };
-        label_without_slot(self, demand.labels, is_usable).is_none()
+        label_without_slot(demand.labels, usable_slots).is_none()
     }
 
     fn evictions(
@@ -57,15 +72,11 @@ impl Supply for Hosts {
     }
 }
 
-/// The first label that is left over when each gets a usable slot of its own.
-fn label_without_slot<'l>(
-    hosts: &Hosts,
+/// The first label that is left over when each gets one of its `slots` for itself.
+fn label_without_slot<'l, 'h>(
     labels: &'l [LabelName],
-    is_usable: impl Fn(&HostId, u32) -> bool,
+    slots: impl Fn(&LabelName) -> Vec<(&'h HostId, u32)>,
 ) -> Option<&'l LabelName> {
-    let slots = |label: &LabelName| {
-        hosts.slots(label).filter(|(host, slot)| is_usable(host, *slot)).take(labels.len()).collect()
-    };
     let assigned = assign(&Vec::from_iter(labels.iter().map(slots)));
     labels.iter().zip(assigned).find_map(|(label, slot)| slot.is_none().then_some(label))
 }

@@ -1,10 +1,12 @@
 //! Nodes that a backend makes on demand.
 
 use slipway_model::Scope;
+use slipway_model::records::BreakerCause;
 use slipway_types::NodeId;
 
 use super::eviction;
 use super::rules::Supply;
+use crate::admission::Admission;
 use crate::ledger::Ledger;
 use crate::placement::{Demand, Placement};
 use crate::reasons::{DeclineReason, WaitReason};
@@ -35,13 +37,9 @@ impl Supply for Launched {
         if placement.launches() == 0 {
             return None;
         }
-        let mut backoffs = pool.capacity.affecting(demand.labels, snapshot.now);
-        if let Some(backoff) = backoffs.find(|it| ledger.admitted(pool.key) >= it.allowance_at(snapshot.now))
-        {
-            return Some(WaitReason::BackendFull {
-                why: backoff.message.clone(),
-                until: backoff.retry.retry_at,
-            });
+        let admission = Admission { snapshot, ledger, placement, labels: demand.labels };
+        if let Some(breaker) = admission.blocker(BreakerCause::NoRoom) {
+            return Some(WaitReason::BackendFull { why: breaker.reason.clone(), until: breaker.until });
         }
         // As in Nodepool, a request of several nodes may pass the limit, or it could never start.
         let limit = pool.provider.max_concurrency?;
@@ -49,7 +47,8 @@ impl Supply for Launched {
     }
 
     fn is_within_reach(&self, snapshot: &Snapshot, placement: &Placement, demand: Demand) -> bool {
-        placement.launches() == 0 || !placement.pool.capacity.is_hopeless_for_now(demand.labels, snapshot.now)
+        placement.launches() == 0
+            || !placement.pool.breakers.iter().any(|it| it.is_hopeless_for_now(demand.labels, snapshot.now))
     }
 
     fn evictions(
@@ -67,7 +66,7 @@ impl Supply for Launched {
             // The backend does not say by how much it is short, so one node goes at a time.
             WaitReason::BackendFull { .. }
                 if !ledger.has_leaving_nodes(pool.key)
-                    && !pool.capacity.has_had_its_turn(demand.labels, snapshot.now) =>
+                    && !pool.breakers.has_had_its_turn(demand.labels, snapshot.now) =>
             {
                 let evictable =
                     eviction::evictable(snapshot, ledger, placement, &Scope::Pool(pool.key.clone()));

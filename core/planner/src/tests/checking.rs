@@ -48,10 +48,10 @@ fn a_dead_node_is_deleted_and_the_next_is_tried() {
 fn an_unreachable_backend_costs_no_node() {
     let mut scene = scene("");
     assert_eq!(
-        scene.request("200-1", "a", json!({})).checked("1", Some(ErrorKind::Unreachable)).steps(),
-        NOTHING
+        scene.request("200-1", "a", json!({})).checked("1", Some(ErrorKind::Outage)).steps(),
+        ["check 2"]
     );
-    assert_eq!(scene.after(2).steps(), ["check 1"]);
+    assert_eq!(scene.after(2).steps(), ["check 1", "check 2"]);
 }
 
 #[test]

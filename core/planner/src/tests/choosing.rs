@@ -2,9 +2,9 @@
 
 use serde_json::json;
 use slipway_model::Key;
+use slipway_types::{Error, ErrorKind};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::ProviderHealth;
 
 #[test]
 fn requests_are_served_by_priority_then_relative_priority_then_age() {
@@ -183,22 +183,25 @@ fn a_provider_that_takes_no_requests_leaves_the_registry() {
 #[test]
 fn an_unreachable_backend_pauses_its_pool_and_declines_only_after_ten_minutes() {
     let mut scene = Scene::pool("");
-    scene
-        .state
-        .providers
-        .insert("p".into(), ProviderHealth::Down { since: scene.now, message: "refused".to_owned() });
-    scene.request("200-1", "a", json!({}));
-    assert_eq!(scene.after(599).steps(), ["pause p/x"]);
+    let refused = || Err(Error::new(ErrorKind::Outage, "refused"));
+    scene.end_probe(refused()).request("200-1", "a", json!({}));
+    assert_eq!(scene.after(599).end_probe(refused()).steps(), ["pause p/x"]);
+    // The backend may be back, until a probe shows that it is not.
+    assert_eq!(scene.after(1).steps(), ["pause p/x"]);
     assert_eq!(scene.waits(), ["200-1 p/x: the backend is unreachable: refused"]);
     let declined = "fail 200-1 [p/x: the backend has been unreachable for too long: refused]";
-    assert_eq!(scene.after(1).steps(), [declined, "pause p/x"]);
+    assert_eq!(scene.end_probe(refused()).steps(), [declined, "pause p/x"]);
 }
 
 #[test]
 fn malformed_records_are_left_alone_and_delay_nobody() {
     let mut scene = Scene::pool("");
     scene.request("100-1", "a", json!({"state": "odd"})).request("1-2", "a", json!({}));
-    scene.request("100-3", "a", json!({"node_types": "a"})).request("200-4", "a", json!({}));
+    scene.request("100-3", "a", json!({"state": "pending", "node_types": "a"})).request(
+        "200-4",
+        "a",
+        json!({}),
+    );
     scene.node("1", "a", "odd", Held::No, json!({})).node(
         "2",
         "a",
@@ -207,4 +210,25 @@ fn malformed_records_are_left_alone_and_delay_nobody() {
         json!({"allocated_to": "100-1"}),
     );
     assert_eq!(scene.steps(), ["accept 200-4 in p/x: +a"]);
+}
+
+#[test]
+fn a_request_with_an_odd_field_is_served_if_its_meaning_is_clear_and_otherwise_fails() {
+    let failed = |flaw| format!("fail 200-1 [p/x: the request makes no sense: {flaw}]");
+    let served = "accept 200-1 in p/x: +2204".to_owned();
+    for (fields, expected) in [
+        (json!({"node_types": [2204]}), served.clone()),
+        (json!({"tenant_name": 7, "relative_priority": 1.0, "reuse": 0, "event_id": {}}), served.clone()),
+        (json!({"relative_priority": "3"}), served),
+        (json!({"node_types": [22.10]}), failed("its node_types is not a list of labels")),
+        (json!({"node_types": null}), failed("its node_types is not a list of labels")),
+        (json!({"tenant_name": ["a"]}), failed("its tenant_name is not text")),
+        (json!({"relative_priority": 1.5}), failed("its relative_priority is not a whole number")),
+    ] {
+        let mut scene = Scene::pool("labels: [{name: '2204'}]");
+        let mut request = json!({"node_types": ["2204"]});
+        request.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+        scene.peer("n", json!({})).request("200-1", "", request);
+        assert_eq!(scene.steps(), [expected], "{fields}");
+    }
 }

@@ -38,7 +38,7 @@ fn the_record_goes_only_after_the_resource_and_a_failure_backs_off_unlocked() {
     for (work, expected) in [
         (NodeWork::Deleting { earlier: failures }, None),
         (NodeWork::Deleted, Some("remove 1")),
-        (NodeWork::DeleteFailed { failures }, Some("unlock 1")),
+        (NodeWork::DeleteFailed { failures, stuck: None }, Some("unlock 1")),
     ] {
         scene.state.work.insert("1".into(), work);
         assert_eq!(scene.steps(), Vec::from_iter(expected));

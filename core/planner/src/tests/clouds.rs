@@ -1,14 +1,12 @@
 //! Zones, the builder's uploads, and a backend's own limits.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use serde_json::json;
-use slipway_model::records::PoolKey;
 use slipway_types::{Error, ErrorKind, ErrorScope, ProviderStatus, Resources};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::{LaunchedFor, NodeWork, ProviderHealth, Step};
+use crate::{LaunchedFor, ProviderHealth, Step};
 
 fn probed(pool: &str, status: ProviderStatus) -> Scene {
     let mut scene = Scene::pool(pool);
@@ -58,14 +56,7 @@ fn a_lack_of_room_holds_up_only_the_launches_in_its_scope() {
     let accepted = |scope| {
         let pools = "[{name: x, labels: [{name: a}, {name: b}]}, {name: y, labels: [{name: c}]}]";
         let mut scene = Scene::with(&format!("providers: [{{name: p, pools: {pools}}}]"), &[]);
-        let pool = PoolKey { provider: "p".into(), pool: "x".into() };
-        let launch = LaunchedFor { pool, label: "a".into(), request_labels: vec!["a".into()] };
-        let error = Error::new(ErrorKind::NoRoom, "sold out").with_scope(scope);
-        scene
-            .state
-            .work
-            .insert("1".into(), NodeWork::Launching { earlier: Default::default(), external_id: None });
-        scene.state.on_attempt(&"1".into(), &launch, (Err(error), Duration::ZERO), scene.now);
+        scene.fail(&scene.launch_of("a"), Error::new(ErrorKind::NoRoom, "sold out").with_scope(scope));
         scene.request("200-1", "a", json!({})).request("200-2", "b", json!({})).request(
             "200-3",
             "c",
@@ -138,4 +129,36 @@ fn min_ready_asks_only_for_a_label_whose_own_image_is_uploaded() {
     let path = "/nodepool/images/trixie/builds/b1/providers/p/images/0000000001";
     scene.mirror.uploads.consider(path, record.as_bytes());
     assert_eq!(scene.steps(), ["top up b"]);
+}
+
+/// Opens the breaker for label `a` in the zone.
+fn find_no_host(scene: &mut Scene, zone: &str) {
+    let launch = LaunchedFor { zone: Some(zone.into()), ..scene.launch_of("a") };
+    (0..3).for_each(|_| {
+        _ = scene.fail(&launch, Error::new(ErrorKind::Outage, "no host").with_scope(ErrorScope::Zone))
+    });
+}
+
+#[test]
+fn a_zone_whose_launches_fail_is_left_out_and_holds_up_no_other() {
+    let mut scene = with_zones();
+    find_no_host(&mut scene, "east");
+    scene.node("1", "a", "ready", Held::No, json!({"az": "east"}));
+    scene.request("200-1", "aa", json!({})).request("200-2", "ab", json!({}));
+    assert_eq!((zones(&scene), scene.steps().len()), (["west".into()].into(), 2));
+    find_no_host(&mut scene, "west");
+    assert_eq!(scene.waits()[0], "200-1 p/x: launches keep failing, so one request at a time tries: no host");
+}
+
+#[test]
+fn a_fault_is_counted_anew_if_it_went_untested_but_not_for_ever() {
+    let mut scene = Scene::pool("");
+    scene.request("200-1", "a", json!({}));
+    let outcomes = [0; 5].map(|_| {
+        let launch = scene.after(700).launch_of("a");
+        (0..3).for_each(|_| _ = scene.fail(&launch, Error::new(ErrorKind::Outage, "503")));
+        scene.steps().remove(0)
+    });
+    assert_eq!(outcomes[..4], ["pause p/x"; 4]);
+    assert_eq!(outcomes[4], "fail 200-1 [p/x: launches have kept failing for too long: 503]");
 }

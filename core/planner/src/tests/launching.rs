@@ -47,7 +47,7 @@ fn the_kind_of_a_failure_decides_what_follows_and_siblings_are_freed_at_once() {
         ),
         (ErrorKind::Never, 1, format!("fail 200-1 [p/x: launching a failed: oops], {nodes}")),
         (ErrorKind::NoRoom, 3, format!("hand back 200-1 [oops], {nodes}")),
-        (ErrorKind::Unreachable, 3, format!("hand back 200-1 [oops], {nodes}")),
+        (ErrorKind::Outage, 3, format!("hand back 200-1 [oops], {nodes}")),
     ] {
         let mut scene = Scene::pool("");
         let failures = RetryState { count, retry_at: scene.now };

@@ -6,7 +6,7 @@ use slipway_model::{Key, ReadResult};
 use slipway_types::{Error, ErrorKind};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::{CapacityBackoffs, NodeWork, RetryState, Step};
+use crate::{Breakers, NodeWork, RetryState, Step};
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-cores: 5}]";
 
@@ -139,14 +139,12 @@ pub fn accepted(scene: &Scene) -> usize {
     scene.steps().iter().filter(|step| step.starts_with("accept")).count()
 }
 
-fn tell(scene: &mut Scene, event: impl Fn(&mut CapacityBackoffs, Time)) {
-    scene.state.pools.values_mut().for_each(|pool| event(&mut pool.capacity, scene.now));
+fn tell(scene: &mut Scene, event: impl Fn(&mut Breakers, Time)) {
+    scene.state.pools.values_mut().for_each(|pool| event(&mut pool.breakers, scene.now));
 }
 
 pub fn refuse(scene: &mut Scene, label: &str) {
-    tell(scene, |capacity, now| {
-        capacity.on_no_room(&[label.into()], &Error::new(ErrorKind::NoRoom, "quota"), now)
-    });
+    scene.fail(&scene.launch_of(label), Error::new(ErrorKind::NoRoom, "quota"));
 }
 
 fn review(scene: &mut Scene) -> usize {
@@ -154,7 +152,8 @@ fn review(scene: &mut Scene) -> usize {
 }
 
 fn launch_four(scene: &mut Scene, label: &str) {
-    tell(scene, |capacity, now| (0..4).for_each(|_| capacity.on_launched(&[label.into()], now)));
+    let launch = scene.launch_of(label);
+    tell(scene, |breakers, now| (0..4).for_each(|_| breakers.on_launched(&launch, now)));
 }
 
 #[test]
@@ -184,7 +183,7 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
     for (is_withdrawn, expected) in [(false, "accept 200-3 in p/x: +a"), (true, "pause p/x")] {
         let mut scene = Scene::pool("");
         refuse(scene.request("200-1", "b", json!({})), "b");
-        tell(&mut scene, |capacity, _| (0..20).for_each(|_| capacity.on_node_deleted()));
+        tell(&mut scene, |breakers, _| (0..20).for_each(|_| breakers.on_node_deleted()));
         launch_four(&mut scene, "a");
         if is_withdrawn {
             scene.put_found(Key::Request("200-1".into()), &ReadResult::Missing, Held::No);
@@ -255,7 +254,7 @@ fn launches_of_other_labels_end_a_right_of_way_unless_the_refused_job_waits() {
 fn after_a_like_request_was_fulfilled_the_next_refusal_gives_the_right_of_way_again() {
     let mut scene = Scene::pool("");
     refuse(&mut scene, "b");
-    tell(scene.after(10), |capacity, now| capacity.on_fulfilled(&["b".into()], now));
+    tell(scene.after(10), |breakers, now| breakers.on_fulfilled(&["b".into()], now));
     refuse(scene.request("200-1", "b", json!({})).after(400), "b");
     assert_eq!(scene.request("200-2", "a", json!({})).steps(), ["pause p/x"]);
     refuse(scene.after(300), "b");
@@ -269,7 +268,7 @@ fn a_refusal_ends_when_a_like_request_is_fulfilled_with_room_to_spare() {
     launch_four(&mut scene, "a");
     (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
     assert_eq!(accepted(&scene), 8);
-    tell(&mut scene, |capacity, now| capacity.on_fulfilled(&["a".into()], now));
+    tell(&mut scene, |breakers, now| breakers.on_fulfilled(&["a".into()], now));
     assert_eq!(accepted(&scene), 20);
 }
 
@@ -412,7 +411,8 @@ fn a_pool_that_was_found_full_is_not_evaluated_again_and_a_line_names_few_pools(
     };
     let expected = [
         ["p", "q", "r"].map(full).concat() + "`slipway explain` has the reasons of 2 more",
-        "p/x: pool p/x has no room for another node; `slipway explain` has the reasons of 4 more".to_owned(),
+        "p/x: pool p/x is full: max-servers is at 2 of 2; `slipway explain` has the reasons of 4 more"
+            .to_owned(),
     ];
     assert_eq!(lines, expected);
     assert!(scene.steps()[0].starts_with("fail 200-3 [p/x: it can never fit"));

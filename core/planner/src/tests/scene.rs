@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use slipway_model::config::{Config, LabelPolicy, Provider};
-use slipway_model::records::{Component, SiteOrigin, SlotRecord};
+use slipway_model::records::{Component, PoolKey, SiteOrigin, SlotRecord};
 use slipway_model::time::Time;
 use slipway_model::{Contender, Key, Mirror, ReadResult};
-use slipway_types::{Amount, Host, HostId, Label, Name, Pool, ProviderStatus, Resources};
+use slipway_types::{Amount, Error, Host, HostId, Label, Name, Pool, ProviderStatus, Resources, Result};
 use slipway_yaml::{Names, Section};
 
 use crate::queue::Reasons;
 use crate::{
-    LauncherState, NodeSource, NodeStep, NodeWork, Plan, PlanningInput, ProviderHealth, Step, Task, plan,
-    plan_with,
+    Attempt, LaunchedFor, LauncherState, NodeSource, NodeStep, NodeWork, Plan, PlanningInput, ProviderHealth,
+    Step, Task, plan, plan_with,
 };
 
 /// Reads the few keys that scenes use. Pools have `max-cores` and `hosts`, and labels have `cpu`.
@@ -191,8 +191,37 @@ impl Scene {
 
     /// What the backend of `p` reports from now on.
     pub fn report(&mut self, status: ProviderStatus) -> &mut Self {
-        self.state.fault_starts.entry("p".into()).or_default().note(&status, self.now);
-        self.state.providers.insert("p".into(), ProviderHealth::Up(status));
+        self.end_probe(Ok(status))
+    }
+
+    /// A probe of `p` begins and ends now.
+    pub fn end_probe(&mut self, result: Result<ProviderStatus>) -> &mut Self {
+        self.state.on_probe(&"p".into(), result, self.now, self.now);
+        self
+    }
+
+    /// A launch in `p/x` for a request with this one label, which begins now.
+    pub fn launch_of(&self, label: &str) -> LaunchedFor {
+        LaunchedFor {
+            pool: PoolKey { provider: "p".into(), pool: "x".into() },
+            label: label.into(),
+            zone: None,
+            request: "200-0".into(),
+            request_labels: vec![label.into()],
+            began: self.now,
+        }
+    }
+
+    /// The launch fails now.
+    pub fn fail(&mut self, launch: &LaunchedFor, error: Error) -> &mut Self {
+        let node = slipway_types::NodeId::from("9999");
+        self.state
+            .work
+            .insert(node.clone(), NodeWork::Launching { earlier: Default::default(), external_id: None });
+        let attempt = Attempt { result: Err(error), spent: Duration::ZERO, has_timed_out: false };
+        self.state.on_attempt(&node, launch, attempt, self.now);
+        self.state.work.remove(&node);
+        self.state.launch_notes.remove(&node);
         self
     }
 

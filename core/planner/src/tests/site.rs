@@ -1,17 +1,15 @@
 //! The site's id, restores of ZooKeeper, and names that a stranger has taken.
 
-use crate::Step;
-use slipway_model::Baseline;
 use std::time::Duration;
 
 use serde_json::json;
 use slipway_model::time::Time;
-use slipway_model::{Key, ReadResult};
+use slipway_model::{Baseline, Key, ReadResult};
 use slipway_types::{Error, ErrorKind};
 
 use super::scene::{Held, NOTHING, Scene};
 use crate::audit::LastSeen;
-use crate::{NodeWork, ProviderHealth};
+use crate::{NodeWork, ProviderHealth, Step};
 
 const DISCARD: &str =
     "it cannot be used: it dates from before a restore of ZooKeeper, and a job may have used it";
@@ -76,10 +74,10 @@ fn a_spare_is_passed_over_while_another_providers_audit_could_still_show_a_resto
     let mut scene = Scene::with("", &[("p", ""), ("q", "labels: []")]);
     scene.spare("1", "a").request("200-1", "a", json!({})).state.unaudited.insert("q".into());
     assert_eq!(scene.after(60).steps(), ["accept 200-1 in p/x: +a"]);
-    scene
-        .state
-        .providers
-        .insert("q".into(), ProviderHealth::Down { since: scene.now, message: String::new() });
+    scene.state.providers.insert(
+        "q".into(),
+        ProviderHealth::Down { since: scene.now, message: String::new(), is_overdue: false },
+    );
     assert_eq!(scene.steps(), ["fulfil 200-1: 1", "pause q/x"]);
 }
 

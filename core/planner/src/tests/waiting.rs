@@ -107,10 +107,10 @@ fn a_condition_that_may_pass_is_waited_for_ten_minutes_from_its_start_and_holds_
         let mut scene = Scene::pool("");
         // An hour in the queue before the fault uses up none of the ten minutes.
         scene.request("200-1", "b", json!({})).after(3600).report(status.clone());
-        scene.after(300).report(status).request("200-2", "a", json!({}));
+        scene.after(300).report(status.clone()).request("200-2", "a", json!({}));
         let other = "accept 200-2 in p/x: +a";
-        assert_eq!(scene.after(299).steps(), [other, "pause p/x"], "{why}");
-        assert_eq!(scene.after(1).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
+        assert_eq!(scene.after(299).report(status.clone()).steps(), [other, "pause p/x"], "{why}");
+        assert_eq!(scene.after(1).report(status).steps(), [&*format!("fail 200-1 [p/x: {why}]"), other]);
     }
 }
 
@@ -147,9 +147,17 @@ fn a_fault_that_has_passed_and_come_back_gets_ten_minutes_again() {
         [away, ProviderStatus { limits: Resources::from_iter([("cores", 3)]), ..ProviderStatus::default() }]
     {
         let mut scene = Scene::pool("");
-        scene.report(fault.clone()).after(500).report(ProviderStatus::default()).after(50).report(fault);
-        assert_eq!(scene.request("200-1", "b", json!({})).after(599).steps(), ["pause p/x"]);
-        assert!(scene.after(1).steps()[0].starts_with("fail 200-1"));
+        scene
+            .report(fault.clone())
+            .after(500)
+            .report(ProviderStatus::default())
+            .after(50)
+            .report(fault.clone());
+        assert_eq!(
+            scene.request("200-1", "b", json!({})).after(599).report(fault.clone()).steps(),
+            ["pause p/x"]
+        );
+        assert!(scene.after(1).report(fault).steps()[0].starts_with("fail 200-1"));
     }
 }
 

@@ -1,11 +1,11 @@
 //! Reading everything: at the start, after a reconnect, and now and then as a safety net.
 
-use slipway_model::time::Time;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::FutureExt;
 use slipway_model::paths::{self, Key};
+use slipway_model::time::Time;
 use slipway_model::{Baseline, Op, Read, ReadResult, Rejection, ZkError};
 use tokio::time::Instant;
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use slipway_driver::{Calls, ExternalRef, Result, Stamp};
+use slipway_driver::{Calls, Error, ErrorKind, ExternalRef, Result, STUCK_AFTER, Stamp};
+use slipway_http::reply::one_line;
+use tokio::time::Instant;
 
 use super::CloudBackend;
 use crate::cloud::{Cloud, Instance, State};
@@ -12,6 +14,7 @@ use crate::tracker::{Observation, Tracker};
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Deletion {
+    id: String,
     tracker: Tracker,
     is_purged: bool,
 }
@@ -37,6 +40,7 @@ impl<C: Cloud> CloudBackend<C> {
                 );
             }
         }
+        let began = Instant::now();
         loop {
             let cache = self.instances().await?;
             let mut unfinished = Vec::new();
@@ -54,6 +58,11 @@ impl<C: Cloud> CloudBackend<C> {
             }
             if unfinished.is_empty() {
                 return Ok((is_known || !ids.is_empty()).then_some(ids));
+            }
+            if began.elapsed() >= STUCK_AFTER {
+                let left =
+                    unfinished.iter().map(|it| stuck::<C>(&it.id, cache.get(&it.id).map(|it| it.state())));
+                return Err(Error::new(ErrorKind::Stuck, Vec::from_iter(left).join("; ")));
             }
             deletions = unfinished;
         }
@@ -74,7 +83,7 @@ impl<C: Cloud> CloudBackend<C> {
             .destroy(instance)
             .await
             .map_err(|error| error.during(format!("deleting {} {id}", C::NOUN)))?;
-        Ok(Deletion { tracker: Tracker::leaving(id), is_purged: false })
+        Ok(Deletion { id: id.to_owned(), tracker: Tracker::leaving(id), is_purged: false })
     }
 
     /// Purges the instance if the cloud has only soft-deleted it. Returns whether the deletion is over.
@@ -87,4 +96,14 @@ impl<C: Cloud> CloudBackend<C> {
             observation => Ok(matches!(observation, Observation::Gone)),
         }
     }
+}
+
+/// Says what has become of an instance that does not go.
+pub(super) fn stuck<C: Cloud>(id: &str, state: Option<State>) -> String {
+    let how = match state {
+        Some(State::Failed(Some(reason))) => format!(": {}", one_line(&reason)),
+        Some(State::Starting(lack)) => format!(": it {}", one_line(&lack)),
+        _ => String::new(),
+    };
+    format!("{} has not finished deleting {} {id}{how}", C::SERVICE, C::NOUN)
 }

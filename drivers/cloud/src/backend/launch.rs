@@ -1,9 +1,11 @@
 //! From a launch's spec to an instance that answers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use slipway_driver::{Error, ErrorKind, LaunchSpec, NodeInfo, Progress, Result};
+use slipway_driver::{Awaited, Backoff, Error, ErrorKind, LaunchSpec, NodeInfo, Progress, Result, Retries};
 use slipway_http::reply::one_line;
+use tokio::time::Instant;
 
 use super::CloudBackend;
 use crate::access;
@@ -13,10 +15,14 @@ use crate::tracker::{Observation, Tracker};
 
 /// A cloud may store an instance's fault after its state, so a call can fall between the two.
 const LISTINGS_FOR_A_REASON: u32 = 3;
+/// After this long the request is better off in the queue, where other pools can take it.
+const KEPT_THROUGH_OUTAGE: Duration = Duration::from_secs(5 * 60);
+const WHILE_DOWN: Backoff = Backoff::seconds(1, 10);
 
 impl<C: Cloud> CloudBackend<C> {
     pub(super) async fn attempt(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
-        progress.waiting(format!("{} has not accepted the {} yet", C::SERVICE, C::NOUN));
+        progress
+            .waiting_for(Awaited::Backend, format!("{} has not accepted the {} yet", C::SERVICE, C::NOUN));
         // Only an adopted launch can have an instance already, and is worth a listing.
         let begun = if launch.adopted { self.find(launch).await? } else { None };
         let id = match begun {
@@ -47,7 +53,7 @@ impl<C: Cloud> CloudBackend<C> {
             Err(CreateError::Stale(error)) => {
                 let _ = self.cloud.catalog().await;
                 self.changed.notify_one();
-                Err(error.with_kind(ErrorKind::TryAgain))
+                Err(error)
             }
             // An instance that shows only later goes with the attempt, or in the sweep.
             Err(CreateError::Uncertain(error)) => self.find(launch).await.ok().flatten().ok_or(error),
@@ -58,7 +64,7 @@ impl<C: Cloud> CloudBackend<C> {
     async fn until_usable(&self, id: &str, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         let instance = self.until_running(id, progress).await?;
         let Connected { info, addresses, preferred, routing } =
-            self.cloud.connect(&instance, launch, progress).await?;
+            self.connect(&instance, launch, progress).await?;
         let info = routing.choose(&addresses, &preferred).record(info)?;
         let host_keys = match self.cloud.boot_timeout(launch) {
             Some(timeout) => access::scan(&self.scanner, &info, timeout, progress).await?,
@@ -69,6 +75,25 @@ impl<C: Cloud> CloudBackend<C> {
             host_keys: Some(host_keys),
             ..info
         })
+    }
+
+    /// An instance that has booted is paid for, so it is kept through an outage of what it still needs.
+    async fn connect(
+        &self,
+        instance: &C::Instance,
+        launch: &LaunchSpec,
+        progress: &Progress,
+    ) -> Result<Connected> {
+        let (mut retries, began) = (Retries::new(WHILE_DOWN), Instant::now());
+        loop {
+            match self.cloud.connect(instance, launch, progress).await {
+                Err(error) if error.kind == ErrorKind::Outage && began.elapsed() < KEPT_THROUGH_OUTAGE => {
+                    progress.waiting_for(Awaited::Backend, error.message);
+                }
+                outcome => return outcome,
+            }
+            retries.pause().await;
+        }
     }
 
     async fn until_running(&self, id: &str, progress: &Progress) -> Result<Arc<C::Instance>> {
@@ -82,7 +107,7 @@ impl<C: Cloud> CloudBackend<C> {
                 Ok(Observation::Unknown) => continue,
                 // The instance is none the worse for a failed listing.
                 Err(error) => {
-                    progress.waiting(error.message);
+                    progress.waiting_for(Awaited::Backend, error.message);
                     continue;
                 }
             };

@@ -8,14 +8,15 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use slipway_driver::{
-    Alert, Backend, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Inventory, LaunchSpec, Launching,
-    NodeInfo, Progress, ProviderStatus, Result, SiteId, lock,
+    Alert, Backend, Checking, Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Inventory,
+    LaunchSpec, Launching, NodeInfo, Progress, ProviderStatus, ReadyNode, Result, SiteId, lock,
 };
+use slipway_http::reply::one_line;
 use slipway_keyscan::Scanner;
 use tokio::sync::Notify;
 
 use crate::cache::{InstanceCache, Poll};
-use crate::cloud::{Cloud, Instance};
+use crate::cloud::{Cloud, Instance, State};
 use crate::listing::Listing;
 use crate::mark::Mark;
 use crate::quota::Usage;
@@ -52,10 +53,14 @@ impl<C: Cloud> CloudBackend<C> {
         self.instances.last().await
     }
 
-    /// The instances that carry the provider's name and are not on their way out.
+    /// The instances that carry the provider's name. A cloud does not say since when one is being deleted, so each such
+    /// counts as stuck: its record outlasts a deletion that works.
     pub fn listed(&self, cache: &InstanceCache<C::Instance>) -> Vec<ExternalObject> {
-        let staying = cache.marked(self.cloud.provider()).filter(|(it, _)| !it.state().is_leaving());
-        staying.map(|(it, mark)| mark.listed(it.id(), ExternalKind::Node)).collect()
+        let object = |(instance, mark): (&Arc<C::Instance>, Mark)| ExternalObject {
+            stuck: instance.state().is_leaving().then(|| delete::stuck::<C>(instance.id(), None)),
+            ..mark.listed(instance.id(), ExternalKind::Node)
+        };
+        cache.marked(self.cloud.provider()).map(object).collect()
     }
 
     /// Whether the instance is this provider's and this site's. Until the first launch, any site counts as this one.
@@ -96,6 +101,38 @@ impl<C: Cloud> Backend for CloudBackend<C> {
 
     fn launching(&self) -> Option<&dyn Launching> {
         Some(self)
+    }
+
+    fn checking(&self) -> Option<&dyn Checking> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl<C: Cloud> Checking for CloudBackend<C> {
+    /// Goes by the last listing, and asks only about an instance that it does not show as running. A cloud that does
+    /// not answer says nothing against the node.
+    async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
+        let (Some(id), Some(cache)) = (node.resource.text_id(), self.last_instances().await) else {
+            return Ok(NodeInfo::default());
+        };
+        let state = match cache.get(id).map(|it| it.state()) {
+            Some(State::Running) => State::Running,
+            _ => self
+                .cloud
+                .get(id)
+                .await
+                .map_or(State::Running, |found| found.map_or(State::Deleted, |it| it.state())),
+        };
+        let how = match state {
+            State::Running => return Ok(NodeInfo::default()),
+            State::Starting(lack) => lack,
+            State::Failed(reason) => {
+                format!("has failed: {}", reason.as_deref().unwrap_or("no reason is given"))
+            }
+            State::Deleting | State::SoftDeleted | State::Deleted => "has been deleted".to_owned(),
+        };
+        Err(Error::new(ErrorKind::Gone, one_line(&format!("{} {id} {how}", C::NOUN))))
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderMap, StatusCode};
 use kube::client::AuthError;
 use serde_json::Value;
-use slipway_driver::{Error, ErrorKind, quantity};
+use slipway_driver::{Awaited, Error, ErrorKind, quantity};
 use slipway_http::Overload;
 use slipway_http::reply::{one_line, retry_after};
 
@@ -19,6 +19,34 @@ const NAMESPACE_SETTLES_WITHIN: Duration = Duration::from_secs(60);
 const ADMISSION_LAGS_BY: Duration = Duration::from_secs(5);
 /// The accounts that Kubernetes or OpenShift put into every new namespace.
 pub const STOCK_ACCOUNTS: [&str; 3] = ["default", "builder", "deployer"];
+
+/// How the API server and its admission say that an object is wrong, or not allowed. Any other refusal may be a
+/// component's own trouble, such as OpenShift's "caches not synchronized".
+const VERDICTS: [&str; 18] = [
+    "denied the request",
+    "denied request",
+    "violates PodSecurity",
+    "unable to validate against any",
+    "exceeded quota",
+    "failed quota",
+    "insufficient quota to match",
+    " usage per ",
+    " ratio per ",
+    "no PriorityClass",
+    "RuntimeClass",
+    "error looking up service account",
+    "is not allowed because service account",
+    "cannot be handled as a",
+    "strict decoding error",
+    "does not match the",
+    "cannot set blockOwnerDeletion",
+    "cannot set an ownerRef",
+];
+
+/// Whether the message has any of the [`VERDICTS`].
+pub(crate) fn is_verdict(message: &str) -> bool {
+    VERDICTS.iter().any(|words| message.contains(words))
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fault {
@@ -66,8 +94,11 @@ impl Fault {
 
     /// Whether we are logged in but may not make this call.
     pub fn is_denied(&self) -> bool {
-        (self.is(StatusCode::FORBIDDEN) || self.is(StatusCode::METHOD_NOT_ALLOWED))
-            && self.kind() == ErrorKind::Never
+        let lacks_right =
+            (self.says("User \"") && self.says(" cannot ")) || self.says("may not request a new project");
+        self.is(StatusCode::METHOD_NOT_ALLOWED)
+            || self.is_escalation()
+            || (self.is(StatusCode::FORBIDDEN) && lacks_right && !self.is_about_login())
     }
 
     /// Whether a Role or binding would grant what we do not hold ourselves.
@@ -104,7 +135,8 @@ impl Fault {
 
     fn is_unsettled_namespace(&self) -> bool {
         let awaits_account = self.missing_account().is_some_and(|name| STOCK_ACCOUNTS.contains(&name));
-        awaits_account || (self.is(StatusCode::FORBIDDEN) && self.says("status unknown for quota"))
+        let lacks = ["status unknown for quota", "unable to find annotation openshift.io/"];
+        awaits_account || (self.is(StatusCode::FORBIDDEN) && lacks.iter().any(|words| self.says(words)))
     }
 
     fn missing_account(&self) -> Option<&str> {
@@ -119,22 +151,27 @@ impl Fault {
 
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Unreachable(_) | Self::ErrorPage { .. } => ErrorKind::Unreachable,
+            Self::Unreachable(_) | Self::ErrorPage { .. } => ErrorKind::Outage,
             Self::Unsendable(_) => ErrorKind::Never,
-            Self::Refused { code, .. } => match code.as_u16() {
-                // A fail-closed admission webhook that is down gives 500.
-                401 | 408 | 429 | 500.. => ErrorKind::Unreachable,
-                403 if self.is_about_login() => ErrorKind::Unreachable,
+            Self::Refused { code, message, .. } => match code.as_u16() {
                 403 if self.is_full_quota() => ErrorKind::NoRoom,
                 // OpenShift's limit on each user's projects.
                 403 if self.says("cannot create more than") => ErrorKind::NoRoom,
-                403 if self.is_terminating_namespace() || self.is_unsettled_namespace() => {
-                    ErrorKind::TryAgain
-                }
-                400 | 403 | 405 | 413 | 415 | 422 => ErrorKind::Never,
-                _ => ErrorKind::TryAgain,
+                403 if self.is_unsettled_namespace() => ErrorKind::Outage,
+                403 if self.is_terminating_namespace() => ErrorKind::TryAgain,
+                404 if self.says("not found") => ErrorKind::TryAgain,
+                403 | 405 if self.is_denied() => ErrorKind::Never,
+                400 | 403 if is_verdict(message) => ErrorKind::Never,
+                413 | 415 | 422 => ErrorKind::Never,
+                // This includes the 500 of a fail-closed admission webhook that is down.
+                _ => ErrorKind::Outage,
             },
         }
+    }
+
+    /// What a launch that waits for this to pass is waiting for.
+    pub fn awaited(&self) -> Awaited {
+        if self.kind() == ErrorKind::Outage { Awaited::Backend } else { Awaited::Node }
     }
 
     /// Names the step that failed, such as "creating Pod lint".
@@ -208,8 +245,8 @@ mod tests {
     fn refusals_tell_the_core_what_to_do() {
         use ErrorKind::*;
         for (code, message, kind, repeated) in [
-            (401, "Unauthorized", Unreachable, false),
-            (403, r#"User "system:anonymous" cannot create resource "pods""#, Unreachable, false),
+            (401, "Unauthorized", Outage, false),
+            (403, r#"User "system:anonymous" cannot create resource "pods""#, Outage, false),
             (403, r#"User "launcher" cannot create resource "pods""#, Never, true),
             (403, "exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1", NoRoom, false),
             (
@@ -226,16 +263,28 @@ mod tests {
             ),
             (403, "user launcher cannot create more than 2 project(s).", NoRoom, false),
             (403, "failed quota: small: must specify limits.cpu for: lint", Never, false),
-            (403, "status unknown for quota: small, resources: pods", TryAgain, true),
-            (403, "error looking up service account ci-1/default", TryAgain, true),
+            (403, "status unknown for quota: small, resources: pods", Outage, true),
+            (403, "error looking up service account ci-1/default", Outage, true),
+            (403, "unable to find annotation openshift.io/sa.scc.uid-range", Outage, true),
+            (
+                403,
+                "unable to validate against any security context constraint: [provider restricted]",
+                Never,
+                false,
+            ),
+            (403, "securitycontextconstraints.security.openshift.io: caches not synchronized", Outage, false),
+            (403, "not yet ready to handle request", Outage, false),
+            (400, r#"admission webhook "policy.example" denied the request: no root"#, Never, false),
+            (400, "something new", Outage, false),
+            (409, "something new", Outage, false),
             (403, "error looking up service account ci-1/typo: not found", Never, true),
             (403, "unable to create new content in ci-1 because it is being terminated", TryAgain, true),
             (403, r#"violates PodSecurity "baseline:latest": privileged"#, Never, false),
             (422, r#"Pod "Lint" is invalid"#, Never, false),
             (404, r#"namespaces "ci-1" not found"#, TryAgain, false),
-            (500, "failed calling webhook", Unreachable, false),
-            (507, "etcd is full", Unreachable, false),
-            (503, "shutting down", Unreachable, false),
+            (500, "failed calling webhook", Outage, false),
+            (507, "etcd is full", Outage, false),
+            (503, "shutting down", Outage, false),
         ] {
             let fault = refusal(code, None, &json!({"kind": "Status", "message": message}).to_string());
             assert_eq!((fault.kind(), !fault.passes_within().is_zero()), (kind, repeated), "{message}");
@@ -269,7 +318,7 @@ mod tests {
                 ["404 page not found", "", r#"{"message": "no Route matched", "reason": "AlreadyExists"}"#]
             {
                 let fault = refusal(code, None, body);
-                assert_eq!(fault.kind(), ErrorKind::Unreachable, "{code} {body}");
+                assert_eq!(fault.kind(), ErrorKind::Outage, "{code} {body}");
                 assert!(!fault.is(StatusCode::NOT_FOUND) && !fault.is_denied() && !fault.is_already_exists());
             }
         }

@@ -18,7 +18,7 @@ use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::api::{DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
 use kube::client::Body;
-use kube::core::ObjectList;
+use kube::core::{ObjectList, TypeMeta};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
@@ -28,6 +28,7 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 use tokio_util::io::StreamReader;
 
+pub(crate) use self::fault::is_verdict;
 pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN, STOCK_ACCOUNTS};
 use self::lean::Lean;
 pub use self::login::Endpoint;
@@ -115,11 +116,22 @@ impl Cluster {
 
     /// Reads every page. An empty selector selects everything.
     pub async fn list(&self, collection: &Collection, selector: &str) -> Result<Listing, Fault> {
-        let mut params = ListParams::default().labels(selector).limit(PAGE_SIZE);
+        self.list_where(collection, ListParams::default().labels(selector)).await
+    }
+
+    /// As [`Self::list`], with selectors of any kind.
+    pub async fn list_where(&self, collection: &Collection, params: ListParams) -> Result<Listing, Fault> {
+        let mut params = params.limit(PAGE_SIZE);
         let mut objects = Vec::new();
         loop {
             let page: ObjectList<Lean> = self.fetch(collection.request().list(&params)?).await?;
-            objects.extend(page.items.into_iter().map(|Lean(object)| object));
+            // The items of a list do not say what they are.
+            let types = TypeMeta {
+                api_version: collection.kind.api_version.clone(),
+                kind: collection.kind.kind.clone(),
+            };
+            objects
+                .extend(page.items.into_iter().map(|Lean(it)| Object { types: Some(types.clone()), ..it }));
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(Listing { objects, version: page.metadata.resource_version.unwrap_or_default() });
@@ -146,7 +158,9 @@ impl Cluster {
                         return Ok(Ensured { object, is_new: false });
                     }
                 }
-                Err(fault) if retries.paused() < fault.passes_within() => progress.waiting(fault.to_string()),
+                Err(fault) if retries.paused() < fault.passes_within() => {
+                    progress.waiting_for(fault.awaited(), fault.to_string())
+                }
                 outcome => return outcome.map(|object| Ensured { object, is_new: true }),
             }
             retries.pause().await;

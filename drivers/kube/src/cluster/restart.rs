@@ -48,11 +48,12 @@ mod tests {
         let mut kind_of = |fault: &Fault, second| {
             restart.judge::<()>(Err(fault.clone()), start + Duration::from_secs(second)).unwrap_err().kind()
         };
-        let denial = Fault::refused(StatusCode::FORBIDDEN, &HeaderMap::new(), br#"{"kind": "Status"}"#);
+        let body = br#"{"kind": "Status", "message": "User \"launcher\" cannot get resource"}"#;
+        let denial = Fault::refused(StatusCode::FORBIDDEN, &HeaderMap::new(), body);
         let down = Fault::unreachable(&std::io::Error::from_raw_os_error(111));
         assert_eq!(kind_of(&denial, 0), ErrorKind::Never);
         kind_of(&down, 1);
         let kinds = [60, 69, 70].map(|second| kind_of(&denial, second));
-        assert_eq!(kinds, [ErrorKind::Unreachable, ErrorKind::Unreachable, ErrorKind::Never]);
+        assert_eq!(kinds, [ErrorKind::Outage, ErrorKind::Outage, ErrorKind::Never]);
     }
 }

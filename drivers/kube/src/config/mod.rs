@@ -131,7 +131,7 @@ impl Pool {
                 name.clone(),
                 slipway_driver::Label {
                     cost: label.cost.clone(),
-                    checked_before_use: label.pod.is_some(),
+                    checked_before_use: true,
                     per_request: label.manifests.read_request(),
                     ..Default::default()
                 },

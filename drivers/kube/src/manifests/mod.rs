@@ -3,6 +3,7 @@
 //! [`template`] turns a file into documents, and [`step`] admits each as an object of the namespace.
 
 mod bounds;
+mod depth;
 mod step;
 mod template;
 #[cfg(test)]

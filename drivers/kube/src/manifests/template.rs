@@ -12,14 +12,16 @@ use minijinja::{AutoEscape, Environment, ErrorKind, OutputSpan, OutputSpanKind, 
 use serde_json::{Map, Value, json};
 use slipway_driver::lock;
 
-use super::MAX_OBJECTS;
 use super::bounds::{self, MAX_BYTES, refusal, too_large};
+use super::{MAX_OBJECTS, depth};
 
 #[derive(Clone, Debug)]
 pub(super) struct Template {
     pub name: String,
     pub reads_request: bool,
     source: String,
+    /// Why the engine must not be given the source, with the line.
+    too_deep: Option<(usize, String)>,
 }
 
 pub(super) struct Flaw {
@@ -43,14 +45,19 @@ struct StoodInFor {
 impl Template {
     pub fn new(name: String, source: &str) -> Self {
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-        let reads_request = Environment::empty()
-            .template_from_str(&source)
-            .is_ok_and(|template| template.undeclared_variables(false).contains("request"));
-        Self { name, reads_request, source }
+        let too_deep = depth::check(&source).err();
+        let reads_request = too_deep.is_none()
+            && Environment::empty()
+                .template_from_str(&source)
+                .is_ok_and(|template| template.undeclared_variables(false).contains("request"));
+        Self { name, reads_request, source, too_deep }
     }
 
     /// Each document that is not blank, with its line in the template.
     pub fn render(&self, variables: &Value) -> Result<Vec<(usize, Value)>, Flaw> {
+        if let Some((line, message)) = self.too_deep.clone() {
+            return Err(Flaw { line, message });
+        }
         let mut variables = variables.clone();
         if !self.reads_request {
             // Whatever the search for the name has missed must not find it either.

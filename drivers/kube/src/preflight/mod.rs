@@ -75,7 +75,7 @@ pub async fn dry_run(
         {
             untried(launch, format!("{what} could not be tried: {fault}"))
         }
-        Err(fault) if fault.kind() == ErrorKind::Unreachable => Diagnosis::fault(
+        Err(fault) if fault.kind() == ErrorKind::Outage => Diagnosis::fault(
             subject,
             format!("trying {what}: {fault}"),
             "check the API server, and run this again",

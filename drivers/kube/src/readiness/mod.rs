@@ -1,5 +1,6 @@
 //! When a job can use a pod or a token.
 
+pub(crate) mod creating;
 mod pod;
 #[cfg(test)]
 mod tests;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use kube::ResourceExt;
-use slipway_driver::{Error, ErrorKind, Progress, Result, Secret};
+use slipway_driver::{Awaited, Error, ErrorKind, Progress, Result, Secret};
 
 pub use self::pod::pod;
-pub(crate) use self::pod::{Pulls, restarted_since, restarts};
+pub(crate) use self::pod::{Pulls, awaited, is_creating, restarted_since, restarts};
 use crate::cluster::Fault;
 use crate::object::Object;
 use crate::watch::Follower;
@@ -31,10 +32,10 @@ pub enum Readiness<T> {
 
 impl<T> Readiness<T> {
     /// Gives the result, or reports the reason for waiting. `None` means more waiting.
-    pub(crate) fn settle(self, what: &str, progress: &Progress) -> Result<Option<T>> {
+    pub(crate) fn settle(self, what: &str, awaited: Awaited, progress: &Progress) -> Result<Option<T>> {
         match self {
             Self::Ready(found) => return Ok(Some(found)),
-            Self::Waiting(why) => progress.waiting(format!("{what}: {why}")),
+            Self::Waiting(why) => progress.waiting_for(awaited, format!("{what}: {why}")),
             Self::Ended(why) => return Err(Error::new(ErrorKind::TryAgain, why).during(what)),
             Self::Hopeless(why) => return Err(Error::new(ErrorKind::Never, why).during(what)),
         }
@@ -44,17 +45,12 @@ impl<T> Readiness<T> {
 
 pub(crate) const DELETED: &str = "it was deleted";
 
-/// Follows `object` until `rule` finds it ready.
-pub async fn wait_for<T>(
-    rule: fn(&Object) -> Readiness<T>,
-    object: Object,
-    mut follower: Follower,
-    progress: &Progress,
-) -> Result<T> {
+/// Follows a service account's Secret until the cluster has put the token in.
+pub async fn issued_token(object: Object, mut follower: Follower, progress: &Progress) -> Result<Secret> {
     let what = name(&object);
     let mut object = Arc::new(object);
     loop {
-        if let Some(found) = rule(&object).settle(&what, progress)? {
+        if let Some(found) = token(&object).settle(&what, Awaited::Backend, progress)? {
             return Ok(found);
         }
         object = still_there(follower.next(&object, progress).await, &what)?;
@@ -74,7 +70,7 @@ pub(crate) fn name(object: &Object) -> String {
 }
 
 /// A service account's Secret is ready once the cluster has filled it in.
-pub fn token(secret: &Object) -> Readiness<Secret> {
+fn token(secret: &Object) -> Readiness<Secret> {
     let Some(encoded) = secret.data["data"]["token"].as_str().filter(|encoded| !encoded.is_empty()) else {
         return Readiness::Waiting("the cluster has not issued the token yet".to_owned());
     };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
+use slipway_driver::Awaited;
 
 use super::{DELETED, Readiness};
 use crate::object::Object;
@@ -47,6 +48,17 @@ pub fn pod(pod: &Object) -> Readiness<Option<String>> {
     let unmet = |name| condition(name).filter(|condition| condition["status"] != "True").and_then(words);
     let why = unmet("PodScheduled").or(waiting).or_else(|| container_in(status, "terminated"));
     Readiness::Waiting(why.or_else(|| unmet("Ready")).unwrap_or_else(|| phase.to_owned()))
+}
+
+/// What a pod that is not ready is waiting for.
+pub(crate) fn awaited(pod: &Object) -> Awaited {
+    if pod.data["spec"]["nodeName"].is_string() { Awaited::Node } else { Awaited::Machine }
+}
+
+/// Whether the kubelet is setting the pod up. The status does not say how far it has got.
+pub(crate) fn is_creating(pod: &Object) -> bool {
+    let mut reasons = containers(&pod.data["status"]).map(|it| it["state"]["waiting"]["reason"].as_str());
+    reasons.next().is_some_and(|reason| matches!(reason, Some("ContainerCreating" | "PodInitializing")))
 }
 
 /// The restarts of the containers that a job needs. An init container that succeeded in the end does not count.

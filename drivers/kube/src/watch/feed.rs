@@ -1,12 +1,14 @@
 //! The task that watches or polls one collection.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
 use kube::ResourceExt;
 use kube::api::{WatchEvent, WatchParams};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Observation, Shared, Way};
@@ -16,14 +18,50 @@ use crate::{labels, polling};
 
 /// The server ends each watch after this long, so a longer silence means that the connection is stuck.
 const CLUSTER_WATCH_SECONDS: u32 = 60;
-/// There can be one for each pending pod, so these are renewed as seldom as kube allows.
-const NAMESPACE_WATCH_SECONDS: u32 = 290;
+/// There can be one for each pending pod, so these are renewed less often. A silent one still has to end well within
+/// the default `launch-timeout`.
+const NAMESPACE_WATCH_SECONDS: u32 = 120;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
+/// How long a watch may take to show one of our own writes.
+pub(super) const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
+/// The longest time between listings while a watch is in doubt. It may only have nothing to tell.
+pub(super) const MAX_DOUBT_INTERVAL: Duration = Duration::from_secs(15);
+
+/// Whether a watch still delivers. One can stay connected and fall silent, as behind a proxy that buffers.
+#[derive(Default)]
+pub(super) struct Pulse {
+    doubts: Notify,
+    is_silent: AtomicBool,
+}
+
+impl Pulse {
+    /// Has the feed list and watch anew, unless it has just delivered something.
+    pub fn doubt(&self) {
+        self.doubts.notify_waiters();
+    }
+
+    /// Whether a doubt was justified, and no watch has delivered anything since.
+    pub fn is_silent(&self) -> bool {
+        self.is_silent.load(Relaxed)
+    }
+
+    /// Returns on the first doubt that comes after a silence.
+    async fn until_silent(&self) {
+        let since = Instant::now();
+        loop {
+            self.doubts.notified().await;
+            if since.elapsed() >= ECHO_TIMEOUT / 2 {
+                return self.is_silent.store(true, Relaxed);
+            }
+        }
+    }
+}
+
 /// Runs until it is dropped, or denied.
-pub(super) async fn run(shared: Arc<Shared>, way: Way, collection: Collection) {
+pub(super) async fn run(shared: Arc<Shared>, way: Way, collection: Collection, pulse: Arc<Pulse>) {
     let selector = labels::selector(&shared.provider);
-    let mut feed = Feed { shared, collection, selector, version: None };
+    let mut feed = Feed { shared, collection, selector, version: None, pulse };
     let (mut outage, mut denial) = (polling::retries(), polling::retries());
     // A denial is believed at once, unless the server may have restarted since it last answered.
     let mut grace = Duration::ZERO;
@@ -67,6 +105,7 @@ struct Feed {
     selector: String,
     /// Where the next watch resumes. Without it, it starts with a listing.
     version: Option<String>,
+    pulse: Arc<Pulse>,
 }
 
 impl Feed {
@@ -96,8 +135,16 @@ impl Feed {
         let params = WatchParams::default().labels(&self.selector).timeout(seconds);
         let mut events = self.shared.cluster.watch(&self.collection, &params, &version).await?;
         self.shared.can_watch_namespaces.fetch_or(self.collection.namespace.is_some(), Relaxed);
-        let stuck = |_| Fault::Unreachable("the watch has gone silent".into());
-        while let Some(event) = timeout(longest_silence, events.next()).await.map_err(stuck)? {
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = events.next() => event,
+                _ = timeout(longest_silence, self.pulse.until_silent()) => {
+                    return Err(Fault::Unreachable("the watch has gone silent".into()));
+                }
+            };
+            let Some(event) = event else { break };
+            self.pulse.is_silent.store(false, Relaxed);
             let (object, observation): (_, fn(_) -> _) = match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => (object, Observation::Present),
                 WatchEvent::Deleted(object) => (object, Observation::Deleted),

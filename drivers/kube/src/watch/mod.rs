@@ -14,9 +14,10 @@ use std::time::Duration;
 use kube::ResourceExt;
 use slipway_driver::{ErrorKind, Progress, lock};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::feed::{ECHO_TIMEOUT, MAX_DOUBT_INTERVAL, Pulse};
 use crate::cluster::{Cluster, Fault, ROLES_ARRIVE_WITHIN};
 use crate::object::{Collection, Object};
 use crate::{labels, polling};
@@ -65,8 +66,12 @@ enum Observation {
 
 /// A namespace and a name.
 type Key = (String, String);
+
 /// It runs for as long as someone holds it.
-type Feed = AbortOnDropHandle<()>;
+struct Feed {
+    _task: AbortOnDropHandle<()>,
+    pulse: Arc<Pulse>,
+}
 
 /// Is given an object that changed, and whether it was deleted.
 type Observer = dyn Fn(&Object, bool) + Send + Sync;
@@ -145,7 +150,15 @@ impl Watcher {
         let sender =
             state.followers.entry(key.clone()).or_insert_with(|| watch::Sender::new(Observation::Unlisted));
         let observations = sender.subscribe();
-        Follower { shared: self.shared.clone(), key, observations, feed: None, polls: polling::retries() }
+        Follower {
+            shared: self.shared.clone(),
+            key,
+            observations,
+            feed: None,
+            awaits_echo: false,
+            doubt_after: ECHO_TIMEOUT,
+            polls: polling::retries(),
+        }
     }
 }
 
@@ -182,7 +195,9 @@ impl Shared {
         }
         state.feeds.get(&scope).and_then(Weak::upgrade).or_else(|| {
             let collection = Collection { kind: self.all.kind.clone(), namespace: scope.clone() };
-            let feed = Arc::new(Feed::new(tokio::spawn(feed::run(self.clone(), way, collection))));
+            let pulse = Arc::<Pulse>::default();
+            let task = tokio::spawn(feed::run(self.clone(), way, collection, pulse.clone()));
+            let feed = Arc::new(Feed { _task: AbortOnDropHandle::new(task), pulse });
             state.feeds.retain(|_, feed| feed.strong_count() > 0);
             state.feeds.insert(scope, Arc::downgrade(&feed));
             Some(feed)
@@ -236,10 +251,20 @@ pub struct Follower {
     key: Key,
     observations: watch::Receiver<Observation>,
     feed: Option<Arc<Feed>>,
+    /// We have changed the object, and no feed has shown it since.
+    awaits_echo: bool,
+    doubt_after: Duration,
     polls: slipway_driver::Retries,
 }
 
 impl Follower {
+    /// Says whether we have changed the object since this follower was made. If so, a watch has to echo that.
+    #[must_use]
+    pub fn after_write(mut self, has_written: bool) -> Self {
+        self.awaits_echo = has_written;
+        self
+    }
+
     /// Waits for another look at `known`, which may be unchanged. `None` means that it is gone.
     ///
     /// An outage of the API server only makes the wait longer.
@@ -258,8 +283,14 @@ impl Follower {
         loop {
             let way = if labelled { *ways.borrow_and_update() } else { Way::ReadEach };
             self.feed = self.shared.feed(way, &self.key.0);
+            let doubted = self.feed.as_ref().filter(|feed| self.awaits_echo || feed.pulse.is_silent());
             tokio::select! {
+                () = sleep(self.doubt_after), if doubted.is_some() => {
+                    doubted.into_iter().for_each(|feed| feed.pulse.doubt());
+                    self.doubt_after = (self.doubt_after * 2).min(MAX_DOUBT_INTERVAL);
+                }
                 Ok(()) = self.observations.changed(), if labelled => {
+                    self.awaits_echo = false;
                     return Some(self.observations.borrow_and_update().clone());
                 }
                 () = self.polls.pause(), if self.feed.is_none() => return None,
@@ -279,7 +310,7 @@ impl Follower {
                     denial.pause().await
                 }
                 Err(fault) if fault.kind() != ErrorKind::Never => {
-                    progress.waiting(fault.to_string());
+                    progress.waiting_for(fault.awaited(), fault.to_string());
                     outage.pause().await;
                 }
                 outcome => return outcome,

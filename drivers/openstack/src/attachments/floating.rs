@@ -36,7 +36,7 @@ pub struct FloatingIp {
 }
 
 impl FloatingIp {
-    fn mark(&self, provider: &str) -> Option<Mark> {
+    pub(super) fn mark(&self, provider: &str) -> Option<Mark> {
         Mark::in_description(&self.description, provider)
     }
 
@@ -163,7 +163,7 @@ impl Attachments {
         outcomes.into_iter().sum()
     }
 
-    async fn are_offered(&self) -> Result<bool> {
+    pub(super) async fn are_offered(&self) -> Result<bool> {
         Ok(self.session.cloud().await?.floating_ips && self.session.has(Service::Network).await?)
     }
 
@@ -212,7 +212,7 @@ impl Attachments {
         Ok(routed.filter_map(|subnet| subnet["network_id"].as_str()).map(str::to_owned).collect())
     }
 
-    async fn everything(&self, kind: &'static str) -> Result<Vec<Value>> {
+    pub(super) async fn everything(&self, kind: &'static str) -> Result<Vec<Value>> {
         list_if_offered(&self.session, Call::get(Service::Network, &[kind]), kind).await
     }
 
@@ -233,7 +233,7 @@ impl Attachments {
         let outcome = Calls::within(ACTIVE_WITHIN, wait).await;
         let (address, seconds) = (floating.floating_ip_address, ACTIVE_WITHIN.as_secs());
         let late = format!("its floating IP {address} is not active after {seconds} s");
-        outcome.ok_or_else(|| outage.unwrap_or_else(|| Error::new(ErrorKind::TryAgain, late)))
+        outcome.ok_or_else(|| outage.unwrap_or_else(|| Error::new(ErrorKind::Outage, late)))
     }
 }
 

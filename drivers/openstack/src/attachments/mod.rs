@@ -2,6 +2,7 @@
 //!
 //! Each gets the node's [`Mark`]. It goes after its server or capsule, or else is listed for the core's sweep.
 
+mod booking;
 mod floating;
 mod ports;
 mod volumes;
@@ -12,9 +13,11 @@ use std::sync::{Arc, Mutex};
 use serde::de::DeserializeOwned;
 use slipway_cloud::listing::Listing;
 use slipway_cloud::mark::Mark;
-use slipway_driver::{Error, ErrorKind, ExternalObject, ExternalRef, Result};
+use slipway_driver::{Error, ErrorKind, ExternalObject, ExternalRef, NodeId, Result};
 use tokio::time::Instant;
 
+pub use self::booking::Booking;
+use self::booking::FloatingIpLimit;
 pub use self::floating::FLOATING_IPS;
 use self::floating::FloatingIps;
 use self::ports::PORTS;
@@ -27,6 +30,9 @@ pub struct Attachments {
     provider: Arc<Provider>,
     session: Arc<Session>,
     floating_ips: Listing<FloatingIps>,
+    floating_ip_limit: Listing<FloatingIpLimit>,
+    /// The nodes that have a [`Booking`].
+    booked: Mutex<BTreeSet<NodeId>>,
     volumes: Listing<Cinder>,
     /// Servers and capsules that were deleted lately, by id. A build that was cut short can still make a port.
     departed: Mutex<BTreeMap<String, (Mark, Instant)>>,
@@ -52,6 +58,8 @@ impl Attachments {
         Self {
             floating_ips: Listing::new(FloatingIps(session.clone())),
             volumes: Listing::new(Cinder { session: session.clone(), provider: provider.name.clone() }),
+            floating_ip_limit: Listing::new(FloatingIpLimit(session.clone())),
+            booked: Mutex::default(),
             departed: Mutex::default(),
             provider,
             session,

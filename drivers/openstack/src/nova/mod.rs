@@ -23,7 +23,7 @@ use slipway_driver::{Error, ErrorKind, LaunchSpec, NodeInfo, Progress, ProviderN
 use self::catalog::{Lookups, Recipe};
 pub use self::preview::preview;
 pub use self::server::Server;
-use crate::attachments::Attachments;
+use crate::attachments::{Attachments, Booking};
 use crate::config::{Kind, Pool, Provider, ServerLabel};
 use crate::names::printable;
 use crate::replies::{found, parse, parse_each};
@@ -69,6 +69,16 @@ impl Nova {
                 .cloned()
                 .ok_or_else(|| no_server_label(launch))?,
         }
+    }
+
+    /// Books a floating IP for the launch, if its server will need one.
+    pub async fn book_floating_ip(&self, launch: &LaunchSpec) -> Result<Option<Booking<'_>>> {
+        if launch.adopted || !self.label_of(launch)?.0.auto_floating_ip {
+            return Ok(None);
+        }
+        let recipe = self.recipe(launch).await?;
+        let networks = recipe.networks.without_public_addresses(&recipe.interfaces);
+        self.attachments.book_floating_ip(launch, &networks).await
     }
 
     /// The newest microversion that Nova has, up to `wanted`.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use slipway_cloud::{Quota, Usage};
-use slipway_driver::{Resources, Result};
+use slipway_driver::{Amount, Resources, Result};
 
 use super::catalog::Flavor;
 use super::server::Server;
@@ -26,8 +26,18 @@ pub async fn read(provider: &Provider, session: &Session) -> Result<Quota> {
         tracing::warn!("Provider {} goes on without Cinder's limits: {fault}", provider.name);
         Quota::default()
     });
-    quota.limits += &nova.map_err(|fault| fault.during("reading Nova's limits"))?;
+    quota.limits += &without_unknown(nova.map_err(|fault| fault.during("reading Nova's limits"))?);
     Ok(quota)
+}
+
+/// With unified limits, Nova reports 0 cores or RAM where no such limit is registered.
+pub fn without_unknown(limits: Resources) -> Resources {
+    let allows_servers = limits.get(Resources::INSTANCES) != Some(Amount::ZERO);
+    limits
+        .iter()
+        .filter(|(_, limit)| !allows_servers || *limit > Amount::ZERO)
+        .map(|(name, it)| (name.clone(), it))
+        .collect()
 }
 
 async fn of_volumes(provider: &Provider, session: &Session) -> Result<Quota, Fault> {

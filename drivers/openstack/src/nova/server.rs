@@ -57,7 +57,8 @@ impl Instance for Server {
             "ACTIVE" if self.addresses().is_empty() && self.access_addresses().is_empty() => {
                 State::Starting("has no address yet".to_owned())
             }
-            "ACTIVE" => State::Running,
+            // A live migration does not interrupt it.
+            "ACTIVE" | "MIGRATING" => State::Running,
             status => State::Starting(format!("is in state {status}")),
         }
     }

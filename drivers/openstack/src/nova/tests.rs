@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use slipway_driver::{ErrorKind, ImageUpload, LaunchSpec, Result};
+use slipway_driver::{ErrorKind, ImageUpload, LaunchSpec, Resources, Result};
 
 use super::catalog::{Flavor, Recipe, choose_flavor};
 use super::{Server, quota, request};
@@ -104,4 +104,12 @@ fn a_volume_counts_with_its_servers_unless_it_is_in_transit() {
     let in_use = usage("in-use").unwrap();
     assert_eq!(json!([in_use.cost, in_use.instances]), json!([{"volumes": 1, "volume-gb": 2}, ["s"]]));
     assert!(usage("creating").is_none());
+}
+
+#[test]
+fn no_cores_or_ram_beside_a_real_limit_on_servers_means_unknown() {
+    let limits =
+        |servers, cores| Resources::from_iter([("instances", servers), ("cores", cores), ("ram", 0)]);
+    assert_eq!(super::quota::without_unknown(limits(10, 0)), Resources::from_iter([("instances", 10)]));
+    assert_eq!(super::quota::without_unknown(limits(0, 8)), limits(0, 8));
 }

@@ -5,24 +5,54 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use slipway_driver::{Error, ErrorKind};
+use slipway_driver::{Error, ErrorKind, ErrorScope};
 use slipway_http::Overload;
 use slipway_http::reply::{one_line, retry_after};
 
 use super::Service;
 
-/// Whether Nova, Neutron or Cinder says, in a refusal or a server's fault, that a quota of the project is used up.
-fn is_quota(message: &str) -> bool {
+/// How Nova, Neutron and Cinder say that a quota is used up. The last two are those of unified limits.
+const FULL: [&str; 4] =
+    ["number of ports exceeded", "volumelimitexceeded", "is over a limit for", "is over the limit"];
+/// How Nova and Zun say that no machine has room. OpenStack has no code for that.
+const NO_HOST: [&str; 2] = ["no valid host", "not enough hosts"];
+/// How the services say that we may not make a call.
+const DENIED: [&str; 4] = ["policy", "not authorized", "not allowed", "permission"];
+/// How they say that a request is wrong, or names something that has gone.
+const WRONG: [&str; 11] = [
+    "invalid",
+    "not found",
+    "not be found",
+    "not find",
+    "unable to find",
+    "too small",
+    "smaller than",
+    "minimum",
+    "maximum",
+    "must be",
+    "multiple possible networks",
+];
+
+fn says(message: &str, phrases: &[&str]) -> bool {
     let message = message.to_lowercase();
-    (message.contains("quota") && message.contains("exceed"))
-        || ["number of ports exceeded", "volumelimitexceeded"].iter().any(|words| message.contains(words))
+    phrases.iter().any(|words| message.contains(words))
 }
 
-/// Recognises a used-up quota by its words, whichever call or server reports it.
+fn is_quota(message: &str) -> bool {
+    (says(message, &["quota"]) && says(message, &["exceed"])) || says(message, &FULL)
+}
+
+/// Recognises a used-up quota or a lack of machines by its words, whichever call or server reports it.
 pub fn classify(error: Error) -> Error {
-    // A gateway's limit on calls can be worded as a quota too.
-    let is_full = error.kind != ErrorKind::Unreachable && is_quota(&error.message);
-    if is_full { error.with_kind(ErrorKind::NoRoom) } else { error }
+    match error.kind {
+        _ if says(&error.message, &NO_HOST) => {
+            error.with_kind(ErrorKind::Outage).with_scope(ErrorScope::Zone)
+        }
+        // A gateway's limit on calls can be worded as a quota too.
+        ErrorKind::Outage => error,
+        _ if is_quota(&error.message) => error.with_kind(ErrorKind::NoRoom),
+        _ => error,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -66,15 +96,18 @@ impl Fault {
 
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Unreachable(_) | Self::Intercepted { .. } | Self::Garbled(_) => ErrorKind::Unreachable,
+            Self::Unreachable(_) | Self::Intercepted { .. } | Self::Garbled(_) => ErrorKind::Outage,
             Self::Unsendable(_) => ErrorKind::Never,
             Self::Refused { code, message, .. } => match code {
-                401 | 429 | 502..=504 => ErrorKind::Unreachable,
+                401 | 429 | 502..=504 => ErrorKind::Outage,
                 _ if is_quota(message) => ErrorKind::NoRoom,
-                500.. => ErrorKind::Unreachable,
-                // Not 400: Nova also gives that for a full subnet, and for an id that has just gone stale.
-                403 | 405 | 406 | 415 | 422 => ErrorKind::Never,
-                _ => ErrorKind::TryAgain,
+                403 if says(message, &DENIED) => ErrorKind::Never,
+                405 | 406 | 415 | 422 => ErrorKind::Never,
+                // An id may just have gone stale.
+                400 | 403 if says(message, &WRONG) => ErrorKind::TryAgain,
+                404 => ErrorKind::TryAgain,
+                // This includes the 400 for a full subnet.
+                _ => ErrorKind::Outage,
             },
         }
     }
@@ -152,6 +185,20 @@ mod tests {
             (403, r#"{"forbidden": {"message": "$"}}"#, "Maximum number of ports exceeded", NoRoom),
             (403, r#"{"forbidden": {"message": "$"}}"#, "Policy doesn't allow it", Never),
             (
+                403,
+                r#"{"forbidden": {"message": "$"}}"#,
+                "Project 1 is over a limit for [Resource servers]",
+                NoRoom,
+            ),
+            (409, r#"{"NeutronError": {"message": "$"}}"#, "Resource floatingip is over the limit", NoRoom),
+            (403, r#"{"forbidden": {"message": "$"}}"#, "Something new", Outage),
+            (
+                400,
+                r#"{"badRequest": {"message": "$"}}"#,
+                "No fixed IP addresses available for network: 1",
+                Outage,
+            ),
+            (
                 409,
                 r#"{"NeutronError": {"message": "$", "detail": ""}}"#,
                 "Quota exceeded for resources",
@@ -159,8 +206,8 @@ mod tests {
             ),
             (400, r#"{"errors": [{"title": "Invalid", "detail": "$"}]}"#, "Invalid input", TryAgain),
             (404, r#"{"itemNotFound": {"message": "$"}}"#, "Instance 1 could not be found.", TryAgain),
-            (401, r#"{"error": {"message": "$"}}"#, "It requires authentication.", Unreachable),
-            (500, r#"{"computeFault": {"message": "$"}}"#, "Unexpected API Error", Unreachable),
+            (401, r#"{"error": {"message": "$"}}"#, "It requires authentication.", Outage),
+            (500, r#"{"computeFault": {"message": "$"}}"#, "Unexpected API Error", Outage),
         ] {
             let status = StatusCode::from_u16(code).unwrap();
             let fault =
@@ -186,7 +233,7 @@ mod tests {
                 let fault = Fault::refused(service, StatusCode::NOT_FOUND, &HeaderMap::new(), body);
                 let expected = match believed_from.contains(&service) {
                     true => (Some(404), ErrorKind::TryAgain),
-                    false => (None, ErrorKind::Unreachable),
+                    false => (None, ErrorKind::Outage),
                 };
                 assert_eq!((fault.code(), fault.kind()), expected, "{service}: {body}");
             }
@@ -198,7 +245,7 @@ mod tests {
         for body in [r#"{"message": "Forbidden"}"#, r#"{"error": {"code": 403, "message": "Forbidden"}}"#] {
             for status in [StatusCode::FORBIDDEN, StatusCode::NOT_IMPLEMENTED] {
                 let fault = Fault::refused(Service::Network, status, &HeaderMap::new(), body);
-                assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Unreachable), "{status} {body}");
+                assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Outage), "{status} {body}");
             }
         }
     }
@@ -223,8 +270,10 @@ mod tests {
             let error = classify(Error::new(ErrorKind::TryAgain, message));
             assert_eq!(error.kind == ErrorKind::NoRoom, expected, "{message}");
         }
-        let throttled = Error::new(ErrorKind::Unreachable, "API quota exceeded");
+        let throttled = Error::new(ErrorKind::Outage, "API quota exceeded");
         assert_eq!(classify(throttled.clone()), throttled);
+        let no_host = classify(Error::new(ErrorKind::TryAgain, "No valid host was found."));
+        assert_eq!((no_host.kind, no_host.scope), (ErrorKind::Outage, ErrorScope::Zone));
     }
 
     #[test]
@@ -232,7 +281,7 @@ mod tests {
         for status in [StatusCode::FORBIDDEN, StatusCode::INTERNAL_SERVER_ERROR, StatusCode::BAD_GATEWAY] {
             let fault =
                 Fault::refused(Service::Network, status, &HeaderMap::new(), "<p>down</p>\n<p>sorry</p>");
-            assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Unreachable));
+            assert_eq!((fault.code(), fault.kind()), (None, ErrorKind::Outage));
             assert!(fault.to_string().ends_with(&format!("{status} <p>down</p> <p>sorry</p>")), "{fault}");
         }
     }

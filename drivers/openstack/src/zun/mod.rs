@@ -84,10 +84,10 @@ impl Cloud for Zun {
         match self.session.send(Call::post(Service::Container, &["capsules"], body).for_capsules()).await {
             Ok(reply) => parse("new capsule's uuid", &reply["uuid"]).map_err(CreateError::Uncertain),
             // The spec breaks one of the operator's bounds, such as that on a container's memory.
-            Err(fault) if fault.code() == Some(400) => {
+            Err(fault) if fault.code() == Some(400) && fault.kind() == ErrorKind::TryAgain => {
                 Err(Error::from(fault).with_kind(ErrorKind::Never).into())
             }
-            Err(fault) if matches!(fault.code(), Some(401..500)) => Err(CreateError::Refused(fault.into())),
+            Err(fault) if matches!(fault.code(), Some(400..500)) => Err(CreateError::Refused(fault.into())),
             Err(fault) => Err(CreateError::Uncertain(fault.into())),
         }
     }

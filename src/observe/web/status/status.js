@@ -10,12 +10,12 @@ const USUAL_RESOURCES = { instances: "Servers", cores: "Cores", ram: "RAM (GiB)"
 // The worst first.
 const POOL_TONES = { down: "bad", unregistered: "bad", starting: "warn", paused: "warn", up: "good" };
 const NODE_TONES = { ready: "good", init: "busy", building: "busy", hold: "warn", failed: "bad", aborted: "bad" };
-const FAULTS = ["backend-unreachable", "label-unusable", "no-pool", "pool-restarting", "abandoned"];
+const FAULTS = ["backend-unreachable", "backend-failing", "outage", "unschedulable", "label-unusable", "no-pool", "pool-restarting", "abandoned"];
 const PROGRESS = ["launching", "accepted", "imminent", "checking", "locked", "other-pool"];
 const POOL_NOTES = {
   down: "The backend is unreachable",
   unregistered: "No launcher runs it",
-  paused: "A request is waiting for room in it",
+  paused: "A request is waiting for room in it, or for a circuit breaker",
 };
 
 const byId = (id) => document.getElementById(id);
@@ -116,6 +116,15 @@ function drawFleet(fleet) {
     ["Request", (it) => link(it.request)],
     ["Waited", (it) => age(it.since), "number"],
     ...aboutColumns,
+    ["Reason", (it) => it.reason, "prose"],
+  ]));
+  byId("breakers-part").hidden = !fleet.breakers.length;
+  show("breakers", table(fleet.breakers, "", [
+    ["Pool", (it) => [element("strong", "", poolName(it)), element("div", "quiet", name(it.launcher))]],
+    ["Cause", (it) => kind({ kind: it.cause })],
+    ["Labels", (it) => names(it.labels)],
+    ["Zone", (it) => name(it.zone)],
+    ["For", (it) => age(it.since), "number"],
     ["Reason", (it) => it.reason, "prose"],
   ]));
   show("pools", poolsTable(fleet.pools));

@@ -1,0 +1,76 @@
+//! A history of about an hour, with faults that last minutes and meet old backlogs.
+//!
+//! Each ends within `outage-timeout`, and no launch fails otherwise. So no request that a pool can serve may fail.
+
+use std::time::Duration;
+
+use slipway_planner::OUTAGE_TIMEOUT;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+
+use crate::host::Host;
+use crate::stage::{LONG_HISTORIES, Stage, State};
+use crate::zuul::Job;
+
+const MINUTE: Duration = Duration::from_secs(60);
+/// The time between two faults, so that they can be told apart.
+const RESPITE: Duration = Duration::from_secs(3 * 60);
+
+/// Switches a fault on or off.
+type Switch = fn(&mut State, bool);
+
+const FAULTS: [(&str, Switch); 5] = [
+    ("long outages", |state, is_on| state.cloud.is_down = is_on),
+    ("runs of 5xx", |state, is_on| state.cloud.refuses_writes = is_on),
+    ("runs of stuck deletions", |state, is_on| state.cloud.holds_deletions = is_on),
+    ("reboots of the fixed host", |state, is_on| {
+        state.cloud.is_rebooting = is_on;
+        state.cloud.host_changed.notify_waiters();
+    }),
+    // Only the minute's scan shows that launcher what it has missed.
+    ("silent watches", |state, is_on| {
+        state.connections.values_mut().take(1).for_each(|it| it.watching = !is_on)
+    }),
+];
+
+/// Starts jobs among long faults.
+pub async fn run(stage: &Stage) -> JoinSet<Option<()>> {
+    stage.lock().note(LONG_HISTORIES, "");
+    let mut running = JoinSet::new();
+    for _ in 0..3 {
+        let ((name, switch), backlog_age, length) = {
+            let mut state = stage.lock();
+            let lengths = [MINUTE / 3, 2 * MINUTE, OUTAGE_TIMEOUT - Duration::from_secs(1)];
+            (state.one_of(&FAULTS), state.one_of(&[MINUTE / 6, 11 * MINUTE]), state.one_of(&lengths))
+        };
+        // The first of these fill the pools until the fault has begun, and the rest queue behind them.
+        let released_at = Instant::now() + backlog_age + length / 4;
+        for _ in 0..5 {
+            running.spawn(Job::draw(stage).running_until(released_at).run());
+        }
+        sleep(backlog_age).await;
+        stage.lock().note(name, format_args!("for {length:?}"));
+        switch(&mut stage.lock(), true);
+        for _ in 0..2 {
+            running.spawn(Job::draw(stage).run());
+            sleep(length / 2).await;
+        }
+        switch(&mut stage.lock(), false);
+        sleep(RESPITE).await;
+    }
+    running
+}
+
+/// Takes the fixed host's provider out of all files, if there is another, and asks for its label. That has to fail.
+pub fn remove_a_pool(stage: &Stage, hosts: &mut [Host]) -> Option<Job> {
+    {
+        let mut state = stage.lock();
+        if !state.counts.contains_key(LONG_HISTORIES) || state.limits.pools.len() < 2 {
+            return None;
+        }
+        state.limits.pools.remove("rack")?;
+        state.note("removed pools", "");
+    }
+    hosts.iter_mut().for_each(|host| host.remove_provider("rack"));
+    Some(Job::new(stage, &["metal"], None))
+}

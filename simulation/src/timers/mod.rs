@@ -1,0 +1,5 @@
+//! Each timer of the manual, seen to fire through a real launcher on a paused clock.
+
+mod backends;
+mod queue;
+mod rig;

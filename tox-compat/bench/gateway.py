@@ -1,0 +1,60 @@
+"""A proxy before a cluster or a cloud, which can be made to answer 503."""
+
+import ssl
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+from urllib.parse import urlsplit
+
+WRITES = frozenset({"POST", "PUT", "PATCH", "DELETE"})
+ALL_CALLS = WRITES | {"GET"}
+
+
+class Gateway(ThreadingHTTPServer):
+    """Serves plain HTTP at `url`. `tls` is for an HTTPS target."""
+
+    request_queue_size = 128
+
+    def __init__(self, target: str, tls: ssl.SSLContext | None = None) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_address[1]}{urlsplit(target).path}"
+        self.refused_methods: frozenset[str] = frozenset()
+        self._address = urlsplit(target).netloc
+        self._tls = tls
+        Thread(target=self.serve_forever, daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def connect(self) -> HTTPConnection:
+        if self._tls:
+            return HTTPSConnection(self._address, context=self._tls)
+        return HTTPConnection(self._address)
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Gateway
+
+    def forward(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.command in self.server.refused_methods:
+            self.send_error(503)
+            return
+        with suppress(OSError, HTTPException), closing(self.server.connect()) as target:
+            target.request(self.command, self.path, body, dict(self.headers))
+            reply = target.getresponse()
+            self.send_response_only(reply.status)
+            for name, value in reply.getheaders():
+                if name.lower() not in ("transfer-encoding", "connection"):
+                    self.send_header(name, value)
+            self.end_headers()
+            # A watch's events have to pass as they come.
+            while chunk := reply.read1():
+                self.wfile.write(chunk)
+
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = forward
+
+    def log_message(self, *_: object) -> None:
+        pass
