@@ -20,8 +20,8 @@ impl Instance {
     }
 }
 
-fn refuse_if_failing(state: &State) -> Result<()> {
-    if state.cloud.refuses_writes { Err(Error::new(ErrorKind::Outage, "503")) } else { Ok(()) }
+fn refuse_if(is_failing: bool) -> Result<()> {
+    if is_failing { Err(Error::new(ErrorKind::Outage, "503")) } else { Ok(()) }
 }
 
 fn rebooting() -> Error {
@@ -92,7 +92,7 @@ impl SimulatedBackend {
         }
         let predicted = self.initial_info(launch).external_id.map(|id| id.to_string());
         self.call(move |state| {
-            refuse_if_failing(state)?;
+            refuse_if(state.cloud.refuses_writes || state.cloud.refuses_creates)?;
             state.note("instances", &node);
             let id =
                 predicted.unwrap_or_else(|| format!("uuid-{}-{}", state.site, state.counts["instances"]));
@@ -203,7 +203,7 @@ impl Launching for SimulatedBackend {
     async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         let (provider, resource) = (self.name.clone(), resource.clone());
         let deletion = self.call(move |state| {
-            refuse_if_failing(state)?;
+            refuse_if(state.cloud.refuses_writes)?;
             let mut is_stuck = false;
             let goes = |_: &String, it: &mut Instance| {
                 let is_named = it.provider == provider

@@ -14,6 +14,8 @@ pub struct Cloud {
     pub is_down: bool,
     /// Creates and deletions fail with a 5xx, while reads work.
     pub refuses_writes: bool,
+    /// Deletions still work, as when an admission webhook is down.
+    pub refuses_creates: bool,
     /// A deletion that begins now never ends.
     pub holds_deletions: bool,
     /// The fixed host does not answer.

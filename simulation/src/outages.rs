@@ -19,9 +19,10 @@ const RESPITE: Duration = Duration::from_secs(3 * 60);
 /// Switches a fault on or off.
 type Switch = fn(&mut State, bool);
 
-const FAULTS: [(&str, Switch); 5] = [
+const FAULTS: [(&str, Switch); 6] = [
     ("long outages", |state, is_on| state.cloud.is_down = is_on),
     ("runs of 5xx", |state, is_on| state.cloud.refuses_writes = is_on),
+    ("webhook outages", |state, is_on| state.cloud.refuses_creates = is_on),
     ("runs of stuck deletions", |state, is_on| state.cloud.holds_deletions = is_on),
     ("reboots of the fixed host", |state, is_on| {
         state.cloud.is_rebooting = is_on;
