@@ -28,9 +28,11 @@ const FAULTS: [(&str, Switch); 6] = [
         state.cloud.is_rebooting = is_on;
         state.cloud.host_changed.notify_waiters();
     }),
-    // Only the minute's scan shows that launcher what it has missed.
+    // Only the minute's scan shows the launcher what it has missed. Limits across launchers rest on ZooKeeper's
+    // promise that a live session's watch misses nothing, so a launcher with a peer is spared.
     ("silent watches", |state, is_on| {
-        state.connections.values_mut().take(1).for_each(|it| it.watching = !is_on)
+        let is_alone = state.connections.len() == 1;
+        state.connections.values_mut().filter(|_| is_alone).for_each(|it| it.watching = !is_on)
     }),
 ];
 

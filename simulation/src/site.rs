@@ -93,12 +93,14 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
 
 /// An instance with the site's stamp, whose record has come and gone.
 pub fn plant_leak(state: &mut State) -> Option<()> {
+    // A fixed host has no resources.
+    let Some(&provider) = state.limits.pools.keys().find(|name| **name != "rack") else { return Some(()) };
     let record =
         Op::Create { path: format!("{NODES}/"), bytes: Vec::new(), mode: Mode::PersistentSequential };
     let OpResult::Created(path) = state.write(0, &[record]).ok()?.0.pop()? else { return None };
     state.write(0, &[Op::delete(&path)]).ok()?;
     let instance = Instance {
-        provider: (*state.limits.pools.keys().next()?).into(),
+        provider: provider.into(),
         node: path.rsplit('/').next()?.to_owned(),
         stamp: Some(Stamp {
             site: judge::site_id(state)?.as_str().into(),
