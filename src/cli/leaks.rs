@@ -205,6 +205,11 @@ impl Report {
                 None => format!("`slipway leaks` does not list {name}, so nothing was deleted"),
             })?;
             ensure!(found.next().is_none(), "several providers have a {name}; choose one with --provider");
+            let why = &first.reason;
+            ensure!(
+                !self.stuck.contains(first),
+                "nothing was deleted, as the backend has been asked already: {why}"
+            );
             Ok(first.clone())
         };
         BTreeSet::from_iter(names).into_iter().map(choose).collect()
@@ -218,6 +223,7 @@ impl Report {
             ("Records that no launcher removes", &self.records),
         ];
         let section = |(title, findings): (&str, &Vec<Finding>)| match findings.len() {
+            0 if !self.errors.is_empty() => format!("{title}: none in what could be listed"),
             0 => format!("{title}: none"),
             count => format!("{title}: {count}\n{}", table(findings)),
         };

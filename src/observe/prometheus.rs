@@ -107,6 +107,10 @@ impl Page {
         for (provider, resources) in &view.state.unclaimed {
             unclaimed(&[("provider", provider)], resources.len() as f64);
         }
+        let stuck = self.gauges("stuck_resources", "Resources whose deletion the backend does not finish");
+        for (provider, resources) in &view.state.stuck {
+            stuck(&[("provider", provider)], resources.len() as f64);
+        }
         let calls = Family::<Labels, Counter>::default();
         for (provider, counts) in &view.calls {
             for (result, count) in

@@ -350,7 +350,8 @@ impl Launcher {
                 backends.probe_in(&provider, Duration::ZERO)
             }
             Event::Alerted { alert: Alert::Suspect(node), .. } => _ = state.suspects.insert(node),
-            Event::Listed { provider, result: Ok(listing) } => {
+            Event::Listed { provider, result: Ok(mut listing) } => {
+                state.on_stuck(&provider, std::mem::take(&mut listing.stuck));
                 self.sweep.on_listing(provider, listing, tasks)
             }
             Event::Listed { provider, result: Err(error) } => {

@@ -113,6 +113,18 @@ impl LauncherState {
         leaks
     }
 
+    /// Enters the stuck resources of a provider's listing, and warns of each once.
+    pub fn on_stuck(&mut self, provider: &ProviderName, stuck: Vec<ExternalObject>) {
+        let known = self.stuck.entry(provider.clone()).or_default();
+        for new in stuck.iter().filter(|it| known.iter().all(|known| known.external_id != it.external_id)) {
+            tracing::warn!(
+                "Provider {provider} has a stuck deletion: {}",
+                new.stuck.as_deref().unwrap_or_default()
+            );
+        }
+        *known = stuck;
+    }
+
     /// Stops waiting for a provider's first audit, and has its spare nodes replaced instead.
     pub fn abandon_audit(&mut self, provider: &ProviderName, mirror: &Mirror, now: Time) {
         for (_, node) in mirror.index().spares_of(provider).flat_map(|(_, spares)| spares) {

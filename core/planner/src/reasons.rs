@@ -325,9 +325,11 @@ impl fmt::Display for DeclineReason {
             }
             Self::Unusable { label, why } => quote(f, format_args!("label {label} cannot be launched"), why),
             Self::Unreachable(why) => {
-                quote(f, format_args!("the backend has been unreachable for too long"), why)
+                quote(f, format_args!("the backend has been unreachable for longer than outage-timeout"), why)
             }
-            Self::Failing(why) => quote(f, format_args!("launches have kept failing for too long"), why),
+            Self::Failing(why) => {
+                quote(f, format_args!("launches have kept failing for longer than outage-timeout"), why)
+            }
             Self::Malformed(flaw) => write!(f, "the request makes no sense: {flaw}"),
             Self::NoRoomForSpare(wait) => {
                 f.write_str("no spare node is launched while ").and_then(|()| wait.fmt(f))

@@ -70,6 +70,9 @@ pub async fn erase(loader: &Loader, provider: &str, force: bool) -> anyhow::Resu
         remove_all(store.session(), destinations.map(|path| path.0.clone())).await?;
         print(format!("Erasing node data for {provider}..."))?;
         let ids = Vec::from_iter(nodes_of(mirror, provider).map(|(id, _)| id.clone()));
+        if ids.is_empty() {
+            eprintln!("slipway: no node record names the provider {provider}");
+        }
         erase_nodes(store, &ids).await
     })
     .await

@@ -124,18 +124,24 @@ async fn ownership(
             return Ok((count > 0).then(|| Diagnosis::fault(SUBJECT, message, fix)));
         }
     };
-    let (Audit { unclaimed, .. }, failures) = leaks::audit(store.session(), name, backend).await?;
+    let (Audit { unclaimed, stuck, .. }, failures) = leaks::audit(store.session(), name, backend).await?;
     if let Some(error) = failures.into_iter().next() {
         return Err(error.into());
     }
-    Ok(unclaimed.first().map(|first| {
+    let stuck = stuck.first().map(|first| {
+        let message =
+            format!("{} stuck in deletion: {}", stuck.len(), first.stuck.as_deref().unwrap_or_default());
+        Diagnosis::warning(SUBJECT, message, "remove what holds them up; `slipway leaks` lists them")
+    });
+    let unclaimed = unclaimed.first().map(|first| {
         let (count, first) = (unclaimed.len(), &first.external_id);
         let message =
             format!("{count} unclaimed, such as {first}: they have the provider's name, and no record here");
         let fix =
             "check the chroot. Unless another site uses them, delete them with `slipway leaks --delete`";
         Diagnosis::warning(SUBJECT, message, fix)
-    }))
+    });
+    Ok(unclaimed.or(stuck))
 }
 
 async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Store>) -> Area {

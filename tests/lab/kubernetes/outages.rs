@@ -37,6 +37,7 @@ async fn a_fail_closed_webhook_that_is_down_fails_no_request() {
     call(&site, "DELETE", &format!("{hooks}/{}", site.name), None).await.unwrap();
     backlog.wait_until_refilled().await;
     assert_eq!(breakers(&launcher).await, json!([]));
+    launcher.wait_for_log("has closed").await;
 }
 
 async fn pool_of_ten(site: &Site, driver: &str) -> String {

@@ -26,6 +26,10 @@ async fn a_pod_with_a_finalizer_gives_its_room_back_and_moves_to_the_leaks() {
             found["node"] == *lease.ids[0] && found["reason"].as_str().unwrap().contains(cause),
             "{found}"
         );
+        let (code, _, errors) =
+            site.run(&["leaks", "--force", "--delete", found["name"].as_str().unwrap()]).await;
+        assert!(code == 1 && errors.contains(cause), "{errors}");
+        assert!(site.run(&["doctor"]).await.1.contains("1 stuck in deletion"));
         call(&site, "PATCH", &pod, Some(finalizers(&[]))).await.unwrap();
         until("the pod to go", async || get(&site, &pod).await.is_none()).await;
     }))

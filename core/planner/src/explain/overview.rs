@@ -177,7 +177,9 @@ impl<'a> Fleet<'a> {
         if request.state == RequestState::Pending {
             let nodes = self.nodes(self.mirror.index().allocations.get(id).into_iter().flatten());
             let (kind, reason) = self.why_pending(id, &nodes);
-            let subject = nodes.first().map(|node| node.pool.to_string()).unwrap_or_default();
+            // Launches of different labels wait for different things.
+            let subject =
+                nodes.first().map(|node| format!("{} {:?}", node.pool, request.labels)).unwrap_or_default();
             return Cause { kind, subject, reason };
         }
         let Some(main) = self.reasons(id, request).into_iter().next() else {

@@ -35,6 +35,8 @@ pub struct LauncherState {
     pub unaudited: BTreeSet<ProviderName>,
     /// The resources that have a provider's name, no record, and not this site's id.
     pub unclaimed: BTreeMap<ProviderName, Vec<ExternalObject>>,
+    /// The resources whose deletion was stuck at each provider's last listing, with or without a record.
+    pub stuck: BTreeMap<ProviderName, Vec<ExternalObject>>,
     /// The id of a tree that was found to have gone back in time.
     pub restored_site: Option<SiteId>,
     /// The labels whose last min-ready request has failed.
@@ -108,6 +110,7 @@ impl LauncherState {
         }
         self.unaudited.retain(|name| config.providers.contains_key(name));
         self.unclaimed.retain(|name, _| config.providers.contains_key(name));
+        self.stuck.retain(|name, _| config.providers.contains_key(name));
     }
 
     /// Drops all that depends on the session's locks. The next session adopts what no other launcher has taken.

@@ -8,7 +8,7 @@ use slipway_types::{Backoff, Error, ErrorKind, ErrorScope, NodeId, ProviderName,
 
 use super::breakers::{Breakers, Setback};
 use super::faults::OUTAGE_TIMEOUT;
-use super::launcher::LauncherState;
+use super::launcher::{LauncherState, PoolState};
 use super::work::{Attempt, LaunchedFor, NodeWork, RetryState, UNSCHEDULABLE_AFTER, Unscheduled};
 
 const BETWEEN_ATTEMPTS: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
@@ -61,10 +61,20 @@ impl LauncherState {
         let mut error = match attempt.result {
             Err(error) => error,
             Ok(info) => {
-                self.pools
-                    .get_mut(&launch.pool)
-                    .into_iter()
-                    .for_each(|pool| pool.breakers.on_launched(launch, now));
+                if let Some(PoolState { breakers, .. }) = self.pools.get_mut(&launch.pool) {
+                    let open = |all: &Breakers| {
+                        all.iter().filter(|it| it.is_open && it.cause != BreakerCause::NoRoom).count()
+                    };
+                    let before = open(breakers);
+                    breakers.on_launched(launch, now);
+                    if open(breakers) < before {
+                        tracing::info!(
+                            "The circuit breaker for label {} in {} has closed",
+                            launch.label,
+                            launch.pool
+                        );
+                    }
+                }
                 self.work.insert(node.clone(), NodeWork::Launched(info));
                 return;
             }

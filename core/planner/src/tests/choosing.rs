@@ -189,7 +189,8 @@ fn an_unreachable_backend_pauses_its_pool_and_declines_only_after_ten_minutes() 
     // The backend may be back, until a probe shows that it is not.
     assert_eq!(scene.after(1).steps(), ["pause p/x"]);
     assert_eq!(scene.waits(), ["200-1 p/x: the backend is unreachable: refused"]);
-    let declined = "fail 200-1 [p/x: the backend has been unreachable for too long: refused]";
+    let declined =
+        "fail 200-1 [p/x: the backend has been unreachable for longer than outage-timeout: refused]";
     assert_eq!(scene.end_probe(refused()).steps(), [declined, "pause p/x"]);
 }
 

@@ -160,5 +160,8 @@ fn a_fault_is_counted_anew_if_it_went_untested_but_not_for_ever() {
         scene.steps().remove(0)
     });
     assert_eq!(outcomes[..4], ["pause p/x"; 4]);
-    assert_eq!(outcomes[4], "fail 200-1 [p/x: launches have kept failing for too long: 503]");
+    assert_eq!(
+        outcomes[4],
+        "fail 200-1 [p/x: launches have kept failing for longer than outage-timeout: 503]"
+    );
 }
