@@ -96,12 +96,13 @@ soak() {
 
 last_release=931651f
 
-from_commit() ( # PREFIX COMMIT; builds in our target directory, to share the dependencies
-    target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+# In a target directory of its own: cargo would take that commit's crates for ours where their paths are the same.
+from_commit() ( # PREFIX COMMIT
     git archive "$2" | tar -x -C "$1"
     cd "$1" || exit
-    cargo build --release --locked --target-dir "$target"
-    mv "$target/release/slipway" .
+    cargo build --release --locked --target-dir target
+    mv target/release/slipway .
+    rm -r target
 )
 
 bench() {
