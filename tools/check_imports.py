@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "core/types": ["libs/yaml"],
     "core/model": ["core/types", "libs/*"],
     "core/planner": ["core/types", "core/model"],
-    "core/zookeeper": ["core/types", "core/model", "libs/yaml"],
+    "core/zookeeper": ["core/types", "core/model", "libs/http", "libs/yaml"],
     "core/launcher": ["core/*", "drivers/api"],
     "drivers/api": ["core/types", "libs/*"],
     "drivers/kube": ["drivers/api", "libs/*"],

@@ -79,7 +79,7 @@ async fn serve(
     let mut dumps = signal(SignalKind::user_defined2())?;
     let texts = loader.files.read()?;
     let mut included = Vec::new();
-    let config = loader.load_aloud(&texts, &mut included)?;
+    let (config, faults) = loader.load_at_start(&texts, &mut included)?;
     tracing::info!("Slipway {} is starting", env!("CARGO_PKG_VERSION"));
     if args.repl {
         tracing::warn!("--repl has no effect: Slipway has no Python console");
@@ -101,7 +101,7 @@ async fn serve(
         hostname: gethostname::gethostname().to_string_lossy().into(),
         metrics: Arc::new(meter.clone()),
     };
-    let (refusal, refused_reload) = watch::channel(None);
+    let (refusal, refused_reload) = watch::channel(faults);
     let (configs, reloads) = watch::channel(config.clone());
     let reload_now = Arc::new(Notify::new());
     let reload_on_hangup = async {

@@ -94,7 +94,7 @@ impl Format {
 
 pub fn main() -> ExitCode {
     // Dependencies may bring a second provider, and rustls then panics rather than choose.
-    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    slipway_http::tls::install_default();
     let cli = match program::parse() {
         Ok(cli) => cli,
         Err(status) => return status,

@@ -1,5 +1,6 @@
 //! From the files on disk to a [`Setup`].
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -45,14 +46,16 @@ impl Texts {
         drivers: &[&dyn Driver],
         environment: &[(String, String)],
     ) -> (Option<Setup>, Vec<Finding>) {
-        self.parse_noting(drivers, environment, &mut Vec::new())
+        self.parse_noting(drivers, environment, &BTreeSet::new(), &mut Vec::new())
     }
 
-    /// As [`Self::parse`]. The files that the main one names are read now, and noted even if it is faulty.
+    /// As [`Self::parse`], without the list items at the `skipped` paths. The files that the main one names are read
+    /// now, and noted even if it is faulty.
     pub fn parse_noting(
         &self,
         drivers: &[&dyn Driver],
         environment: &[(String, String)],
+        skipped: &BTreeSet<String>,
         included: &mut Vec<Included>,
     ) -> (Option<Setup>, Vec<Finding>) {
         let (access, secure_findings) = match &self.secure {
@@ -61,6 +64,7 @@ impl Texts {
         };
         let secure_is_valid = access.is_some();
         let (config, mut findings) = self.main.parse(environment, |root| {
+            root.skip(skipped.iter().cloned());
             let config = super::read(root, access.unwrap_or_default(), drivers);
             *included = root.included();
             included.sort_by(|a, b| a.path.cmp(&b.path));

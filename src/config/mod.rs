@@ -5,6 +5,7 @@ mod files;
 mod provider;
 mod references;
 mod reload;
+mod salvage;
 #[cfg(test)]
 mod schema;
 mod substitution;

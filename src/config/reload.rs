@@ -1,5 +1,6 @@
 //! Loading the configuration, and again whenever its files change.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::files::{Files, Texts};
+use super::salvage;
 
 const POLL: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(3);
@@ -36,7 +38,8 @@ impl Loader {
         texts: &Texts,
         included: &mut Vec<Included>,
     ) -> anyhow::Result<(Setup, Vec<Finding>)> {
-        let (config, findings) = texts.parse_noting(self.drivers, &self.environment, included);
+        let (config, findings) =
+            texts.parse_noting(self.drivers, &self.environment, &BTreeSet::new(), included);
         let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
         let config =
             config.ok_or_else(|| anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n")))?;
@@ -45,15 +48,33 @@ impl Loader {
     }
 
     /// As [`Self::load`], and logs the findings. `included` gets the files that the configuration names.
-    pub fn load_aloud(&self, texts: &Texts, included: &mut Vec<Included>) -> anyhow::Result<Arc<Setup>> {
+    fn load_aloud(&self, texts: &Texts, included: &mut Vec<Included>) -> anyhow::Result<Arc<Setup>> {
         let (config, findings) = self.load_noting(texts, included)?;
-        for finding in findings {
-            match finding.severity {
-                Severity::Note => tracing::info!("{finding}"),
-                _ => tracing::warn!("{finding}"),
-            }
-        }
+        log(&findings);
         Ok(Arc::new(config))
+    }
+
+    /// As [`Self::load_aloud`], and does without faulty parts of providers. Then the second value has the faults.
+    pub fn load_at_start(
+        &self,
+        texts: &Texts,
+        included: &mut Vec<Included>,
+    ) -> anyhow::Result<(Arc<Setup>, Option<String>)> {
+        let faults = match self.load_aloud(texts, included) {
+            Ok(setup) => return Ok((setup, None)),
+            Err(faults) => faults,
+        };
+        let Some((setup, findings, skipped)) = salvage::sound_part(texts, self.drivers, &self.environment)
+        else {
+            return Err(faults);
+        };
+        check_settings(&setup.config.zookeeper).context(texts.main.name.clone())?;
+        log(&findings);
+        tracing::error!(
+            "Starting without {} until the file is mended: {faults:#}",
+            Vec::from_iter(skipped).join(", ")
+        );
+        Ok((Arc::new(setup), Some(format!("{faults:#}"))))
     }
 
     async fn read(&self, last: &Seen) -> Seen {
@@ -63,6 +84,15 @@ impl Loader {
             Ok(Seen { texts: Ok(files.read()?), included })
         });
         reading.await.unwrap_or_else(|error| Seen { texts: Err(error), included: Vec::new() })
+    }
+}
+
+fn log(findings: &[Finding]) {
+    for finding in findings {
+        match finding.severity {
+            Severity::Note => tracing::info!("{finding}"),
+            _ => tracing::warn!("{finding}"),
+        }
     }
 }
 

@@ -6,6 +6,7 @@ mod deletion;
 mod environments;
 mod failing;
 mod launching;
+mod logins;
 mod moving;
 mod objects;
 mod outages;

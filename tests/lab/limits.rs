@@ -288,10 +288,11 @@ async fn files_of_credentials() {
     site.write("secure.yaml", "zookeeper-tls: {ca: /dev/zero, cert: /dev/zero, key: /dev/zero}");
     let endless = Outcome::of(&mut capped(&site.path(""), &["-s", "secure.yaml", "list"])).await;
     endless.is_refused("zookeeper-tls.ca (/dev/zero): it is larger than 8 MiB");
-    doctor("KUBECONFIG", bomb).await.is_refused("credentials: budget breached: Nodes");
-    doctor("KUBECONFIG", format!("clouds: {}", nested(MIB)))
+    doctor("KUBECONFIG", bomb)
         .await
-        .is_refused("credentials: recursion limit exceeded");
+        .is_refused("credentials: line 1: the file has more than 1000000 keys and values");
+    doctor("KUBECONFIG", format!("clouds: {}", nested(MIB))).await.is_refused("64 levels");
+    doctor("KUBECONFIG", " ".repeat(80 * MIB)).await.is_refused("credentials: it is larger than 8 MiB");
 }
 
 async fn start(site: &Site) -> Launcher {

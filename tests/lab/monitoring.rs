@@ -30,7 +30,7 @@ async fn health_fails_while_zookeeper_is_lost_or_a_reload_is_refused_and_ready_d
         json!({"ok": true, "problems": [], "providers": {&site.name: {"state": "up"}}, "breakers": []});
     assert_eq!(health(200, "\"up\"").await, well);
     site.configure(&config("max-hold-age: soon", "", ""));
-    health(503, "the configuration was not reloaded: nodepool.yaml:5").await;
+    health(503, "the configuration on disk is not in force: nodepool.yaml:5").await;
     site.configure(&config("", "context: nowhere", ""));
     let down = health(200, "\"down\"").await;
     assert_eq!(down["providers"][&site.name]["reason"], Value::Null);
@@ -188,4 +188,26 @@ async fn a_port_in_use_stops_the_start_and_an_oversized_request_is_refused() {
     stream.read_exact(&mut status).await.unwrap();
     assert_eq!(&status, b"HTTP/1.1 431");
     until("an answer to others", async || launcher.get("/ready").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_fault_in_one_pool_at_start_costs_only_that_pool_and_shows_until_it_is_mended() {
+    let site = Site::new().await;
+    let file = |most| {
+        let pool =
+            |name, keys| format!("{{name: SITE-{name}, {keys} labels: [{{name: {name}, type: namespace}}]}}");
+        let pools = [pool("a", String::new()), pool("b", format!("max-servers: {most},"))].join(", ");
+        format!(
+            "labels: [{{name: a}}, {{name: b}}]\nproviders: [{{name: SITE, driver: kubernetes, pools: [{pools}]}}]"
+        )
+    };
+    let launcher = site.start(&file("4O")).await;
+    site.zuul.get(&["a"]).await;
+    launcher.wait_for_log("Starting without providers[0].pools[1] until").await;
+    let health = launcher.get("/health").await;
+    assert!(health.status == 503 && health.body.contains("pools[1].max-servers"), "{}", health.body);
+    site.configure(&file("40"));
+    launcher.wait_for_logs("Registered pool", 2).await;
+    site.zuul.get(&["b"]).await;
+    assert_eq!(launcher.get("/health").await.status, 200);
 }

@@ -37,7 +37,7 @@ async fn a_failed_handshake_is_reported_with_its_cause() {
             "not trust zookeeper-tls.cert",
         ),
         (good.replace("{ca:", "{verify-hostname: true, ca:"), "does not name this host"),
-        (good.replace(&lab("ZK_KEY"), "other.key"), "is no X.509 v3 certificate for the key"),
+        (good.replace(&lab("ZK_KEY"), "other.key"), "is no certificate for the key in zookeeper-tls.key"),
         (good.replace(&lab("ZK_CA"), "missing.pem"), "zookeeper-tls.ca (missing.pem): No such file"),
     ] {
         site.write("nodepool.yaml", &settings);
@@ -45,6 +45,32 @@ async fn a_failed_handshake_is_reported_with_its_cause() {
         let (code, _, errors) = site.run(&["list"]).await;
         assert!(code == 1 && errors.contains(cause), "{errors}");
     }
+}
+
+#[tokio::test]
+async fn a_v1_client_certificate_is_sent() {
+    let (site, ca) = (Site::new().await, lab("ZK_CA"));
+    let openssl = async |arguments: &str| {
+        Command::new("openssl")
+            .args(arguments.split(' '))
+            .current_dir(site.path(""))
+            .output()
+            .await
+            .unwrap()
+            .status
+            .success()
+    };
+    assert!(openssl("req -new -newkey rsa:2048 -nodes -subj /CN=old -keyout old.key -out old.csr").await);
+    let sign = format!("x509 -req -in old.csr -CA {ca} -CAkey {} -out old.pem", ca.replace(".pem", ".key"));
+    // From 3.2 on, OpenSSL needs to be told.
+    assert!(openssl(&format!("{sign} -x509v1")).await || openssl(&sign).await);
+    site.write(
+        "nodepool.yaml",
+        &site.zookeeper_settings().replace(&lab("ZK_CERT"), "old.pem").replace(&lab("ZK_KEY"), "old.key"),
+    );
+    site.spawn(&["launcher", "-f", "--no-webapp", "-c", "nodepool.yaml"])
+        .wait_for_log("Connected to ZooKeeper")
+        .await;
 }
 
 #[tokio::test]

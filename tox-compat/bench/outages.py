@@ -11,11 +11,11 @@ from functools import partial
 import yaml
 
 from bench.figures import HEADINGS, Measure
-from bench.gateway import ALL_CALLS, WRITES, Gateway
 from bench.requests import fulfilled, submit_all, take
 from bench.run import LABEL, Run, nova_provider, shared_namespace, since
 from harness.cloud import Project
 from harness.cluster import Cluster
+from harness.gateway import ALL_CALLS, WRITES, Gateway
 from harness.lab import Lab, until
 from harness.site import Site
 from harness.znodes import REQUESTS

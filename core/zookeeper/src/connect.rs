@@ -76,6 +76,10 @@ async fn open(
         if checks_names || refusal.is_none() {
             addresses.push(address(server));
         }
+        // The client tries only the first of a name's addresses that takes a connection. It checks a certificate
+        // against what it is given, so an address can stand in only for a name that is not checked.
+        let serving = greeting.as_ref().ok().and_then(|it| it.one_of_several).filter(|_| !checks_names);
+        addresses.extend(serving.map(|it| it.to_string()));
     }
     let connector = zk::Client::connector()
         .with_session_timeout(settings.timeout)

@@ -7,7 +7,6 @@ mod feed;
 mod images;
 mod session;
 mod tls;
-mod x509;
 
 pub use client::{MissingChroot, ZooKeeper, check_settings};
 pub use feed::{AccessMode, Store, StoreEvent, make_directories};

@@ -1,24 +1,24 @@
 //! The certificates for ZooKeeper, and a handshake of our own, which tells more than the client's.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
-use rustls::crypto::aws_lc_rs::default_provider;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+use slipway_http::tls::{self, Identity, NameCheck, Trust, certificates, x509};
 use slipway_model::config;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::{Instant, timeout_at};
 use zookeeper_client::TlsOptions;
 
-use crate::x509::{names_a_host, not_after};
+const CA_KEY: &str = "zookeeper-tls.ca";
 
 /// The files' contents, read afresh for each session so that rotated certificates are picked up.
 pub struct Credentials {
@@ -34,6 +34,8 @@ pub struct Greeting {
     /// When its chain expires.
     pub expiry: Option<Timestamp>,
     pub name_was_checked: bool,
+    /// The address that answered first, if the host's name has several.
+    pub one_of_several: Option<SocketAddr>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,16 +45,6 @@ pub struct Greeting {
 )]
 pub struct WrongName;
 
-/// `verify-hostname`.
-#[derive(Clone, Copy, Debug)]
-struct NameCheck(Option<bool>);
-
-impl NameCheck {
-    fn applies_to(self, certificate: &[u8]) -> bool {
-        self.0.unwrap_or_else(|| names_a_host(certificate).unwrap_or(true))
-    }
-}
-
 impl Credentials {
     pub fn load(tls: &config::Tls) -> anyhow::Result<Self> {
         let place = |key: &str, path: &Path| format!("zookeeper-tls.{key} ({})", path.display());
@@ -61,27 +53,19 @@ impl Credentials {
         };
         let (ca, cert, key) = (read("ca", &tls.ca)?, read("cert", &tls.cert)?, read("key", &tls.key)?);
 
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates(&ca).with_context(|| place("ca", &tls.ca))?);
-        let roots = Arc::new(roots);
-        let crypto = Arc::new(default_provider());
-        let full = WebPkiServerVerifier::builder_with_provider(roots.clone(), crypto.clone())
-            .build()
-            .with_context(|| place("ca", &tls.ca))?;
-        let names = NameCheck(tls.verify_hostname);
-        let verifier = Arc::new(Verifier { full, roots, names });
-        let chain = certificates(&cert).with_context(|| place("cert", &tls.cert))?;
-        let private = PrivateKeyDer::from_pem_slice(key.as_bytes())
-            .ok()
-            .with_context(|| format!("{}: no unencrypted PEM private key in it", place("key", &tls.key)))?;
-        let probe = ClientConfig::builder_with_provider(crypto)
-            .with_safe_default_protocol_versions()?
-            .dangerous()
-            .with_custom_certificate_verifier(verifier)
-            .with_client_auth_cert(chain, private)
-            .with_context(|| {
-                format!("{} is no X.509 v3 certificate for the key", place("cert", &tls.cert))
-            })?;
+        let anchors =
+            certificates(ca.as_bytes()).map_err(anyhow::Error::msg).with_context(|| place("ca", &tls.ca))?;
+        let mut trust = Trust::only(CA_KEY, anchors);
+        let names = tls
+            .verify_hostname
+            .map_or(NameCheck::IfNamed, |is_on| if is_on { NameCheck::Always } else { NameCheck::Never });
+        trust.names = names;
+        let identity = Identity::new(
+            (&place("cert", &tls.cert), cert.as_bytes()),
+            (&place("key", &tls.key), key.as_bytes()),
+        );
+        let probe =
+            identity.and_then(|it| tls::client_config(trust, Some(&it))).map_err(anyhow::Error::msg)?;
         Ok(Self { ca, cert, key, names, probe: Arc::new(probe) })
     }
 
@@ -96,99 +80,69 @@ impl Credentials {
     /// When the file under each key of `zookeeper-tls` expires. A chain ends with its first certificate to go, and a
     /// bundle of CAs with its last.
     pub fn expiries(&self) -> impl Iterator<Item = (&'static str, Option<Timestamp>)> {
-        let ends =
-            |pem: &str| certificates(pem).unwrap_or_default().into_iter().filter_map(|it| not_after(&it));
+        let ends = |pem: &str| {
+            certificates(pem.as_bytes()).unwrap_or_default().into_iter().filter_map(|it| not_after(&it))
+        };
         [("ca", ends(&self.ca).max()), ("cert", ends(&self.cert).min())].into_iter()
     }
 
+    /// Greets all of the host's addresses at once, since one may take connections and yet not serve.
     pub async fn shake_hands(&self, server: &config::Server, limit: Duration) -> anyhow::Result<Greeting> {
-        let greeting = tokio::time::timeout(limit, self.greet(server)).await;
-        greeting.ok().with_context(|| format!("no answer within {limit:?}"))?
+        let (deadline, late) = (Instant::now() + limit, |_| anyhow!("no answer within {limit:?}"));
+        let name = ServerName::try_from(server.host.clone())?;
+        let addresses = Vec::from_iter(
+            timeout_at(deadline, lookup_host((server.host.as_str(), server.port))).await.map_err(late)??,
+        );
+        let greet = async |address: SocketAddr| {
+            let greeting = timeout_at(deadline, self.greet(name.clone(), address)).await.map_err(late)??;
+            Ok(Greeting { one_of_several: (addresses.len() > 1).then_some(address), ..greeting })
+        };
+        let (mut handshakes, mut errors) =
+            (FuturesUnordered::from_iter(addresses.iter().copied().map(greet)), Vec::new());
+        while let Some(outcome) = handshakes.next().await {
+            match outcome {
+                Err(error) => errors.push(error),
+                greeting => return greeting,
+            }
+        }
+        // A refused connection fails soonest, and tells least.
+        errors.sort_by_key(anyhow::Error::is::<WrongName>);
+        Err(errors.pop().unwrap_or_else(|| anyhow!("the name has no address")))
     }
 
-    async fn greet(&self, server: &config::Server) -> anyhow::Result<Greeting> {
-        let socket = TcpStream::connect((server.host.as_str(), server.port)).await?;
-        let name = ServerName::try_from(server.host.clone())?;
+    async fn greet(&self, name: ServerName<'static>, address: SocketAddr) -> anyhow::Result<Greeting> {
+        let socket = TcpStream::connect(address).await?;
         let handshake = tokio_rustls::TlsConnector::from(self.probe.clone()).connect(name, socket);
         let mut stream = handshake.await.map_err(explain)?;
         // With TLS 1.3 the verdict on our certificate only comes with the first read.
         stream.write_all(b"srvr").await.map_err(explain)?;
         stream.read_u8().await.map_err(explain)?;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+        // zookeeper-client verifies by rules of its own, which have no exception for a CA that is its own server.
+        ensure!(
+            !chain.first().is_some_and(|own| x509::is_a_ca(own)),
+            "the server's certificate is a CA's own; issue one with basicConstraints=CA:FALSE, which may be self-signed"
+        );
         Ok(Greeting {
             expiry: chain.iter().filter_map(|it| not_after(it)).min(),
             name_was_checked: chain.first().is_none_or(|own| self.names.applies_to(own)),
+            one_of_several: None,
         })
     }
 }
 
-fn explain(error: std::io::Error) -> anyhow::Error {
-    use rustls::CertificateError::{NotValidForName, NotValidForNameContext};
-    use rustls::Error::{AlertReceived, InvalidCertificate};
+fn not_after(certificate: &[u8]) -> Option<Timestamp> {
+    Some(x509::validity(certificate)?.1)
+}
 
-    let meaning = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(InvalidCertificate(NotValidForName | NotValidForNameContext { .. })) => {
-            return anyhow::Error::new(error).context(WrongName);
+fn explain(error: std::io::Error) -> anyhow::Error {
+    let meaning = match tls::cause(&error) {
+        Some(cause) if tls::is_wrong_name(cause) => return anyhow::Error::new(error).context(WrongName),
+        Some(cause @ rustls::Error::InvalidCertificate(_)) => return anyhow!(tls::explain(cause, CA_KEY)),
+        Some(rustls::Error::AlertReceived(_)) => {
+            "the server refused the handshake; it may not trust zookeeper-tls.cert"
         }
-        Some(InvalidCertificate(_)) => "the server's certificate fails the check against zookeeper-tls.ca",
-        Some(AlertReceived(_)) => "the server refused the handshake; it may not trust zookeeper-tls.cert",
         _ => "the server ended the TLS handshake; it may not speak TLS here, or not trust zookeeper-tls.cert",
     };
     anyhow::Error::new(error).context(meaning)
-}
-
-fn certificates(pem: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let Ok(found) = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() else {
-        bail!("it is not valid PEM");
-    };
-    ensure!(!found.is_empty(), "no PEM certificate in it");
-    Ok(found)
-}
-
-#[derive(Debug)]
-struct Verifier {
-    full: Arc<WebPkiServerVerifier>,
-    roots: Arc<RootCertStore>,
-    names: NameCheck,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.names.applies_to(certificate) {
-            return self.full.verify_server_cert(certificate, intermediates, name, ocsp, now);
-        }
-        let algorithms = default_provider().signature_verification_algorithms.all;
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms)?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.full.verify_tls12_signature(message, certificate, signature)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.full.verify_tls13_signature(message, certificate, signature)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.full.supported_verify_schemes()
-    }
 }

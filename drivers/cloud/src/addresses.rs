@@ -44,7 +44,9 @@ impl Routing {
     /// The `preferred` addresses, such as Nova's `accessIPv4`, win over all others.
     pub fn choose(&self, addresses: &[Address], preferred: &[IpAddr]) -> Chosen {
         let mut sorted = Vec::from_iter(addresses);
-        sorted.sort_by_key(|address| !address.floating);
+        let is_local =
+            |ip| matches!(ip, IpAddr::V6(ip) if ip.is_unique_local() || ip.is_unicast_link_local());
+        sorted.sort_by_key(|address| (is_local(address.ip), !address.floating));
         let (v4, v6): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|address| address.ip.is_ipv4());
 
         let public_ipv4 = preferred.iter().copied().find(IpAddr::is_ipv4).or_else(|| self.public_ipv4(&v4));
@@ -195,5 +197,12 @@ mod tests {
     fn a_private_address_alone_needs_a_private_cloud() {
         let error = choose(&plain(), "a=10.0.0.1").record(NodeInfo::default()).unwrap_err();
         assert!(error.message.ends_with("the private 10.0.0.1, set private: true in clouds.yaml"), "{error}");
+    }
+
+    #[test]
+    fn a_global_ipv6_address_wins_over_a_private_one() {
+        let routing = Routing { host_has_ipv6: true, ..Routing::default() };
+        assert_eq!(record(&routing, "a=fd00::1 a=fe80::1 b=2001:db8::1"), "2001:db8::1,,2001:db8::1,");
+        assert_eq!(record(&routing, "a=fd00::1"), "fd00::1,,fd00::1,");
     }
 }

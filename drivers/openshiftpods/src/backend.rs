@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use futures::TryFutureExt;
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
@@ -140,7 +139,7 @@ impl Backend for SharedNamespaces {
             Err(Fault::Unsendable(why)) => Ok((pool, Some(why))),
             found => found.map(|obstacle| (pool, obstacle)),
         });
-        let found = self.cluster.check_jobs_trust().and_then(|()| try_join_all(probes)).await;
+        let found = try_join_all(probes).await;
         let found = found.map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))?;
         let mut usable = Vec::new();
         for (pool, obstacle) in &found {

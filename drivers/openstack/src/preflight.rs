@@ -18,13 +18,23 @@ pub async fn run(
 ) -> Vec<Diagnosis> {
     let status = match status {
         Ok(status) => status,
+        Err(error) if error.kind == ErrorKind::Outage && session.cloud().await.is_ok() => {
+            return vec![Diagnosis::fault(
+                "cloud",
+                error,
+                "the login works, so check that service and the way to it",
+            )];
+        }
         Err(error) => {
             let fix =
                 "check the provider's cloud and region-name, that entry of clouds.yaml, and the user's roles";
             return vec![Diagnosis::fault("login", error, fix)];
         }
     };
-    let mut all = vec![Diagnosis::ok("login", "the cloud accepts it")];
+    let mut all = vec![Diagnosis::ok(
+        "login",
+        format!("the cloud accepts it{}", session.way().await.unwrap_or_default()),
+    )];
     for launch in launches {
         all.push(match label(provider, session, status, launch).await {
             Ok(message) => Diagnosis::ok(launch.subject(), message),

@@ -68,11 +68,18 @@ fn config(wanted: &[KeyType]) -> Config {
         kex::DH_G14_SHA256,
     ];
     let rare = [kex::DH_G16_SHA512, kex::DH_GEX_SHA256, kex::DH_G14_SHA1, kex::DH_GEX_SHA1, kex::DH_G1_SHA1];
+    let post_quantum = [
+        kex::MLKEM768X25519_SHA256,
+        kex::SNTRUP761X25519_SHA512,
+        kex::SNTRUP761X25519_SHA512_OPENSSH,
+        kex::MLKEM768NISTP256_SHA256,
+        kex::MLKEM1024NISTP384_SHA384,
+    ];
     let ciphers = [cipher::AES_128_GCM, cipher::AES_256_CBC, cipher::AES_192_CBC, cipher::AES_128_CBC];
     let mut config = Config::default();
     config.gex = GexParams::new(2048, 3072, 8192).unwrap_or_default();
     config.preferred.key = wanted.iter().flat_map(|it| it.algorithms()).cloned().collect();
-    config.preferred.kex = quick.into_iter().chain(rare).collect();
+    config.preferred.kex = quick.into_iter().chain(post_quantum).chain(rare).collect();
     config.preferred.cipher = usual.cipher.iter().copied().chain(ciphers).collect();
     config.preferred.mac = usual.mac.iter().copied().chain([mac::HMAC_SHA1_ETM, mac::HMAC_SHA1]).collect();
     config

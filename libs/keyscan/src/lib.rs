@@ -22,7 +22,8 @@ pub use crate::key::HostKey;
 use crate::key::KeyType;
 
 const SCANS_AT_ONCE: usize = 100;
-const EACH_TRY: Duration = Duration::from_secs(10);
+/// A booting host may drop a connection's first packets, and the kernel repeats them ever more slowly.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const BETWEEN_TRIES: Duration = Duration::from_secs(1);
 
 /// Why a probe failed. One cause always has the same words, so a caller can log each cause once.
@@ -75,26 +76,33 @@ pub struct Answer {
 }
 
 impl Target {
-    /// Tries once. Dropping the future closes its connections.
+    /// Tries once. The connection and each handshake have the whole `limit`. Dropping the future closes its connections.
     ///
     /// With the keys of an earlier answer as `known`, one handshake is enough if the host proves the first of
     /// them and offers the same types as before.
     pub async fn probe(&self, limit: Duration, known: &[HostKey]) -> Result<Answer, Error> {
-        timeout(limit, self.ask(known)).await.unwrap_or(Err(Error::Silent(limit)))
+        self.ask(known, limit, limit).await
     }
 
-    async fn ask(&self, known: &[HostKey]) -> Result<Answer, Error> {
-        let found = lookup_host((&*self.host, self.port)).await;
-        let addresses = Vec::from_iter(found.map_err(|error| Error::Resolve(error.to_string()))?);
+    async fn ask(&self, known: &[HostKey], to_connect: Duration, limit: Duration) -> Result<Answer, Error> {
+        let resolve = async {
+            lookup_host((&*self.host, self.port)).await.map_err(|error| Error::Resolve(error.to_string()))
+        };
+        let addresses = Vec::from_iter(within(to_connect, resolve).await?);
         let first = addresses.first().ok_or_else(|| Error::Resolve("it has no address".to_owned()))?;
         if self.depth == Depth::Address {
             return Ok(Answer { address: first.ip(), keys: Vec::new() });
         }
-        let stream = connect(&addresses).await?;
+        let stream = within(to_connect, connect(&addresses)).await?;
         let address = stream.peer_addr().map_err(|error| Error::Connect(error.kind()))?;
-        let keys = if self.depth == Depth::Keys { scan(stream, address, known).await? } else { Vec::new() };
+        let keys =
+            if self.depth == Depth::Keys { scan(stream, address, known, limit).await? } else { Vec::new() };
         Ok(Answer { address: address.ip(), keys })
     }
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(limit, work).await.unwrap_or(Err(Error::Silent(limit)))
 }
 
 async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
@@ -106,10 +114,15 @@ async fn connect(addresses: &[SocketAddr]) -> Result<TcpStream, Error> {
 /// A handshake shows one key. The first also shows which other types there are, so a scan makes one connection
 /// for each key and at most four at once. That matters: by default sshd drops connections beyond ten that have
 /// not logged in (`MaxStartups`), and counts each against its source (`PerSourcePenalties`).
-async fn scan(stream: TcpStream, address: SocketAddr, known: &[HostKey]) -> Result<Vec<HostKey>, Error> {
+async fn scan(
+    stream: TcpStream,
+    address: SocketAddr,
+    known: &[HostKey],
+    limit: Duration,
+) -> Result<Vec<HostKey>, Error> {
     let mut types = KeyType::ALL;
     types.sort_by_key(|it| known.first().and_then(HostKey::key_type) != Some(*it));
-    let (first, offered) = handshake(stream, &types).await?;
+    let (first, offered) = within(limit, handshake(stream, &types)).await?;
 
     let mut keys = known.to_vec();
     keys.sort();
@@ -118,7 +131,9 @@ async fn scan(stream: TcpStream, address: SocketAddr, known: &[HostKey]) -> Resu
         return Ok(keys);
     }
 
-    let fetch = async |key_type| Ok(handshake(connect(&[address]).await?, &[key_type]).await?.0);
+    let fetch = async |key_type| {
+        within(limit, async { Ok(handshake(connect(&[address]).await?, &[key_type]).await?.0) }).await
+    };
     let others = Vec::from_iter(offered.into_iter().filter(|it| first.key_type() != Some(*it)));
     let fetched: Vec<Result<_, Error>> = join_all(others.iter().copied().map(fetch)).await;
     let mut keys = vec![first];
@@ -154,7 +169,7 @@ impl Scanner {
         let tries = async {
             loop {
                 let turn = self.turns.acquire().await;
-                match target.probe(EACH_TRY, &[]).await {
+                match target.ask(&[], CONNECT_TIMEOUT, limit).await {
                     Ok(answer) => return answer,
                     Err(error) => last = error,
                 }

@@ -63,13 +63,18 @@ impl Inclusions {
 }
 
 /// Reads no more of a file than a document may have.
-pub fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let reading = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     if reading.map_err(|error| error.to_string())? > MAX_BYTES {
         return Err(format!("it is larger than {} MiB", MAX_BYTES >> 20));
     }
-    String::from_utf8(bytes).map_err(|_| "it is not UTF-8".to_owned())
+    Ok(bytes)
+}
+
+/// As [`read_bytes`], for text.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    String::from_utf8(read_bytes(path)?).map_err(|_| "it is not UTF-8".to_owned())
 }
 
 impl Section {

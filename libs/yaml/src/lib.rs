@@ -20,7 +20,7 @@ mod tests;
 pub use field::{Field, FromYaml};
 pub use finding::{Finding, Severity};
 pub use hints::suggestion;
-pub use include::{Included, read_text};
+pub use include::{Included, read_bytes, read_text};
 pub use load::{MAX_BYTES, MAX_DEPTH, MAX_EXPANDED_BYTES, MAX_VALUES, documents};
 pub use report::MAX_FINDINGS;
 use report::Report;

@@ -28,6 +28,8 @@ struct State {
     /// The counts of findings, by severity and by whether they are gated, so that a flood of one kind hides no other.
     counts: BTreeMap<(Severity, bool), usize>,
     inclusions: Inclusions,
+    /// The paths of the list items that are read as if they were not there.
+    skipped: HashSet<String>,
     /// Aliases lead to one place by many paths, so of the path only its last key tells findings apart.
     reported: HashSet<(Place, String, String)>,
     /// Repeats included.
@@ -66,6 +68,14 @@ impl Report {
 
     pub fn included(&self) -> Vec<Included> {
         self.0.borrow().inclusions.all.clone()
+    }
+
+    pub fn skip(&self, paths: impl IntoIterator<Item = String>) {
+        self.0.borrow_mut().skipped.extend(paths);
+    }
+
+    pub fn is_skipped(&self, path: &str) -> bool {
+        self.0.borrow().skipped.contains(path)
     }
 
     pub fn errors(&self) -> usize {

@@ -93,9 +93,16 @@ impl Section {
     pub fn sections(&self, key: &str) -> Vec<Self> {
         let Some(field) = self.field::<Vec<Self>>(key, false) else { return Vec::new() };
         match field.items() {
-            Some(items) => items.iter().filter_map(Field::read).collect(),
+            Some(items) => {
+                items.iter().filter(|it| !it.report.is_skipped(&it.path)).filter_map(Field::read).collect()
+            }
             None => self.get(key).unwrap_or_default(),
         }
+    }
+
+    /// Has [`Self::sections`] pass over the items at these paths, anywhere in the document.
+    pub fn skip(&self, paths: impl IntoIterator<Item = String>) {
+        self.field.report.skip(paths);
     }
 
     /// A list of mappings that each have a `name`. A repeated name replaces the earlier, with a warning.
@@ -121,6 +128,13 @@ impl Section {
                 let message = format!("{name} is repeated, and replaces {}", earlier.field.path);
                 section.report(Severity::Warning, names == Names::Unique, name_key, message);
             }
+        }
+        // An item that is skipped must not bring back the one that it replaces.
+        let items = self.field::<Vec<Self>>(key, false).and_then(|field| field.items()).unwrap_or_default();
+        for (index, item) in items.iter().enumerate().filter(|(_, it)| it.report.is_skipped(&it.path)) {
+            let name = item.node.content.to_json()[name_key].take();
+            let is_earlier = |kept: &Self| items[..index].iter().any(|it| it.path == kept.field.path);
+            named.retain(|own, kept| name != **own || !is_earlier(kept));
         }
         named.into_iter().collect()
     }

@@ -110,7 +110,7 @@ fn what_nodepools_validator_catches_fails() {
         ("diskimages: [{name: base}, {name: a, parent: bas}]".to_owned(), "did you mean base?"),
         ("providers: [{name: a, driver: kubernets}]".to_owned(), "did you mean kubernetes?"),
         ("providers: [{name: a, context: c}]".to_owned(), "driver: not set, so a is read as an openstack"),
-        (pod("memory: 2Gi"), "expected a plain number"),
+        (pod("memory: 2GB"), "or a quantity such as 512Mi or 2Gi"),
         (pod("spec: {a: 1}"), "has no effect beside spec"),
         (server(STOCK, "name: smal, min-ram: 1, cloud-image: stock"), "did you mean small?"),
         (server(STOCK, "name: small, cloud-image: stock"), "neither flavor-name nor"),

@@ -10,7 +10,7 @@ use super::{JSON, Reply, reply};
 
 pub(super) fn problems(view: &View, refused_reload: Option<String>) -> Vec<String> {
     let lost = view.mirror.as_ref().err().map(|why| format!("ZooKeeper is out of reach: {why}"));
-    let refused = refused_reload.map(|why| format!("the configuration was not reloaded: {why}"));
+    let refused = refused_reload.map(|why| format!("the configuration on disk is not in force: {why}"));
     lost.into_iter().chain(refused).collect()
 }
 

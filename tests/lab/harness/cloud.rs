@@ -73,6 +73,14 @@ impl User {
         Some((head.headers, serde_json::from_str(&text).unwrap_or_default()))
     }
 
+    /// Gives an image some data, which makes it active.
+    pub async fn upload(&self, image: &str) {
+        let request = Request::put(format!("{}/v2/images/{image}/file", endpoint("glance")));
+        let request =
+            request.header("content-type", "application/octet-stream").header("x-auth-token", &self.token);
+        assert!(send(request.body("disk".to_owned()).unwrap()).await.unwrap().status().is_success());
+    }
+
     /// `None` is a 404. Any other error fails the test.
     pub async fn call(&self, service: &str, method: &str, path: &str, body: Option<Value>) -> Option<Value> {
         Some(self.exchange(service, method, path, body).await?.1)

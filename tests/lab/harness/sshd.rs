@@ -73,6 +73,8 @@ fn script(action: &str, dir: &Path) -> Command {
 pub enum Mood {
     /// Passes it to the sshd on this port.
     Like(u16),
+    /// The same, after this time.
+    Slow(u16, std::time::Duration),
     /// Says nothing until the mood changes.
     Silent,
     HangsUp,
@@ -117,7 +119,10 @@ impl Host {
 
 async fn serve(mut client: TcpStream, mut moods: watch::Receiver<Mood>) -> std::io::Result<()> {
     let mood = moods.wait_for(|mood| *mood != Mood::Silent).await.map(|mood| *mood);
-    if let Ok(Mood::Like(port)) = mood {
+    if let Ok(Mood::Slow(_, delay)) = mood {
+        tokio::time::sleep(delay).await;
+    }
+    if let Ok(Mood::Like(port) | Mood::Slow(port, _)) = mood {
         copy_bidirectional(&mut client, &mut TcpStream::connect(("127.0.0.1", port)).await?).await?;
     }
     Ok(())

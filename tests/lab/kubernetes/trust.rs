@@ -9,8 +9,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 
-/// Ends TLS with `front.pem`, which the cluster's CA did not sign, and passes on to `proxy`. Gives its URL.
-async fn start_front(site: &Site, proxy: &Proxy) -> (String, AbortOnDropHandle<()>) {
+/// Ends TLS with `front.pem`, which the cluster's CA did not sign, and passes on to the plain HTTP server `behind`.
+/// Gives its URL.
+pub(super) async fn start_front(site: &Site, behind: &str) -> (String, AbortOnDropHandle<()>) {
     let (cert, key) = (site.path("front.pem"), site.path("front.key"));
     let mut openssl = std::process::Command::new("openssl");
     openssl.args(["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]);
@@ -29,7 +30,7 @@ async fn start_front(site: &Site, proxy: &Proxy) -> (String, AbortOnDropHandle<(
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls.unwrap()));
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let (url, behind) =
-        (format!("https://{}", listener.local_addr().unwrap()), proxy.url.replace("http://", ""));
+        (format!("https://{}", listener.local_addr().unwrap()), behind.replace("http://", ""));
     let serve = async move {
         loop {
             let (handshake, behind) = (acceptor.accept(listener.accept().await.unwrap().0), behind.clone());
@@ -47,7 +48,7 @@ async fn behind_a_front_a_job_gets_the_trust_that_the_launcher_has() {
     let cases = [("kubernetes", "data"), ("openshiftpods", "file"), ("kubernetes", "system")];
     join_all(cases.map(async |(driver, source)| {
         let (mut site, proxy) = (Site::new().await, Cluster::proxy().await);
-        let (server, _front) = start_front(&site, &proxy).await;
+        let (server, _front) = start_front(&site, &proxy.url).await;
         let file = site.path("front.pem").display().to_string();
         let ca = BASE64_STANDARD.encode(std::fs::read(&file).unwrap());
         let mut kubeconfig = Access::admin().kubeconfig();
@@ -96,7 +97,7 @@ async fn a_spare_pod_is_handed_over_with_the_trust_of_that_moment() {
 #[tokio::test]
 async fn a_server_that_only_its_tls_server_name_can_verify_gets_no_jobs() {
     let (mut site, proxy) = (Site::new().await, Cluster::proxy().await);
-    let (server, _front) = start_front(&site, &proxy).await;
+    let (server, _front) = start_front(&site, &proxy.url).await;
     site.configure(&pod_config(&site, "kubernetes", "").await);
     for (host, is_usable) in [("127.0.0.1", true), ("localhost", false)] {
         let mut kubeconfig = Access::admin().kubeconfig();

@@ -107,7 +107,7 @@ async fn a_failed_login_names_its_cause() {
         ("interface", json!("admin"), "the catalog has no interface admin, only "),
         ("cacert", json!(site.path("absent.pem")), "absent.pem: No such file"),
         ("auth", at(format!("http://{}", closed.local_addr().unwrap())), "Connection refused"),
-        ("auth", at(endpoint("keystone").replace("v3", "v2.0")), "only v3 is supported"),
+        ("auth", at(endpoint("keystone").replace("v3", "v2.0")), "Keystone answered (404)"),
     ] {
         project.clouds = good.clone();
         change(&site, &mut project, key, value);
@@ -129,7 +129,7 @@ async fn a_certificate_is_checked_unless_the_file_says_otherwise() {
     };
     std::fs::write(site.path("ca.pem"), pem).unwrap();
     for (key, value, outcome) in [
-        ("verify", json!(true), "invalid peer certificate"),
+        ("verify", json!(true), "fails the check against the system's trusted certificates"),
         ("verify", json!(false), "Keystone "),
         ("cacert", json!(site.path("ca.pem")), "Keystone "),
     ] {
@@ -166,4 +166,19 @@ async fn a_token_is_renewed_before_its_end_and_kept_if_that_fails() {
     skip(30).await;
     limits(&session).await.unwrap();
     assert_eq!(logins(), (3, 2));
+}
+
+#[tokio::test]
+async fn an_image_is_found_by_a_name_with_a_colon_and_by_a_pattern() {
+    let (site, project) = site_with_project().await;
+    let fields = json!({"name": "ubuntu:22.04 LTS", "disk_format": "raw", "container_format": "bare"});
+    let image = project.member.call("glance", "POST", "/images", Some(fields)).await.unwrap();
+    project.member.upload(image["id"].as_str().unwrap()).await;
+    for (name, is_found) in [("ubuntu:22.04 LTS", true), ("ubuntu:22.04*", true), ("ubuntu:24.04*", false)] {
+        site.configure(
+            &config("cloud: lab", "", &[("small", "")]).replace("lab-image", &format!("'{name}'")),
+        );
+        let (_, out, _) = site.run(&["doctor"]).await;
+        assert_eq!(out.contains("the project has its flavor, image and networks"), is_found, "{name}: {out}");
+    }
 }

@@ -41,8 +41,12 @@ async fn naming(site: &Site, names: &str) -> TlsAcceptor {
     let options =
         format!("-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName={names}");
     certificate(site, "front", &options).await;
-    let chain = vec![CertificateDer::from_pem_file(site.path("front.pem")).unwrap()];
-    let key = PrivateKeyDer::from_pem_file(site.path("front.key")).unwrap();
+    acceptor(site, "front")
+}
+
+fn acceptor(site: &Site, name: &str) -> TlsAcceptor {
+    let chain = vec![CertificateDer::from_pem_file(site.path(&format!("{name}.pem"))).unwrap()];
+    let key = PrivateKeyDer::from_pem_file(site.path(&format!("{name}.key"))).unwrap();
     let server = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let server = server.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     Arc::new(server.with_single_cert(chain, key).unwrap()).into()
@@ -114,6 +118,19 @@ async fn a_certificate_that_names_any_host_has_to_name_this_one() {
         let expected = (i32::from(!is_accepted), !is_accepted);
         assert_eq!((code, errors.contains(REFUSAL)), expected, "{names} {verify:?}: {errors}");
     }
+}
+
+#[tokio::test]
+async fn a_cas_own_certificate_is_refused_with_the_remedy() {
+    let site = site().await;
+    certificate(&site, "ca", "-addext subjectAltName=IP:127.0.0.1").await;
+    let front = Front::new(acceptor(&site, "ca")).await;
+    configure(&site, &[front.port], None);
+    let (code, _, errors) = site.run(&["list"]).await;
+    assert!(
+        code == 1 && errors.contains("is a CA's own; issue one with basicConstraints=CA:FALSE"),
+        "{errors}"
+    );
 }
 
 #[tokio::test]

@@ -41,6 +41,25 @@ async fn an_old_network_device_is_scanned() {
 }
 
 #[tokio::test]
+async fn a_host_with_only_a_post_quantum_key_exchange_is_scanned() {
+    let sshd = Sshd::start_with(&["ed25519"], "KexAlgorithms sntrup761x25519-sha512@openssh.com").await;
+    assert_eq!(texts(&scan(sshd.port, &[]).await.unwrap()), sshd.keys);
+}
+
+#[tokio::test]
+async fn each_handshake_has_the_whole_timeout() {
+    let (sshd, limit) = (Sshd::start(&["ed25519", "ecdsa"]).await, std::time::Duration::from_secs(10));
+    let host =
+        crate::harness::sshd::Host::new(crate::harness::sshd::Mood::Slow(sshd.port, limit * 6 / 10)).await;
+    let target = slipway_keyscan::Target {
+        host: "127.0.0.1".into(),
+        port: host.port,
+        depth: slipway_keyscan::Depth::Keys,
+    };
+    assert_eq!(texts(&target.probe(limit, &[]).await.unwrap().keys), sshd.keys);
+}
+
+#[tokio::test]
 async fn a_host_with_no_key_that_we_know_says_what_it_has() {
     let sshd = Sshd::start_with(&["dsa"], "HostKeyAlgorithms ssh-dss").await;
     assert_eq!(scan(sshd.port, &[]).await, Err(Error::Handshake("the host offers only ssh-dss".into())));

@@ -5,11 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
-use kube::client::AuthError;
 use serde_json::Value;
 use slipway_driver::{Awaited, Error, ErrorKind, quantity};
 use slipway_http::Overload;
-use slipway_http::reply::{one_line, retry_after};
+use slipway_http::reply::{one_line, retry_after, root_cause};
 
 /// An API server that has just started refuses everyone until it has read its roles.
 pub const ROLES_ARRIVE_WITHIN: Duration = Duration::from_secs(2);
@@ -212,20 +211,6 @@ fn amounts<'a>(message: &'a str, heading: &str) -> HashMap<&'a str, f64> {
     let list = message.split_once(heading).and_then(|(_, rest)| rest.split(' ').next()).unwrap_or_default();
     let entries = list.split(',').filter_map(|entry| entry.split_once('='));
     entries.filter_map(|(name, amount)| Some((name, quantity::parse(amount)?))).collect()
-}
-
-/// The layers of an HTTP client say nothing useful, and those of a login quote secrets.
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    match (error.downcast_ref::<AuthError>(), error.source()) {
-        (Some(AuthError::AuthExecRun { out, .. }), _) => {
-            let complaint = String::from_utf8_lossy(&out.stderr);
-            format!("the credential plugin failed ({}): {}", out.status, complaint.trim())
-        }
-        (Some(AuthError::AuthExecParse(_)), _) => "the credential plugin printed no ExecCredential".into(),
-        (Some(login), _) => login.to_string(),
-        (None, Some(source)) => root_cause(source),
-        (None, None) => error.to_string(),
-    }
 }
 
 #[cfg(test)]

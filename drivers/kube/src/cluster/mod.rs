@@ -4,7 +4,6 @@
 
 mod discovery;
 mod fault;
-pub(crate) mod kubeconfig;
 mod lean;
 mod login;
 mod restart;
@@ -17,12 +16,12 @@ use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
 use kube::api::{DeleteParams, GetParams, ListParams, PostParams, WatchEvent, WatchParams};
-use kube::client::Body;
 use kube::core::{ObjectList, TypeMeta};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
 use slipway_driver::{Calls, Progress, Secret, lock};
+use slipway_http::{Body, read_body};
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -33,6 +32,7 @@ pub use self::fault::{Fault, ROLES_ARRIVE_WITHIN, STOCK_ACCOUNTS};
 use self::lean::Lean;
 pub use self::login::Endpoint;
 use self::login::Login;
+pub(crate) use self::login::kubeconfig;
 use self::restart::Restart;
 use crate::object::{Collection, Manifest, Object};
 use crate::polling;
@@ -86,27 +86,25 @@ impl Cluster {
 
     /// The bearer token that a call would carry now, if any.
     pub async fn own_token(&self) -> Result<Option<Secret>, Fault> {
-        self.login().await?.token().await
+        let login = self.login().await?;
+        // A credential plugin needs a deadline.
+        let token = self.calls.run(|| async { login.token().await.map_err(Fault::Unreachable) }).await;
+        token.unwrap_or_else(|late| Err(Fault::Unreachable(late.to_string())))
     }
 
-    /// Fails unless the server knows who we are, and jobs can verify it. Whether we may read the collection doesn't matter.
+    /// The server's URL, and any proxy on the way to it.
+    pub async fn route(&self) -> Result<(String, String), Fault> {
+        let login = self.login().await?;
+        Ok((login.url().to_owned(), login.way()))
+    }
+
+    /// Fails unless the server knows who we are. Whether we may read the collection doesn't matter.
     pub async fn check_login(&self, collection: &Collection) -> Result<(), Fault> {
         let request = collection.request().list_metadata(&ListParams::default().limit(1))?;
         match self.fetch::<IgnoredAny>(request).await {
             Err(fault) if !fault.is_denied() => Err(fault),
-            _ => self.check_jobs_trust().await,
+            _ => Ok(()),
         }
-    }
-
-    /// Fails if a job could not verify the server's certificate.
-    pub async fn check_jobs_trust(&self) -> Result<(), Fault> {
-        let login = self.login().await?;
-        let outcome = self.calls.run(|| login.check_jobs_trust()).await;
-        let outcome = outcome.unwrap_or_else(|late| Err(Fault::Unreachable(late.to_string())));
-        if outcome.is_err() {
-            self.forget(&login).await;
-        }
-        outcome
     }
 
     pub async fn get(&self, collection: &Collection, name: &str) -> Result<Option<Object>, Fault> {
@@ -199,8 +197,7 @@ impl Cluster {
     }
 
     async fn fetch<T: DeserializeOwned>(&self, request: http::Request<Vec<u8>>) -> Result<T, Fault> {
-        let read =
-            |body: Body| async { body.collect_bytes().await.map_err(|error| Fault::unreachable(&error)) };
+        let read = |body: Body| async { read_body(body).await.map_err(Fault::Unreachable) };
         // Boxed, or every launch would carry room for its calls while it only waits.
         parse(&Box::pin(self.call(request, read)).await?)
     }
@@ -219,6 +216,7 @@ impl Cluster {
                     Err(Fault::Unreachable(format!("{}: {cause}", login.url())))
                 }
                 Err(fault) if fault.is_about_login() => {
+                    login.discard_credential();
                     self.forget(&login).await;
                     Err(Fault::Unreachable(format!("{} refuses the login: {fault}", login.url())))
                 }
@@ -237,7 +235,7 @@ impl Cluster {
         }
         let (context, in_flight) = (self.context.clone(), self.calls.limits().in_flight);
         let loading = tokio::task::spawn_blocking(move || Login::load(context.as_deref(), in_flight));
-        let login = loading.await.map_err(|error| Fault::unreachable(&error))??;
+        let login = loading.await.map_err(|error| Fault::unreachable(&error))?.map_err(Fault::Unreachable)?;
         *lock(&self.last_url) = Some(login.url().to_owned());
         Ok(current.insert(Arc::new(login)).clone())
     }
@@ -249,12 +247,11 @@ impl Cluster {
 }
 
 async fn send(login: &Login, request: http::Request<Vec<u8>>) -> Result<Body, Fault> {
-    let response = login.client.send(request.map(Body::from)).await;
-    let (head, body) = response.map_err(|error| Fault::unreachable(&error))?.into_parts();
+    let (head, body) = login.send(request).await.map_err(Fault::Unreachable)?.into_parts();
     if head.status.is_success() {
         return Ok(body);
     }
-    Err(Fault::refused(head.status, &head.headers, &body.collect_bytes().await.unwrap_or_default()))
+    Err(Fault::refused(head.status, &head.headers, &read_body(body).await.unwrap_or_default()))
 }
 
 fn event(json: &[u8]) -> Result<WatchEvent<Object>, Fault> {

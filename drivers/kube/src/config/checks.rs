@@ -16,6 +16,14 @@ pub(super) fn pool_name(name: &str, pool: &Section, dialect: &Dialect) {
     dns_label(name, suffix, pool, "a namespace");
 }
 
+/// Why no node of the pool can be made, if OpenShift keeps its namespaces' names for itself.
+pub(super) fn reserved_name(name: &str, pool: &Section, dialect: &Dialect) -> Option<String> {
+    let prefix = dialect.reserved_prefixes.iter().find(|prefix| format!("{name}-").starts_with(**prefix))?;
+    let why = format!("OpenShift refuses projects whose names start with {prefix}, so rename the pool");
+    pool.warn("name", format!("{why}; its requests are declined"));
+    Some(why)
+}
+
 pub(super) fn label_name(name: &str, section: &Section, label: &Label, dialect: &Dialect) {
     let Some(pod) = &label.pod else { return };
     if matches!(pod.spec, PodSpec::Simple(_)) {

@@ -8,6 +8,8 @@ pub struct Dialect {
     /// A provider's keys for the most nodes in each pool. The later wins.
     node_limits: &'static [(&'static str, InNodepool)],
     types: Types,
+    /// How the name of a node's namespace may not start.
+    pub(super) reserved_prefixes: &'static [&'static str],
 }
 
 #[derive(Debug, PartialEq)]
@@ -30,10 +32,12 @@ impl Dialect {
     pub const KUBERNETES: Self = Self {
         node_limits: &[("max-servers", InNodepool::Ignored)],
         types: Types::Two { bare: "namespace", otherwise: "pod" },
+        reserved_prefixes: &[],
     };
     pub const OPENSHIFT: Self = Self {
         node_limits: &[("max-servers", InNodepool::Honoured), ("max-projects", InNodepool::Honoured)],
         types: Types::Two { bare: "project", otherwise: "project" },
+        reserved_prefixes: &["openshift-", "kube-", "kubernetes-"],
     };
     pub const OPENSHIFT_PODS: Self = Self {
         node_limits: &[
@@ -42,6 +46,7 @@ impl Dialect {
             ("max-pods", InNodepool::Ignored),
         ],
         types: Types::PodsOnly,
+        reserved_prefixes: &[],
     };
 
     pub(super) fn node_limit(&self, provider: &Section) -> Resources {

@@ -119,9 +119,10 @@ impl Pool {
         let mut common = slipway_driver::Pool::read(pool, read_limits(pool, limits));
         let defaults = LabelDefaults::read(pool);
         let pool_name = pool.require::<PoolName>("name").unwrap_or_default();
-        let mut labels = BTreeMap::new();
+        let (mut labels, reserved) = (BTreeMap::new(), checks::reserved_name(&pool_name, pool, dialect));
         for (name, section) in pool.named_as::<LabelName>("labels") {
             let mut label = Label::read(&name, &section, &defaults, dialect.wants_pod(&section));
+            label.flaw = reserved.clone().or(label.flaw);
             if !dialect.shares_namespaces() {
                 label.manifests = Manifests::read(&pool_name, &name, &section);
                 label.cost += &label.manifests.cost;

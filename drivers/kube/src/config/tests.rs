@@ -84,7 +84,8 @@ fn a_doubtful_label_loads_with_a_warning() {
         ("type: pod, image: i, labels: {python: 3.10}", "labels", false),
         ("type: pod, image: i, cpu: 2Gi", "cpu", true),
         ("type: pod, spec: {}", "image", true),
-        ("type: pod, image: i, memory: 2Gi", "memory", true),
+        ("type: pod, image: i, memory: 2GB", "memory", true),
+        ("type: pod, image: i, memory: 512m", "memory", true),
         ("type: pod, image: i, cpu-limit: -1", "cpu-limit", true),
     ] {
         let (provider, findings) = read(&format!("pools: [{{name: ci, labels: [{{name: l, {keys}}}]}}]"));
@@ -129,5 +130,33 @@ fn a_bad_launch_timeout_gets_a_warning_and_the_default() {
     {
         let (provider, findings) = read(&format!("launch-timeout: {value}"));
         assert_eq!((provider.launch_timeout.as_secs(), findings.len()), (seconds, warnings), "{value}");
+    }
+}
+
+#[test]
+fn memory_and_storage_take_quantities() {
+    let cost = |sizes| {
+        let (provider, findings) =
+            read(&format!("pools: [{{name: ci, labels: [{{name: l, type: pod, image: i, {sizes}}}]}}]"));
+        assert_eq!(findings, []);
+        provider.label("ci", "l").unwrap().cost.clone()
+    };
+    assert_eq!(cost("memory: 2Gi, storage: 1.5G"), cost("memory: 2048, storage: 1500"));
+    assert_eq!(cost("memory: 1G, storage: 1Mi"), cost("memory: 954, storage: '2'"));
+}
+
+#[test]
+fn a_pool_whose_projects_openshift_would_refuse_launches_nothing() {
+    for (name, is_refused) in
+        [("openshift", true), ("kube", true), ("kubernetes-ci", true), ("kubeflow", false)]
+    {
+        let text = format!("pools: [{{name: {name}, labels: [{{name: l, type: project}}]}}]");
+        let (provider, findings) =
+            slipway_yaml::read("file", &text, |it| Provider::read(&"p".into(), it, &Dialect::OPENSHIFT));
+        assert_eq!(
+            (provider.unwrap().label(name, "l").unwrap().flaw.is_some(), findings.len()),
+            (is_refused, is_refused.into()),
+            "{name}"
+        );
     }
 }

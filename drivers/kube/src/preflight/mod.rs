@@ -23,8 +23,8 @@ const BESIDE_THE_POINT: [&str; 4] =
 
 pub async fn login(cluster: &Cluster, status: &Result<ProviderStatus>) -> Diagnosis {
     let fix = "check the provider's context, its server and user in KUBECONFIG, and the way to that server";
-    match (status, cluster.endpoint().await) {
-        (Ok(_), Ok(endpoint)) => Diagnosis::ok("login", format!("{} accepts it", endpoint.url)),
+    match (status, cluster.route().await) {
+        (Ok(_), Ok((url, way))) => Diagnosis::ok("login", format!("{url} accepts it{way}")),
         (Err(error), _) => Diagnosis::fault("login", error, fix),
         (_, Err(fault)) => Diagnosis::fault("login", fault, fix),
     }

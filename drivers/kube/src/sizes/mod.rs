@@ -26,8 +26,8 @@ impl Sizes {
         };
         Self {
             cpu: read("cpu", Unit::Cores, default.cpu),
-            memory: read("memory", Unit::Plain("MiB"), default.memory),
-            storage: read("storage", Unit::Plain("MB"), default.storage),
+            memory: read("memory", Unit::Bytes("MiB", quantity::MIB), default.memory),
+            storage: read("storage", Unit::Bytes("MB", quantity::MB), default.storage),
         }
     }
 
@@ -57,23 +57,31 @@ impl Flaw {
 pub enum Unit {
     /// Cores, which may be written in thousandths, as in `500m`.
     Cores,
-    /// Kubernetes would read the same number as bytes, so its suffixes would only confuse here.
+    /// A plain number counts units of this name and size. A quantity such as `2Gi` is rounded up to them.
+    Bytes(&'static str, f64),
     Plain(&'static str),
 }
 
 pub fn size(section: &Section, key: &str, unit: Unit, flaw: &mut Flaw) -> Option<Amount> {
     let number = match section.get::<Value>(key) {
         None => return section.has(key).then_some(Amount::ZERO),
-        Some(Value::String(text)) if matches!(unit, Unit::Cores) && text.ends_with('m') => {
-            quantity::parse(&text)
-        }
-        Some(Value::String(text)) => text.parse().ok(),
+        Some(Value::String(text)) => text.parse().ok().or_else(|| match unit {
+            Unit::Cores if text.ends_with('m') => quantity::parse(&text),
+            // To Kubernetes, `512m` is half a byte.
+            Unit::Bytes(_, size) if !text.ends_with(['m', 'u', 'n']) => {
+                Some((quantity::parse(&text)? / size).ceil())
+            }
+            _ => None,
+        }),
         Some(value) => value.as_f64(),
     };
     let number = number.filter(|number: &f64| number.is_finite() && *number >= 0.0);
     if number.is_none() {
         let why = match unit {
             Unit::Cores => "expected a number of cores, such as 2, 0.5 or 500m".to_owned(),
+            Unit::Bytes(unit, _) => {
+                format!("expected a number of {unit}, or a quantity such as 512Mi or 2Gi")
+            }
             Unit::Plain(unit) => format!("expected a plain number of {unit}"),
         };
         // Nodepool's validator takes any number, and a boolean as one.

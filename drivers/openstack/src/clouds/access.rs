@@ -1,11 +1,14 @@
 //! How to log in to a cloud and reach its services.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slipway_driver::Secret;
+use slipway_http::Proxies;
 use url::Url;
 
+use super::files::Surroundings;
 use super::keys::{Keys, boolean};
 use crate::service::Service;
 
@@ -36,7 +39,11 @@ pub(crate) struct Connection {
     pub auth_type: &'static str,
     pub credentials: BTreeMap<String, Secret>,
     pub verify: bool,
-    pub cacert: Option<String>,
+    /// The certificates to trust besides the system's, after the key or variable that names them.
+    pub cacert: Option<(&'static str, PathBuf)>,
+    /// The files of a client certificate and of its key, which may be one.
+    pub key_pair: Option<(PathBuf, PathBuf)>,
+    pub proxies: Proxies,
     pub timeout: Option<Duration>,
     /// All but those that `has_SERVICE: false` turns off.
     pub routes: BTreeMap<Service, Route>,
@@ -51,30 +58,46 @@ pub(crate) struct Route {
     pub types: Vec<String>,
     pub name: Option<String>,
     pub region: Option<String>,
-    pub interface: String,
+    /// Best first.
+    pub interfaces: Vec<String>,
     pub gap: Option<Duration>,
 }
 
 impl Connection {
-    pub(super) fn read(cloud: Keys) -> Result<Self, String> {
-        if cloud.text("cert")?.is_some() {
-            return Err("client certificates (cert and key) are not supported".into());
-        }
+    pub(super) fn read(cloud: Keys, surroundings: &Surroundings) -> Result<Self, String> {
         let auth_url = auth_value(cloud, &["auth_url"])?.ok_or("auth.auth_url is missing")?;
-        let mut credentials = credentials(cloud)?;
+        let credentials = credentials(cloud)?;
         // `verify` may also be the path of the certificates to trust.
         let verify = cloud.text("verify")?.unwrap_or("true");
         let cacert = cloud.text("cacert")?.or(boolean(verify).is_none().then_some(verify));
+        let bundle = || {
+            ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"]
+                .into_iter()
+                .find_map(|it| Some((it, surroundings.variable(it)?)))
+        };
+        let path = |text: &str| match text.strip_prefix("~/").zip(surroundings.variable("HOME")) {
+            Some((rest, home)) => Path::new(home).join(rest),
+            None => text.into(),
+        };
+        let (key, auth_url) = (cloud.text("key")?, url(cloud, "auth_url", auth_url)?);
+        let named_type = cloud.first(["auth_type", "auth_plugin"])?;
+        let is_v2 = named_type.is_some_and(|it| it.starts_with("v2"))
+            || auth_url.path().split('/').any(|it| it == "v2.0");
         let mut routes = BTreeMap::new();
         for service in Service::ALL {
             routes.extend(Route::read(cloud, service)?.map(|route| (service, route)));
         }
         Ok(Self {
-            auth_url: url(cloud, "auth_url", auth_url)?,
-            auth_type: settle_auth_type(cloud.first(["auth_type", "auth_plugin"])?, &mut credentials)?,
+            auth_url,
+            auth_type: settle_auth_type(named_type, is_v2, &credentials)?,
             credentials,
             verify: boolean(verify) != Some(false) && cloud.flag("insecure")? != Some(true),
-            cacert: cacert.map(Into::into),
+            cacert: cacert.map(|it| ("cacert", it)).or_else(bundle).map(|(key, it)| (key, path(it))),
+            key_pair: cloud.text("cert")?.map(|cert| (path(cert), path(key.unwrap_or(cert)))),
+            proxies: Proxies::from_variables(
+                |name| surroundings.variable(name).map(Into::into),
+                Some("ALL_PROXY"),
+            ),
             timeout: cloud.positive("api_timeout")?.map(seconds),
             routes,
         })
@@ -95,8 +118,14 @@ impl Route {
         } else {
             cloud.positive("rate_limit")?
         };
-        let interface = own("interface")?.or(own("endpoint_type")?);
-        let interface = interface.or(cloud.first(["interface", "endpoint_type"])?).unwrap_or("public");
+        let names = ["interface", "endpoint_type"];
+        let keys =
+            names.iter().flat_map(|name| prefixes.iter().map(move |prefix| format!("{prefix}_{name}")));
+        let interfaces = keys.chain(names.map(Into::into)).map(|key| cloud.texts(&key));
+        let interfaces = interfaces
+            .into_iter()
+            .find(|it| !it.as_ref().is_ok_and(Vec::is_empty))
+            .unwrap_or(Ok(vec!["public"]))?;
         let endpoint = own("endpoint_override")?.or(own("endpoint")?);
         let types = own("service_type")?.map_or_else(|| service.types().to_vec(), |only| vec![only]);
         Ok(Some(Self {
@@ -106,7 +135,7 @@ impl Route {
             types: types.into_iter().map(Into::into).collect(),
             name: own("service_name")?.map(Into::into),
             region: own("region_name")?.or(cloud.text("region_name")?).map(Into::into),
-            interface: interface.trim_end_matches("URL").to_owned(),
+            interfaces: interfaces.iter().map(|it| it.trim_end_matches("URL").to_owned()).collect(),
             gap: rate.map(|rate| seconds(rate.recip())),
         }))
     }
@@ -143,10 +172,11 @@ fn credentials(cloud: Keys) -> Result<BTreeMap<String, Secret>, String> {
     Ok(found)
 }
 
-/// Checks that the credentials are complete for their kind, and drops those that it cannot use.
+/// Checks that the credentials are complete for their kind.
 fn settle_auth_type(
     named: Option<&str>,
-    credentials: &mut BTreeMap<String, Secret>,
+    is_v2: bool,
+    credentials: &BTreeMap<String, Secret>,
 ) -> Result<&'static str, String> {
     let has = |key: &str| credentials.contains_key(key);
     let implied = match () {
@@ -157,7 +187,9 @@ fn settle_auth_type(
     };
     let named = named.unwrap_or(implied);
     const PROJECT: &[&str] = &["project_name", "project_id"];
-    let (auth_type, needed): (_, &[&[&str]]) = match named.trim_start_matches("v3") {
+    let (auth_type, needed): (_, &[&[&str]]) = match named.trim_start_matches("v3").trim_start_matches("v2") {
+        "password" if is_v2 => ("v2password", &[&["username", "user_id"], &["password"]]),
+        "token" if is_v2 => ("v2token", &[&["token"]]),
         "password" => ("v3password", &[&["username", "user_id"], &["password"], PROJECT]),
         "token" => ("v3token", &[&["token"], PROJECT]),
         "applicationcredential" => (
@@ -175,10 +207,6 @@ fn settle_auth_type(
     };
     if let Some(missing) = needed.iter().find(|any| !any.iter().any(|key| has(key))) {
         return Err(format!("auth.{} is missing", missing.join(" or auth.")));
-    }
-    if !needed.contains(&PROJECT) {
-        // The credential has its project, and Keystone refuses a login that names one.
-        credentials.retain(|key, _| !key.starts_with("project_"));
     }
     Ok(auth_type)
 }

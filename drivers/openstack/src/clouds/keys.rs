@@ -20,6 +20,16 @@ impl<'a> Keys<'a> {
         keys.into_iter().find_map(|key| self.text(key.as_ref()).transpose()).transpose()
     }
 
+    /// The key's texts, whether it has one or a list.
+    pub fn texts(self, key: &str) -> Result<Vec<&'a str>, String> {
+        let Value::Array(items) = &self.0[key] else { return Ok(Vec::from_iter(self.text(key)?)) };
+        items
+            .iter()
+            .map(Value::as_str)
+            .collect::<Option<_>>()
+            .ok_or_else(|| format!("{key} must be a list of texts"))
+    }
+
     pub fn flag(self, key: &str) -> Result<Option<bool>, String> {
         let parse = |text| boolean(text).ok_or_else(|| format!("{key} must be true or false"));
         self.text(key)?.map(parse).transpose()

@@ -63,6 +63,7 @@ impl Cloud {
         let variable = |name| surroundings.variable(name).and_then(keys::boolean);
         let force_ipv4 =
             cloud.flag("force_ipv4")?.or(variable("OS_FORCE_IPV4")).or(client.flag("force_ipv4")?);
+        let force_ipv4 = force_ipv4.or(client.flag("broken_ipv6")?);
         let prefer_ipv6 =
             cloud.flag("prefer_ipv6")?.or(variable("OS_PREFER_IPV6")).or(client.flag("prefer_ipv6")?);
         let source = cloud.text("floating_ip_source")?.unwrap_or_default().to_lowercase();
@@ -77,7 +78,7 @@ impl Cloud {
             use_external_network: cloud.flag("use_external_network")?.unwrap_or(true),
             use_internal_network: cloud.flag("use_internal_network")?.unwrap_or(true),
             networks: networks(cloud)?,
-            access: Connection::read(cloud)?,
+            access: Connection::read(cloud, surroundings)?,
         })
     }
 }

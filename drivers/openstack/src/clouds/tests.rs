@@ -139,7 +139,7 @@ fn services_have_their_own_routes() {
                 volume_endpoint_override: 'http://v.test/v3', rate_limit: {compute: 4, block-storage: 0.5}";
     let Connection { routes, timeout, .. } = Cloud::with(keys).access;
     let seen =
-        routes.values().map(|it| (&*it.interface, it.url.is_some(), it.gap.map(|gap| gap.as_millis())));
+        routes.values().map(|it| (&*it.interfaces[0], it.url.is_some(), it.gap.map(|gap| gap.as_millis())));
     let expected = [
         ("internal", false, Some(250)),
         ("admin", false, None),
@@ -165,7 +165,11 @@ fn switches_are_read_in_all_their_forms() {
         ("verify: /ca", true, Some("/ca")),
     ] {
         let access = Cloud::with(keys).access;
-        assert_eq!((access.verify, access.cacert.as_deref()), (verify, cacert), "{keys}");
+        assert_eq!(
+            (access.verify, access.cacert.as_ref().and_then(|it| it.1.to_str())),
+            (verify, cacert),
+            "{keys}"
+        );
     }
     assert!(
         in_file(&format!("{{client: {{force_ipv4: true}}, clouds: {{sky: {{{AUTH}}}}}}}"))
@@ -187,9 +191,21 @@ fn a_bad_key_is_named() {
             "auth.application_credential_id or auth.application_credential_name",
         ),
         ("auth_type: v3totp", "auth_type v3totp is not supported"),
-        ("cert: /me.pem", "client certificates (cert and key) are not supported"),
+        ("interface: [[public]]", "interface must be a list of texts"),
     ] {
         let refusal = cloud(keys, None).unwrap_err();
         assert!(refusal.starts_with(&format!("cloud sky: {why}")), "{refusal}");
+    }
+}
+
+#[test]
+fn a_bundle_from_the_environment_counts_only_without_a_cacert() {
+    let variables = [("REQUESTS_CA_BUNDLE", "/bundle"), ("HOME", "/home/ci")];
+    for (keys, expected) in
+        [("", ("REQUESTS_CA_BUNDLE", "/bundle")), ("cacert: ~/ca", ("cacert", "/home/ci/ca"))]
+    {
+        let text = format!("{{client: {{broken-ipv6: true}}, clouds: {{sky: {{{AUTH}, {keys}}}}}}}");
+        let cloud = find(&[("a/clouds.yaml", &text)], &variables, None, None).unwrap();
+        assert_eq!((cloud.access.cacert, cloud.force_ipv4), (Some((expected.0, expected.1.into())), true));
     }
 }

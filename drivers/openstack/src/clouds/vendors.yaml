@@ -31,12 +31,13 @@ ovh-us:
   auth: {auth_url: "https://auth.cloud.ovh.us", user_domain_name: Default, project_domain_name: Default}
   regions: [US-EAST-VA-1, US-WEST-OR-1, US-EAST-VA, US-WEST-OR]
   floating_ip_source: none
-# Known so that a login can say why it fails: this is Identity v2.
 rackspace:
   auth: {auth_url: "https://identity.api.rackspacecloud.com/v2.0"}
   regions: [DFW, HKG, IAD, ORD, SYD, LON]
   floating_ip_source: none
   has_network: false
+  compute_service_name: cloudServersOpenStack
+  block_storage_endpoint_override: "https://{region_name}.blockstorage.api.rackspacecloud.com/v2/"
 switchcloud:
   auth: {auth_url: "https://identity.compute.cloud.switch.ch/v3"}
   regions: [zhw, zhc]

@@ -121,10 +121,19 @@ impl Lookups {
 
     async fn image(&self, wanted: &str) -> Result<String> {
         let active = || Call::get(Service::Image, &["images"]).query("status", "active");
-        let named: Vec<Image> = list(&self.session, active().query("name", wanted), "images").await?;
+        // Glance takes what comes before a colon for an operator.
+        let filter = format!("{}{wanted}", if wanted.contains(':') { "eq:" } else { "" });
+        let named: Vec<Image> = list(&self.session, active().query("name", filter), "images").await?;
         let ids = named.iter().filter(|it| it.name.as_deref() == Some(wanted)).map(|it| &*it.id).collect();
         if let Some(id) = names::at_most_one("image", wanted, ids)? {
             return Ok(id.to_owned());
+        }
+        if let Some(pattern) = glob::Pattern::new(wanted).ok().filter(|_| wanted.contains(['*', '?', '['])) {
+            let all: Vec<Image> = list(&self.session, active(), "images").await?;
+            let matching = all.iter().filter(|it| it.name.as_ref().is_some_and(|name| pattern.matches(name)));
+            if let Some(id) = names::at_most_one("image", wanted, matching.map(|it| &*it.id).collect())? {
+                return Ok(id.to_owned());
+            }
         }
         let looking = |fault: crate::session::Fault| fault.during(format!("looking for image {wanted}"));
         if wanted.chars().all(|it| it.is_ascii_hexdigit() || it == '-') {

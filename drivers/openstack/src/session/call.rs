@@ -3,7 +3,7 @@
 use std::fmt;
 
 use http::Method;
-use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::header::{ACCEPT, CONTENT_TYPE};
 use serde_json::Value;
 use url::Url;
 
@@ -79,8 +79,7 @@ impl Call {
         let mut request = http::Request::builder()
             .method(&self.method)
             .uri(url.as_str())
-            .header(ACCEPT, "application/json")
-            .header(USER_AGENT, concat!("slipway/", env!("CARGO_PKG_VERSION")));
+            .header(ACCEPT, "application/json");
         if let Some((major, minor)) = self.microversion {
             request = request.header("OpenStack-API-Version", format!("{} {major}.{minor}", self.service));
             if self.service == Service::Compute {

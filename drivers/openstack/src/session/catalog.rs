@@ -1,7 +1,4 @@
 //! Picks each service's endpoint.
-//!
-//! The SDK's own choice is not used: it hides why a service did not answer, learns no microversions behind an
-//! override, and forgets what it has found whenever it is asked for a service that the cloud lacks.
 
 use std::collections::BTreeSet;
 
@@ -22,13 +19,18 @@ pub(super) struct Entry {
 /// The URL that the service's paths start from, if the cloud has the service.
 pub(super) fn endpoint(catalog: &[Entry], service: Service, route: &Route, project: &str) -> Option<Url> {
     let suits = |entry: &&Entry| {
-        entry.interface == route.interface
-            && (route.region.is_none() || route.region == entry.region)
+        (route.region.is_none() || route.region == entry.region)
             && route.name.as_ref().is_none_or(|name| *name == entry.name)
     };
-    let of_type = |wanted: &String| catalog.iter().filter(suits).find(|entry| entry.service_type == *wanted);
+    let of_type = |wanted: &String| {
+        let mut interfaces = route.interfaces.iter();
+        interfaces.find_map(|interface| {
+            catalog.iter().filter(suits).find(|it| it.service_type == *wanted && it.interface == *interface)
+        })
+    };
     let listed = route.url.as_ref().or_else(|| Some(&route.types.iter().find_map(of_type)?.url))?;
-    let url = versioned(listed, service.version());
+    let path = listed.path().replace("%(project_id)s", project).replace("%(tenant_id)s", project);
+    let url = versioned(&with_path(listed, path.split('/')), service.version());
     // Cinder needs the project in the path before Yoga, and takes it ever since.
     let lacks_project = service == Service::Volume && url == version_root(&url);
     Some(if lacks_project { with_path(&url, segments(&url).chain([project])) } else { url })
@@ -37,7 +39,9 @@ pub(super) fn endpoint(catalog: &[Entry], service: Service, route: &Route, proje
 /// The regions that offer any of these routes' services, in the order of the routes and then of the catalog.
 pub(super) fn regions<'a>(catalog: &'a [Entry], routes: impl Iterator<Item = &'a Route>) -> Vec<&'a str> {
     let offering = routes.flat_map(|route| {
-        catalog.iter().filter(|it| it.interface == route.interface && route.types.contains(&it.service_type))
+        catalog
+            .iter()
+            .filter(|it| route.interfaces.contains(&it.interface) && route.types.contains(&it.service_type))
     });
     let mut seen = BTreeSet::new();
     offering.filter_map(|entry| entry.region.as_deref()).filter(|name| seen.insert(*name)).collect()
@@ -51,7 +55,9 @@ pub(super) fn mismatch(catalog: &[Entry], route: &Route) -> Option<String> {
     };
     let regions = catalog.iter().filter_map(|entry| entry.region.as_deref()).collect();
     let region = route.region.as_ref().and_then(|region| lacks("region", region, regions));
-    region.or_else(|| lacks("interface", &route.interface, catalog.iter().map(|it| &*it.interface).collect()))
+    let interfaces = BTreeSet::from_iter(catalog.iter().map(|it| &*it.interface));
+    let has_none = route.interfaces.iter().all(|it| !interfaces.contains(&**it));
+    region.or_else(|| lacks("interface", &route.interfaces.join(" or "), interfaces).filter(|_| has_none))
 }
 
 /// Adds `version` to a URL that names none.
@@ -114,6 +120,9 @@ mod tests {
             ("", Compute, Some("http://n/v2.1/p1/")),
             ("region_name: south", Compute, Some("http://s/v2.1/")),
             ("region_name: south, interface: internal", Compute, Some("http://si/compute/v2.1/")),
+            ("region_name: south, interface: [internal, public]", Compute, Some("http://si/compute/v2.1/")),
+            ("region_name: north, interface: [internal, public]", Compute, Some("http://n/v2.1/p1/")),
+            ("volume_endpoint_override: 'http://o/v3/%(project_id)s'", Volume, Some("http://o/v3/p1/")),
             ("compute_region_name: south", Compute, Some("http://s/v2.1/")),
             ("compute_service_name: other", Compute, None),
             ("", Network, Some("http://n:9696/v2.0/")),

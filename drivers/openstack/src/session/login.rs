@@ -1,4 +1,4 @@
-//! One token, with all that came with it. This is the only file that knows openstack_sdk.
+//! One token, with all that came with it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,36 +6,28 @@ use std::time::Duration;
 
 use http::header::DATE;
 use jiff::Timestamp;
-use openstack_sdk::api::AsyncClient;
-use openstack_sdk::config::CloudConfig;
-use openstack_sdk::{AsyncOpenStack, AuthError, OpenStackError};
-// These register themselves if they are linked, which the SDK as published fails to ensure.
-use openstack_sdk_auth_applicationcredential as _;
-use openstack_sdk_auth_password as _;
-use secrecy::ExposeSecret;
-use serde_json::{Value, json};
-use slipway_http::reply::{one_line, root_cause};
-use slipway_http::{CallLimits, Calls, Terms, ThrottledTime};
+use serde_json::Value;
+use slipway_driver::Secret;
+use slipway_http::reply::one_line;
+use slipway_http::{CallLimits, Calls, Client, Terms, ThrottledTime};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::catalog::{self, Entry};
-use super::{Call, Fault, Service};
-use crate::clouds::{Cloud, Connection, Route, SECRETS};
+use super::keystone::{self, Token};
+use super::{Call, Fault, Service, catalog, transport};
+use crate::clouds::{Cloud, Connection, Route};
 
 /// A call's deadline without `call-timeout` or `api_timeout`. Busy clouds take more than half of this for one page of
 /// servers.
 const DEADLINE: Duration = Duration::from_secs(60);
-/// Keystone's default, for a token that does not say when it was issued.
-const USUAL_LIFETIME: Duration = Duration::from_secs(3600);
 
 pub(super) struct Login {
     pub cloud: Arc<Cloud>,
     pub project: String,
     pub has_several_regions: bool,
-    /// The token's lifetime, by Keystone's clock alone, so that ours may be wrong.
     pub lifetime: Duration,
-    client: AsyncOpenStack,
+    client: Client,
+    token: Secret,
     endpoints: BTreeMap<Service, Endpoint>,
     calls: Calls,
 }
@@ -55,30 +47,13 @@ impl Login {
     /// Logs in. With `takes_first_region`, a catalog of several regions needs no choice.
     pub async fn new(cloud: Arc<Cloud>, calls: Calls, takes_first_region: bool) -> Result<Self, String> {
         let access = &cloud.access;
-        let (config, deadline) = (sdk_config(access)?, calls.deadline(terms(access)));
-        let connect = || async {
-            // We renew by logging in anew, which picks up a changed password. Our deadline comes first.
-            let builder = AsyncOpenStack::builder(&config).disable_auth_cache(true).max_auth_retries(0);
-            let builder = builder.http_timeout(2 * deadline).http_connect_timeout(deadline);
-            builder.connect().await.map_err(|error| failed_login(&error, access))
-        };
-        let answer = calls.run_on(terms(access), connect).await;
-        let client = answer.map_err(|late| late.to_string())?.map_err(|fault| fault.to_string())?;
-
-        let token = client.get_auth_info().ok_or("Keystone sent no token")?.token;
-        let project = token.project.and_then(|project| project.id).unwrap_or_default();
-        let mut catalog = Vec::new();
-        for service in token.catalog.unwrap_or_default() {
-            catalog.extend(service.endpoints.into_iter().filter_map(|endpoint| {
-                Some(Entry {
-                    service_type: service.service_type.clone(),
-                    name: service.name.clone(),
-                    region: endpoint.region,
-                    interface: endpoint.interface,
-                    url: endpoint.url.parse().ok()?,
-                })
-            }));
-        }
+        let (own, max_idle) = (cloud.clone(), calls.limits().in_flight);
+        let client = tokio::task::spawn_blocking(move || transport::client(&own.access, max_idle));
+        let client = client.await.map_err(|error| error.to_string())??;
+        let answer = calls.run_on(terms(access), || keystone::log_in(&client, access)).await;
+        let answer = answer.map_err(|late| format!("{late}{}", client.way_to(&access.auth_url)))?;
+        let Token { secret: token, project, lifetime, catalog } =
+            answer.map_err(|fault| fault.to_string())?;
         let has_several_regions = catalog::regions(&catalog, access.routes.values()).len() > 1;
         let unsettled = access.routes.values().filter(|route| route.region.is_none() && route.url.is_none());
         let mut choices = catalog::regions(&catalog, unsettled);
@@ -102,16 +77,12 @@ impl Login {
             let why = access.routes.values().find_map(|route| catalog::mismatch(&catalog, route));
             return Err(one_line(why.as_deref().unwrap_or("the catalog has no service that we can use")));
         }
-        let lifetime = token.issued_at.and_then(|issued| (token.expires_at - issued).to_std().ok());
-        Ok(Self {
-            lifetime: lifetime.unwrap_or(USUAL_LIFETIME),
-            cloud,
-            project,
-            has_several_regions,
-            client,
-            endpoints,
-            calls,
-        })
+        Ok(Self { cloud, project, has_several_regions, lifetime, client, token, endpoints, calls })
+    }
+
+    /// Any proxy on the way to Keystone, as the end of a sentence.
+    pub fn way(&self) -> String {
+        self.client.way_to(&self.cloud.access.auth_url)
     }
 
     pub fn has(&self, service: Service) -> bool {
@@ -150,20 +121,20 @@ impl Login {
     async fn send_to(&self, endpoint: &Endpoint, url: &Url, call: &Call) -> Result<Reply, Fault> {
         let terms = Terms { pace: Some(&endpoint.pace), ..terms(&self.cloud.access) };
         let answer = self.calls.run_on(terms, || self.exchange(url, call)).await;
-        answer.map_err(|late| unreachable(call.service, url, &late.to_string()))?
+        answer
+            .map_err(|late| unreachable(call.service, url, &format!("{late}{}", self.client.way_to(url))))?
     }
 
     async fn exchange(&self, url: &Url, call: &Call) -> Result<Reply, Fault> {
         let (request, body) = call.request(url);
-        let reply = self.client.rest_async(request, body).await;
-        let reply = reply.map_err(|error| unreachable(call.service, url, &root_cause(&error)))?;
+        let reply =
+            transport::exchange(&self.client, request.header("X-Auth-Token", self.token.expose()), body)
+                .await;
+        let reply = reply.map_err(|why| unreachable(call.service, url, &why))?;
         tracing::debug!("{} {}: {}", call.method, url.path(), reply.status());
         if !reply.status().is_success() {
-            let mut body = String::from_utf8_lossy(reply.body()).into_owned();
-            if let Some(token) = self.client.get_auth_token() {
-                // A proxy's error page may repeat the request.
-                body = body.replace(token.expose_secret(), "***");
-            }
+            // A proxy's error page may repeat the request.
+            let body = String::from_utf8_lossy(reply.body()).replace(self.token.expose(), "***");
             return Err(Fault::refused(call.service, reply.status(), reply.headers(), &body));
         }
         let date =
@@ -186,47 +157,6 @@ fn terms(access: &Connection) -> Terms<'static> {
 
 fn unreachable(service: Service, url: &Url, why: &str) -> Fault {
     Fault::Unreachable(format!("the {service} service at {}: {why}", url.origin().ascii_serialization()))
-}
-
-fn sdk_config(access: &Connection) -> Result<CloudConfig, String> {
-    let keystone = catalog::versioned(&access.auth_url, "v3");
-    if keystone.path().ends_with("/v2.0/") {
-        return Err("auth_url names Identity v2, and only v3 is supported".into());
-    }
-    let mut auth = Value::from_iter(access.credentials.iter().map(|(key, value)| (key, value.expose())));
-    auth["auth_url"] = keystone.as_str().into();
-    let config = json!({
-        "auth": auth,
-        "auth_type": access.auth_type,
-        "verify": access.verify,
-        "cacert": access.cacert,
-        // Discovery would turn every cause, from a bad certificate to a closed port, into "not working".
-        "identity_endpoint_override": keystone.as_str(),
-        "identity_skip_discovery": true,
-    });
-    // The error could quote a secret.
-    serde_json::from_value(config).map_err(|_| "the credentials cannot be used".into())
-}
-
-fn failed_login(error: &OpenStackError, access: &Connection) -> Fault {
-    let (code, words) = match error {
-        OpenStackError::AuthError { source: AuthError::Identity(refusal) } => {
-            (u16::try_from(refusal.code).unwrap_or_default(), refusal.message.as_str())
-        }
-        OpenStackError::AuthError { source: AuthError::UnknownAuth { code, message } } => {
-            (*code, message.as_deref().unwrap_or_default())
-        }
-        OpenStackError::IOWithPath { source, path } => {
-            return Fault::Unreachable(format!("cannot read cacert {path}: {source}"));
-        }
-        other => return Fault::Unreachable(root_cause(other)),
-    };
-    let secrets = SECRETS.iter().filter_map(|key| access.credentials.get(*key));
-    let words = secrets.fold(words.to_owned(), |words, secret| words.replace(secret.expose(), "***"));
-    let heading = if code == 401 { "Keystone refused the credentials" } else { "Keystone answered" };
-    // The SDK keeps the headers to itself.
-    let retry_after = (code == 429).then_some(Duration::from_secs(1));
-    Fault::Refused { code, message: one_line(&format!("{heading} ({code}): {words}")), retry_after }
 }
 
 /// From the document at a version's root. Nova and Cinder call the maximum `version`.

@@ -3,7 +3,9 @@
 mod call;
 mod catalog;
 mod fault;
+mod keystone;
 mod login;
+mod transport;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -90,6 +92,11 @@ impl Session {
     /// The id of the project that we are logged in to.
     pub async fn project(&self) -> Result<String, Fault> {
         Ok(self.login().await?.project.clone())
+    }
+
+    /// Any proxy on the way to Keystone, as the end of a sentence.
+    pub async fn way(&self) -> Result<String, Fault> {
+        Ok(self.login().await?.way())
     }
 
     pub async fn has(&self, service: Service) -> Result<bool, Fault> {

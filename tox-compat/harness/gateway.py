@@ -1,5 +1,6 @@
-"""A proxy before a cluster or a cloud, which can be made to answer 503."""
+"""A proxy before a cluster or a cloud, which can have TLS of its own or answer 503."""
 
+import json
 import ssl
 from contextlib import closing, suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
@@ -12,13 +13,18 @@ ALL_CALLS = WRITES | {"GET"}
 
 
 class Gateway(ThreadingHTTPServer):
-    """Serves plain HTTP at `url`. `tls` is for an HTTPS target."""
+    """Serves at `url`, with `own_tls` if given. `tls` is for an HTTPS target."""
 
     request_queue_size = 128
 
-    def __init__(self, target: str, tls: ssl.SSLContext | None = None) -> None:
+    def __init__(
+        self, target: str, tls: ssl.SSLContext | None = None, own_tls: ssl.SSLContext | None = None
+    ) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_address[1]}{urlsplit(target).path}"
+        if own_tls:
+            self.socket = own_tls.wrap_socket(self.socket, server_side=True)
+        scheme = "https" if own_tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self.server_address[1]}{urlsplit(target).path}"
         self.refused_methods: frozenset[str] = frozenset()
         self._address = urlsplit(target).netloc
         self._tls = tls
@@ -27,6 +33,10 @@ class Gateway(ThreadingHTTPServer):
     def close(self) -> None:
         self.shutdown()
         self.server_close()
+
+    def answer(self, _path: str, _body: bytes) -> object:
+        """A reply of its own to the call, or else None."""
+        return None
 
     def connect(self) -> HTTPConnection:
         if self._tls:
@@ -41,6 +51,13 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.command in self.server.refused_methods:
             self.send_error(503)
+            return
+        if (own := self.server.answer(self.path, body)) is not None:
+            body = json.dumps(own).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
             return
         with suppress(OSError, HTTPException), closing(self.server.connect()) as target:
             target.request(self.command, self.path, body, dict(self.headers))
