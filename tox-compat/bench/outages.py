@@ -1,6 +1,7 @@
 """A backlog for a full pool, whose jobs end during an outage."""
 
 import json
+import math
 import ssl
 import time
 from collections import Counter
@@ -21,6 +22,7 @@ from harness.site import Site
 from harness.znodes import REQUESTS
 
 ROOM, WAITING, OUTAGE_SECONDS = 10, 200, 20
+REFILL_SECONDS = 60
 POOL = {"max-servers": ROOM}
 TABLE = f"An outage of {OUTAGE_SECONDS} s, with {WAITING} requests waiting for a pool of {ROOM}"
 
@@ -48,7 +50,10 @@ def compared(run: Run) -> None:
 
 
 def outlast(site: Site, outage: Outage) -> tuple[int, float]:
-    """The failed requests, and the seconds until the pool is full again or none is left."""
+    """The failed requests, and the seconds until the pool is full again or no request is left.
+
+    The seconds are infinite if that takes longer than `REFILL_SECONDS`.
+    """
     zuul, leases = site.zuul, []
     for id in submit_all(zuul, [(LABEL, "lab")] * ROOM):
         fulfilled(zuul, id)
@@ -61,12 +66,15 @@ def outlast(site: Site, outage: Outage) -> tuple[int, float]:
         time.sleep(OUTAGE_SECONDS)
     end = time.perf_counter()
 
-    def settled() -> Counter[str] | None:
+    while True:
         reads = [zuul.client.client.get_async(f"{REQUESTS}/{id}") for id in waiting]
         states = Counter(json.loads(read.get()[0])["state"] for read in reads)
-        return states if states["fulfilled"] == min(ROOM, WAITING - states["failed"]) else None
-
-    return until("the pool to be full again", settled)["failed"], since(end) / 1000
+        failed, seconds = states["failed"], since(end) / 1000
+        if states["fulfilled"] >= min(ROOM, WAITING - failed):
+            return failed, seconds
+        if seconds > REFILL_SECONDS:
+            return failed, math.inf
+        time.sleep(0.1)
 
 
 @contextmanager
