@@ -26,6 +26,8 @@ pub struct FullPools<'a> {
     pools: Vec<Option<BlockingPool>>,
     /// The most that each label costs in any of these pools. `None` if it cannot be launched in one of them.
     dearest_by_label: HashMap<&'a LabelName, Option<Resources>>,
+    /// The sets of pools that are all full, each as one pool. Many classes have the same set.
+    sets: HashMap<PoolSet, Full>,
 }
 
 struct BlockingPool {
@@ -36,6 +38,7 @@ struct BlockingPool {
     full: Option<Full>,
 }
 
+#[derive(Clone)]
 struct Full {
     reason: Arc<[(PoolKey, WaitReason)]>,
     /// Any request for up to so many nodes would wait for this reason, and could come to fit.
@@ -49,12 +52,13 @@ impl<'a> FullPools<'a> {
         Self {
             pools: snapshot.registry.local.iter().map(|_| None).collect(),
             dearest_by_label: HashMap::new(),
+            sets: HashMap::new(),
         }
     }
 
     /// The reason of the best pool, if all of our `pools` are full and the class can only wait for them.
     pub fn block(
-        &self,
+        &mut self,
         snapshot: &Snapshot,
         ledger: &Ledger,
         (class, queue): (&RequestClass, &ClassQueue),
@@ -63,14 +67,10 @@ impl<'a> FullPools<'a> {
         if class.labels.is_empty() || class.provider.is_some() || class.is_min_ready || class.is_too_large {
             return None;
         }
-        let (mut best, mut has_limit) = (None::<&Full>, false);
-        for pool in pools.ones().map_while(|number| self.pools.get(number)) {
-            let full = pool.as_ref()?.full.as_ref().filter(|full| class.labels.len() <= full.max_nodes)?;
-            has_limit |= matches!(full.reason[0].1, WaitReason::Full(..));
-            best = best.filter(|best| best.rank <= full.rank).or(Some(full));
+        if !self.sets.contains_key(pools) {
+            self.sets.insert(pools.clone(), self.as_one(pools)?);
         }
-        // Behind outages alone, the request would reserve room that we share with a peer.
-        let best = best.filter(|_| has_limit)?;
+        let best = self.sets.get(pools).filter(|full| class.labels.len() <= full.max_nodes)?;
         let limited = class
             .tenant
             .as_ref()
@@ -85,6 +85,19 @@ impl<'a> FullPools<'a> {
                 && ledger.obstacle(&Scope::Tenant(tenant.clone()), &cost).is_none()
         });
         tenant_has_no_say.then(|| best.reason.clone())
+    }
+
+    /// The best of our `pools`, with the least `max_nodes` of any, if all are full.
+    fn as_one(&self, pools: &PoolSet) -> Option<Full> {
+        let (mut best, mut max_nodes, mut has_limit) = (None::<&Full>, usize::MAX, false);
+        for pool in pools.ones().map_while(|number| self.pools.get(number)) {
+            let full = pool.as_ref()?.full.as_ref()?;
+            has_limit |= matches!(full.reason[0].1, WaitReason::Full(..));
+            max_nodes = max_nodes.min(full.max_nodes);
+            best = best.filter(|best| best.rank <= full.rank).or(Some(full));
+        }
+        // Behind outages alone, a request would reserve room that we share with a peer.
+        Some(Full { max_nodes, ..best.filter(|_| has_limit)?.clone() })
     }
 
     /// Looks at each of our pools that has just held up a request by a limit or an outage.
@@ -111,7 +124,7 @@ fn price_labels<'a>(
     pool: LocalPool<'a>,
     dearest_by_label: &mut HashMap<&'a LabelName, Option<Resources>>,
 ) -> BlockingPool {
-    let (mut cheapest, mut dearest) = (None::<Resources>, Resources::default());
+    let (mut cheapest, mut dearest, mut last) = (None::<Resources>, Resources::default(), None);
     let probed = pool.health.status().map(|status| &status.labels).filter(|labels| !labels.is_empty());
     for (name, label) in &pool.config.labels {
         let probed = probed.and_then(|labels| labels.get(&(pool.key.pool.clone(), name.clone())));
@@ -121,9 +134,11 @@ fn price_labels<'a>(
             may_fail && outage(snapshot, pool, std::slice::from_ref(name)) != outage(snapshot, pool, &[]);
         let known = dearest_by_label.entry(name).or_insert_with(|| Some(cost.clone()));
         known.take_if(|_| fails);
-        known.iter_mut().for_each(|known| known.raise_to(cost));
-        cheapest.get_or_insert_with(|| cost.clone()).lower_to(cost);
-        dearest.raise_to(cost);
+        known.iter_mut().filter(|known| *known != cost).for_each(|known| known.raise_to(cost));
+        if last.replace(cost) != Some(cost) {
+            cheapest.get_or_insert_with(|| cost.clone()).lower_to(cost);
+            dearest.raise_to(cost);
+        }
     }
     BlockingPool { cheapest: cheapest.unwrap_or_default(), dearest, full: None }
 }
