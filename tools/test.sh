@@ -75,11 +75,11 @@ test_all() {
     test_lint
     step "Building the tests"
     cargo test --workspace --lib --test lab --no-run
-    test_unit
+    test_unit "$@"
     step "Waiting for the installation of the servers"
     wait $installer
-    test_lab
-    test_compat
+    test_lab "$@"
+    test_compat "$@"
     show_times
 }
 
