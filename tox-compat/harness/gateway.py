@@ -50,7 +50,8 @@ class Handler(BaseHTTPRequestHandler):
     def forward(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.command in self.server.refused_methods:
-            self.send_error(503)
+            with suppress(OSError):
+                self.send_error(503)
             return
         if (own := self.server.answer(self.path, body)) is not None:
             body = json.dumps(own).encode()
