@@ -62,9 +62,10 @@ def test_job_runs_on_a_static_host(site, host, program):
 
 
 def test_both_write_the_same_records(site, host):
+    # With `host-key`, Slipway gives Zuul only the pinned keys.
     configure(
         site,
-        host,
+        {key: value for key, value in host.items() if key != "host-key"},
         host | {"username": "windows", "connection-type": "winrm"},
         host | {"username": "trusted", "host-key-checking": False},
     )

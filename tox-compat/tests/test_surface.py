@@ -37,12 +37,14 @@ def seed(site, **more):
     znodes = {
         "/nodepool/nodes/0000000101": node(
             "in-use",
+            "west",
             external_id="main-0000000101",
             connection_port={"namespace": "n", "token": TOKEN},
             allocated_to="200-0000000007",
         ),
         "/nodepool/nodes/0000000102": node(
             "hold",
+            "west",
             public_ipv4="192.0.2.1",
             public_ipv6="2001:db8::1",
             az="z1",
@@ -114,6 +116,7 @@ COMMANDS = [
     ("image-list", 0),
     ("dib-image-list", 0),
     ("info east", 0),
+    ("info west", 0),
     ("info nowhere", 0),
     ("alien-image-list nowhere", 0),
     ("hold 0000000103", 0),
@@ -143,12 +146,12 @@ COMMANDS = [
     ("dib-image-delete busy", 1),
     ("image-list", 0),
     ("dib-image-list", 0),
-    # Nodepool would also erase the nodes in use and on hold that east and west have.
-    ("erase north <n\n", 0),
-    ("erase north", 1),
-    ("erase north <Y\n", 0),
+    # Nodepool would also erase nodes in use and on hold, so only west has such.
+    ("erase east <n\n", 0),
+    ("erase east", 1),
+    ("erase east <Y\n", 0),
     ("erase nowhere --force", 0),
-    ("info north", 0),
+    ("info east", 0),
     ("list", 0),
     ("import-image-data backup.json", 0),
     ("import-image-data missing.json", 1),
@@ -161,12 +164,7 @@ def test_commands_print_and_change_the_same(lab):
         with closing(Site(lab)) as site:
             site.configure(site.provider([POD]), diskimages=DISKIMAGES)
             ours = node("used", site.name, pool=site.name, external_id=f"{site.name}-0000000105")
-            north = f"{IMAGES}/debian-13/builds/b1/providers/north/images/0000000000"
-            more = {
-                "/nodepool/nodes/0000000105": ours,
-                "/nodepool/nodes/0000000106": node("ready", "north"),
-                north: record("ready", external_id="i-2", external_name="debian-2"),
-            }
+            more = {"/nodepool/nodes/0000000105": ours, "/nodepool/nodes/0000000106": node("ready")}
             seed(site, **more)
             results = run_all(site, program, [command for command, _ in COMMANDS])
             backup = site.dir / "backup.json"
@@ -195,9 +193,9 @@ def test_commands_print_and_change_the_same(lab):
 def test_alien_images_are_found_in_openstack(site):
     """Nodepool 11 cannot be compared here: it starts no provider, warns, and lists nothing."""
     glance = Project(site).member.image
-    known, alien = (
-        glance.post("/images", json={"name": name, "nodepool_build_id": "b1"}).json()["id"]
-        for name in ["known", "alien"]
+    known, alien, _ = (
+        glance.post("/images", json={"name": name, "nodepool_build_id": build}).json()["id"]
+        for name, build in [("known", "b0"), ("alien", "b0"), ("uploading", "b1")]
     )
     provider = {"name": "east", "cloud": "lab", "diskimages": [{"name": "debian-13"}], "pools": []}
     site.configure(provider, diskimages=DISKIMAGES)
