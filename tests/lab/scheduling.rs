@@ -354,5 +354,6 @@ async fn a_min_ready_label_that_cannot_be_launched_is_asked_for_again_only_after
     let started = std::time::Instant::now();
     let launcher = site.start(&body.replace("image: IMAGE}", "image: IMAGE, image-pull: Sometimes}")).await;
     launcher.wait_for_logs("Asked for min-ready nodes", 2).await;
-    assert!(started.elapsed().as_secs() >= 5);
+    // The first pause is 5 s, of which jitter takes up to a fifth.
+    assert!(started.elapsed().as_secs() >= 4);
 }

@@ -205,7 +205,10 @@ const ATTACHED: [(&str, &str); 3] =
 async fn owned(user: &User, kinds: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
     let mut found = Vec::new();
     for &(service, path) in kinds {
-        found.extend(user.list(service, path).await.iter().map(|it| (service, format!("{path}/{}", id(it)))));
+        // Nova still lists a deleted server for a moment, until it has told Placement. Only the details show that.
+        let all = user.list(service, &path.replace("/servers", "/servers/detail")).await;
+        let existing = all.iter().filter(|it| it["status"] != "DELETED");
+        found.extend(existing.map(|it| (service, format!("{path}/{}", id(it)))));
     }
     found
 }

@@ -112,8 +112,14 @@ impl<'a> FullPools<'a> {
             let pool = snapshot.registry.local[number];
             let known = self.pools[number]
                 .get_or_insert_with(|| price_labels(snapshot, pool, &mut self.dearest_by_label));
-            if known.full.is_none() {
-                known.full = if_full(snapshot, ledger, pool, known);
+            match &known.full {
+                None => known.full = if_full(snapshot, ledger, pool, known),
+                // The request may have reserved the pool's own room, which is then the first thing in the way.
+                Some(full) if matches!(full.reason[0].1, WaitReason::Full(Scope::Provider(_), _)) => {
+                    known.full = if_full(snapshot, ledger, pool, known);
+                    self.sets.clear();
+                }
+                Some(_) => {}
             }
         }
     }
