@@ -32,6 +32,8 @@ pub struct SimulatedBackend {
     pub stage: Stage,
     pub host: usize,
     pub name: ProviderName,
+    /// The image of label `small`.
+    pub image: &'static str,
 }
 
 impl std::fmt::Debug for SimulatedBackend {
@@ -77,7 +79,7 @@ impl SimulatedBackend {
 
     async fn create(&self, launch: &LaunchSpec) -> Result<String> {
         let (provider, node) = (self.name.clone(), launch.node.to_string());
-        let claim = launch.claim.clone();
+        let (claim, image) = (launch.claim.clone(), (&*launch.label == "small").then_some(self.image));
         if launch.adopted {
             let found = self
                 .list()
@@ -97,7 +99,7 @@ impl SimulatedBackend {
             let id =
                 predicted.unwrap_or_else(|| format!("uuid-{}-{}", state.site, state.counts["instances"]));
             let (made, stamp, maker) = (state.now(), Some(claim.stamp.clone()), Some(state.site));
-            let new = Instance { provider, node, made, stamp, maker, ..Instance::default() };
+            let new = Instance { provider, node, made, stamp, maker, image, ..Instance::default() };
             let is_ours =
                 state.cloud.instances().entry(id.clone()).or_insert(new).is_covered_by(&claim, state);
             if !is_ours {

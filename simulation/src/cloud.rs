@@ -41,6 +41,8 @@ pub struct Instance {
     pub stamp: Option<Stamp>,
     /// The site that made it, which only the judge knows. `None` if it was made by hand.
     pub maker: Option<usize>,
+    /// What a node of label `small` was booted from.
+    pub image: Option<&'static str>,
     pub has_run_a_job: bool,
     /// Its deletion has begun, and will not end.
     pub is_stuck: bool,

@@ -11,9 +11,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::ensemble::{Ensemble, SESSION_TIMEOUT, cut, silence};
-use crate::explain;
 use crate::site::draw_setup;
 use crate::stage::Stage;
+use crate::{admin, explain};
 
 pub struct Host {
     stage: Stage,
@@ -118,6 +118,7 @@ impl Host {
             "freezes",
             "reloads",
             "backend outages",
+            "short drains",
         ]);
         let (outage, restart) =
             (if state.chance(40) { SESSION_TIMEOUT } else { state.span(0..=9000) }, state.chance(60));
@@ -145,6 +146,7 @@ impl Host {
                 tokio::spawn(silence(self.stage.clone(), session, outage + state.span(0..=2000)));
             }
             "reloads" => self.reload(),
+            "short drains" => _ = admin::drain(&mut self.stage.lock(), outage * 4),
             _ => {}
         }
         if restart {

@@ -165,8 +165,11 @@ fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Opt
         let suits = node["state"] == "ready"
             && node["allocated_to"] == id
             && texts(&node["type"]).any(|it| it == label);
-        (!suits || !has_fresh_instance(state, node_id, node))
-            .then(|| format!("got node {node_id}, which is unfit, used, foreign or gone: {node}"))
+        let is_drained = state.drained.is_some_and(|(provider, pool)| {
+            node["provider"] == provider && pool.is_none_or(|it| node["pool"] == it)
+        });
+        (!suits || is_drained || !has_fresh_instance(state, node_id, node))
+            .then(|| format!("got node {node_id}, which is unfit, drained, used, foreign or gone: {node}"))
     })
 }
 
@@ -175,6 +178,14 @@ fn has_fresh_instance(state: &State, id: &str, node: &Value) -> bool {
     let instance = node["external_id"].as_str().and_then(|name| instances.get(name));
     node["provider"] == "rack"
         || instance.is_some_and(|it| was_made_for(state, it, id, node) && !it.has_run_a_job)
+}
+
+/// Whether the node's instance has an image that no launcher's file names any more.
+fn is_outdated(state: &State, node: &Value) -> bool {
+    let image = node["external_id"].as_str().and_then(|name| state.cloud.instances().get(name)?.image);
+    image.is_some_and(|image| {
+        !state.images.iter().any(|((_, provider), it)| node["provider"] == *provider && *it == image)
+    })
 }
 
 /// The backend has deleted this instance for the site.
@@ -192,7 +203,9 @@ pub fn deletion(state: &mut State, instance: &str, deleted: &Instance) {
 
 /// What is still amiss, once faults have stopped and all jobs have ended.
 pub fn disorder(state: &State) -> Option<String> {
-    let busy = nodes(state).find(|(id, node)| !is_spare(node) || !has_fresh_instance(state, id, node));
+    let busy = nodes(state).find(|(id, node)| {
+        !is_spare(node) || !has_fresh_instance(state, id, node) || is_outdated(state, node)
+    });
     let (instances, site) = (state.cloud.instances(), site_id(state));
     // What a lost tree made is left for the admin.
     let is_unclaimed = |it: &Instance| {

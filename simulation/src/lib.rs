@@ -1,6 +1,7 @@
 //! Deterministic simulation: real launchers on a paused clock, an in-memory ZooKeeper, a scripted backend and a
 //! scripted Zuul. Everything that happens follows from one seed. `doc/reliability.md` states the promises.
 
+mod admin;
 mod backend;
 mod cloud;
 mod disaster;

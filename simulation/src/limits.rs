@@ -56,10 +56,18 @@ impl Limits {
         }
     }
 
-    pub fn pool(&self, provider: &str, pool: &str, limit: Option<i64>) -> Pool {
+    pub fn pool(&self, provider: &str, pool: &str, limit: Option<i64>, image: &str) -> Pool {
         let label = |name: &&str| {
             let cost = Resources::instance(cores(name).into(), Amount::ZERO);
-            ((*name).into(), Label { cost, checked_before_use: provider != "cloud", ..Label::default() })
+            (
+                (*name).into(),
+                Label {
+                    cost,
+                    checked_before_use: provider != "cloud",
+                    recipe: (*name == "small").then(|| image.into()),
+                    ..Label::default()
+                },
+            )
         };
         let host = (rack_host(), Host { labels: vec!["metal".into()], slots: SLOTS as u32 });
         Pool {

@@ -8,6 +8,7 @@ use slipway_planner::OUTAGE_TIMEOUT;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
+use crate::admin;
 use crate::host::Host;
 use crate::stage::{LONG_HISTORIES, Stage, State};
 use crate::zuul::Job;
@@ -61,7 +62,38 @@ pub async fn run(stage: &Stage) -> JoinSet<Option<()>> {
         switch(&mut stage.lock(), false);
         sleep(RESPITE).await;
     }
+    if stage.lock().chance(50) {
+        maintenance(stage, &mut running).await;
+    }
     running
+}
+
+/// A drain of twice `outage-timeout`, during which no job may start in its target. If that is the whole site, its backend is
+/// switched off too, and comes back just as the drain ends.
+async fn maintenance(stage: &Stage, running: &mut JoinSet<Option<()>>) {
+    let (length, notice) = (2 * OUTAGE_TIMEOUT, Duration::from_secs(5));
+    running.spawn(Job::draw(stage).run());
+    stage.pause(0..=2000).await;
+    let drained = admin::drain(&mut stage.lock(), notice + length);
+    sleep(notice).await;
+    {
+        let mut state = stage.lock();
+        state.drained = Some(drained);
+        if drained.0 == "rack" {
+            state.cloud.is_rebooting = true;
+            state.cloud.host_changed.notify_waiters();
+        } else if state.limits.pools.len() == 1 && drained.1.is_none() {
+            state.note("backends switched off", "");
+            state.cloud.is_down = true;
+        }
+    }
+    for _ in 0..3 {
+        running.spawn(Job::draw(stage).run());
+        sleep(length / 3).await;
+    }
+    let mut state = stage.lock();
+    (state.drained, state.cloud.is_down, state.cloud.is_rebooting) = (None, false, false);
+    state.cloud.host_changed.notify_waiters();
 }
 
 /// Takes the fixed host's provider out of all files, if there is another, and asks for its label. That has to fail.

@@ -43,18 +43,23 @@ pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc
             "configured providers",
             format_args!("{name} on host {host}: {priority} {max_concurrency:?}"),
         );
+        let image = state.one_of(&["old", "old", "old", "new"]);
+        if state.images.insert((host, name), image).is_some_and(|before| before != image) {
+            state.note("changed labels", format_args!("{name} on host {host}: {image}"));
+        }
         let pools = state.limits.all_pools().filter(|(provider, ..)| *provider == name);
-        let pools =
-            pools.map(|(_, pool, limit)| (pool.into(), state.limits.pool(name, pool, limit))).collect();
+        let pools = pools
+            .map(|(_, pool, limit)| (pool.into(), state.limits.pool(name, pool, limit, image)))
+            .collect();
         let provider = Provider { driver: "simulated".into(), priority, max_concurrency, attempts: 2, pools };
         setup.config.providers.insert(name.into(), provider);
         let backend = BackendConfig {
-            settings: Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into() }),
+            settings: Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into(), image }),
             call_limits: CallLimits::default(),
             launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
             outage_timeout: OUTAGE_TIMEOUT,
             resource_kind: "nodes",
-            source: json!([priority, max_concurrency]),
+            source: json!([priority, max_concurrency, image]),
         };
         setup.backends.insert(name.into(), backend);
     }

@@ -64,6 +64,10 @@ pub struct State {
     pub foreign: BTreeSet<String>,
     /// When each frozen host thaws.
     pub frozen_until: BTreeMap<usize, Instant>,
+    /// The provider, with the pool unless it is all of them, in which no request may be fulfilled just now.
+    pub drained: Option<(&'static str, Option<&'static str>)>,
+    /// The image of label `small` in the newest file of each host, for each of the file's providers.
+    pub images: BTreeMap<(usize, &'static str), &'static str>,
     /// The first broken promise.
     pub breach: Option<String>,
     pub counts: BTreeMap<&'static str, u64>,
@@ -112,6 +116,8 @@ impl Stage {
             excused: BTreeSet::new(),
             foreign: BTreeSet::new(),
             frozen_until: BTreeMap::new(),
+            drained: None,
+            images: BTreeMap::new(),
             breach: None,
             counts: BTreeMap::new(),
             fingerprint: DefaultHasher::new(),

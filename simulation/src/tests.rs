@@ -19,6 +19,8 @@ fn a_fixed_set_of_histories_keeps_all_promises() {
         "runs of 5xx",
         "runs of stuck deletions",
         "silent watches",
+        "short drains",
+        "changed labels",
     ] {
         assert!(outcomes.iter().any(|(_, it)| it.counts.contains_key(event)), "no history has {event}");
     }

@@ -6,9 +6,16 @@ use serde_json::json;
 use slipway_driver::Connection;
 use tempfile::NamedTempFile;
 
-/// Has a context for each namespace, the first being current. Only we can read the file, and it goes when
-/// it is dropped. `None` if no node is in a cluster.
+/// Only we can read the file, and it goes when it is dropped. `None` if no node is in a cluster.
 pub fn write(connections: &[Connection]) -> std::io::Result<Option<NamedTempFile>> {
+    let Some(config) = of(connections) else { return Ok(None) };
+    let mut file = tempfile::Builder::new().prefix("slipway-kubeconfig-").tempfile()?;
+    write!(file, "{config:#}")?;
+    Ok(Some(file))
+}
+
+/// Has a context for each namespace, the first being current. `None` if no node is in a cluster.
+pub fn of(connections: &[Connection]) -> Option<serde_json::Value> {
     let (mut clusters, mut users, mut contexts) = (Vec::new(), Vec::new(), Vec::new());
     for connection in connections {
         let Connection::Cluster { namespace, host, skiptls, token, ca_crt, pod, .. } = connection else {
@@ -22,12 +29,8 @@ pub fn write(connections: &[Connection]) -> std::io::Result<Option<NamedTempFile
         contexts
             .push(json!({"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}}));
     }
-    let Some(first) = contexts.first() else { return Ok(None) };
-    let config = json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": first["name"],
+    Some(json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": contexts.first()?["name"],
         "clusters": clusters, "users": users, "contexts": contexts,
-    });
-    let mut file = tempfile::Builder::new().prefix("slipway-kubeconfig-").tempfile()?;
-    write!(file, "{config:#}")?;
-    Ok(Some(file))
+    }))
 }

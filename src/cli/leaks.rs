@@ -16,6 +16,7 @@ use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_model::{Baseline, Mirror};
 use slipway_planner::audit::Audit;
+use slipway_planner::{LauncherState, PlanningInput};
 use slipway_zookeeper::{AccessMode, Session, Store};
 
 use super::records::{self, while_reading};
@@ -25,6 +26,8 @@ use crate::observe::tables::Table;
 
 /// No deletion that works takes this long.
 const FAILING_AFTER: Duration = Duration::from_secs(10 * 60);
+pub(super) const STRANDED_ADVICE: &str = "run `slipway -c FILE delete --now ID` with a file that has the provider. \
+    `slipway leaks --delete ID` removes only the record";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -143,9 +146,7 @@ pub(super) async fn audit(
     // A node that a launcher deleted just after the listing has no record either.
     if !(audit.leaks.is_empty() && audit.unclaimed.is_empty()) {
         let again = bounded(backend.list()).await?;
-        let remaining = BTreeSet::from_iter(again.objects.iter().map(|it| it.external_id.to_string()));
-        audit.leaks.retain(|it| remaining.contains(&it.external_id.to_string()));
-        audit.unclaimed.retain(|it| remaining.contains(&it.external_id.to_string()));
+        audit.keep_only(&again.objects);
         if listing.failures.is_empty() {
             listing.failures = again.failures;
         }
@@ -231,6 +232,9 @@ impl Report {
         if !(self.unclaimed.is_empty() && self.records.is_empty()) {
             parts.push("To delete some: slipway leaks --delete NAME...".to_owned());
         }
+        if !self.records.is_empty() {
+            parts.push(format!("To delete such a node with its resource, {STRANDED_ADVICE}"));
+        }
         parts.join("\n")
     }
 }
@@ -245,13 +249,15 @@ fn origin(resource: &ExternalObject, audit: &Audit) -> &'static str {
     }
 }
 
+/// Whether the file or a launcher has the provider.
+pub(super) fn is_run(config: &Config, mirror: &Mirror, provider: &ProviderName) -> bool {
+    PlanningInput { config, mirror, state: &LauncherState::default(), now: Time::now() }.is_run(provider)
+}
+
 fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
-    let registered = mirror.pools().values().filter_map(|entry| Some(&entry.record()?.provider_name));
-    let restarting = mirror.heartbeats().values().filter_map(|entry| Some(&entry.record()?.pool.provider));
-    let run = BTreeSet::from_iter(config.providers.keys().chain(registered).chain(restarting));
     let finding = |id: &NodeId| {
         let node = mirror.node(id)?;
-        let reason = if !run.contains(&node.provider) {
+        let reason = if !is_run(config, mirror, &node.provider) {
             "its provider is not in this file, and no launcher runs it"
         } else if node.state == NodeState::Deleting && node.state_time + FAILING_AFTER < Time::now() {
             "its deletion keeps failing; the launcher's log says why"

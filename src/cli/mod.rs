@@ -4,16 +4,22 @@ mod accept_key;
 mod commands;
 mod daemon;
 mod detach;
+mod drain;
+mod dry_run;
 mod explain;
+mod held;
 mod kubeconfig;
 mod leaks;
 mod manual;
 mod pidfile;
+mod plan;
 mod preview;
 mod program;
 mod records;
+mod reload;
 mod request;
 mod validate;
+mod values;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -70,6 +76,18 @@ enum Command {
     Quota(Format),
     /// List resources that have no record and records that no launcher removes, or delete some
     Leaks(leaks::Args),
+    /// Show what a new file would change on this site, changing nothing
+    Plan(plan::Args),
+    /// Have a running launcher reload its files, and fail if it refuses them
+    Reload(reload::Args),
+    /// Pause a provider, a pool or a static host without failing a job, or list the drains
+    Drain(drain::DrainArgs),
+    /// End a drain
+    Resume(drain::ResumeArgs),
+    /// Print a kubeconfig with a held node's own token
+    Kubeconfig(held::KubeconfigArgs),
+    /// Log in to a server or a static host, trusting its recorded host keys
+    Ssh(held::SshArgs),
     /// Trust the SSH keys that a static host has now
     AcceptKey(accept_key::Args),
     /// Check the configuration, offline
@@ -132,6 +150,12 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Explain(args) => explain::run(args, &loader).await,
         Command::Quota(format) => explain::quota(format, &loader).await,
         Command::Leaks(args) => leaks::run(args, &loader).await,
+        Command::Plan(args) => plan::run(args, &loader).await,
+        Command::Reload(args) => reload::run(args).await,
+        Command::Drain(args) => drain::drain(args, &loader).await,
+        Command::Resume(args) => drain::resume(args, &loader).await,
+        Command::Kubeconfig(args) => held::kubeconfig(args, &loader).await,
+        Command::Ssh(args) => held::ssh(args, &loader).await,
         Command::AcceptKey(args) => accept_key::run(args, &loader).await,
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
@@ -155,11 +179,20 @@ async fn open(loader: &Loader, access: AccessMode) -> anyhow::Result<Store> {
     Ok(store)
 }
 
-async fn snapshot<T>(loader: &Loader, look: impl FnOnce(&Store) -> T) -> anyhow::Result<T> {
-    let store = open(loader, AccessMode::ReadOnly).await?;
-    let seen = look(&store);
+/// Ends the session after an error too, so that no lock outlasts the command.
+async fn with_store<T>(
+    loader: &Loader,
+    access: AccessMode,
+    work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let mut store = open(loader, access).await?;
+    let result = work(&mut store).await;
     store.close().await;
-    Ok(seen)
+    result
+}
+
+async fn snapshot<T>(loader: &Loader, look: impl FnOnce(&Store) -> T) -> anyhow::Result<T> {
+    with_store(loader, AccessMode::ReadOnly, async |store| Ok(look(store))).await
 }
 
 async fn next_event(store: &mut Store) -> anyhow::Result<Vec<StoreEvent>> {
@@ -168,6 +201,17 @@ async fn next_event(store: &mut Store) -> anyhow::Result<Vec<StoreEvent>> {
         bail!("the ZooKeeper session has expired");
     }
     Ok(events)
+}
+
+/// The exit status after a signal, as a shell reports it.
+fn by_signal(signal: i32) -> ExitCode {
+    ExitCode::from((128 + signal) as u8)
+}
+
+/// Our exit status when we stand for a child.
+fn as_child(status: std::process::ExitStatus) -> ExitCode {
+    use std::os::unix::process::ExitStatusExt;
+    status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), by_signal)
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

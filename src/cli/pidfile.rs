@@ -14,6 +14,7 @@ use nix::unistd::Pid;
 
 use crate::observe::log::is_at;
 
+pub const DEFAULT_PATH: &str = "/var/run/nodepool/nodepool.pid";
 /// Restart scripts start the new daemon while the old one is still stopping.
 const CLAIM_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -54,6 +54,10 @@ impl Logging {
         Ok(())
     }
 
+    pub fn ignore_file(&mut self) {
+        self.log_config = None;
+    }
+
     pub fn anchor(&mut self) -> std::io::Result<()> {
         self.log_config = self.log_config.as_ref().map(std::path::absolute).transpose()?;
         Ok(())

@@ -158,7 +158,7 @@ pub async fn commit(
             }
         }
     };
-    timeout(WRITE_TIMEOUT, tries).await.context("ZooKeeper has not taken the node's record")?
+    timeout(WRITE_TIMEOUT, tries).await.context("ZooKeeper has not taken the record")?
 }
 
 /// Keeps the mirror current meanwhile.

@@ -3,7 +3,6 @@
 //! The request and the node locks are ephemeral, so even after a SIGKILL the launcher takes everything back.
 
 use std::ffi::OsString;
-use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -22,7 +21,8 @@ use tempfile::NamedTempFile;
 use tokio::signal::unix::SignalKind;
 use tokio::time::{interval_at, timeout};
 
-use super::{Format, first_of, kubeconfig, next_event, open, print};
+use super::held::Address;
+use super::{Format, as_child, by_signal, first_of, kubeconfig, next_event, open, print};
 use crate::config::Loader;
 
 const REQUESTOR: &str = "slipway-request";
@@ -43,7 +43,7 @@ pub struct Args {
     tenant: Option<String>,
     #[command(flatten)]
     format: Format,
-    /// Runs with KUBECONFIG, SLIPWAY_NAMESPACE and SLIPWAY_POD set for the first node
+    /// Runs with KUBECONFIG, or SLIPWAY_HOST, and more variables set for the first node
     #[arg(last = true)]
     command: Vec<OsString>,
 }
@@ -62,11 +62,6 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     };
     client.leave().await;
     status
-}
-
-/// The exit status after a signal, as a shell reports it.
-fn by_signal(signal: i32) -> ExitCode {
-    ExitCode::from((128 + signal) as u8)
 }
 
 struct Client {
@@ -217,14 +212,21 @@ impl Client {
         if let Some(Connection::Cluster { namespace, pod, .. }) = connections.first() {
             command.env("SLIPWAY_NAMESPACE", namespace).envs(pod.as_ref().map(|pod| ("SLIPWAY_POD", pod)));
         }
+        command.envs(self.nodes.first().map(|id| ("SLIPWAY_NODE", id.as_str())));
+        if let Some(Address { host, port, user, .. }) =
+            self.nodes.first().and_then(|id| Address::of(self.store.mirror().node(id)?))
+        {
+            command.envs([
+                ("SLIPWAY_HOST", host),
+                ("SLIPWAY_PORT", port.to_string()),
+                ("SLIPWAY_USER", user),
+            ]);
+        }
         let child =
             self.child.insert(command.spawn().with_context(|| format!("cannot run {}", program.display()))?);
         loop {
             tokio::select! {
-                status = child.wait() => {
-                    let status = status?;
-                    return Ok(status.signal().map_or(ExitCode::from(status.code().unwrap_or(1) as u8), by_signal));
-                }
+                status = child.wait() => return Ok(as_child(status?)),
                 event = next_event(&mut self.store) => drop(event.context("the nodes are lost")?),
             }
         }

@@ -1,7 +1,10 @@
 //! `nodepool.yaml` and the secure file. Each driver reads its own part of a provider.
 
+pub mod changes;
 mod diskimages;
 mod files;
+pub mod gate;
+mod loader;
 mod provider;
 mod references;
 mod reload;
@@ -17,10 +20,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 pub use files::{Files, Text, Texts};
-pub use reload::{Loader, follow};
-use slipway_driver::{Amount, Driver, Name, ProviderName, Resources};
+pub use loader::{Loader, Running, errors};
+pub use reload::{Reloaded, follow};
+use slipway_driver::{Amount, Driver, Name, ProviderName, Resources, recipe};
 use slipway_launcher::Setup;
-use slipway_model::config::{Config, LabelPolicy, Webapp};
+use slipway_model::config::{Config, DiskImage, LabelPolicy, Provider, Webapp};
 use slipway_yaml::{Names, Section, suggestion};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
@@ -39,11 +43,12 @@ fn read(root: &Section, secure: zookeeper::Overrides, drivers: &[&dyn Driver]) -
     let (mut providers, mut backends, mut left_out) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
     for (name, section) in root.named("providers") {
         let name = ProviderName::from(name);
-        let Some((provider, backend)) = provider::read(&name, &section, drivers, &labels) else {
+        let Some((mut provider, backend)) = provider::read(&name, &section, drivers, &labels) else {
             left_out.insert(name, section.get::<Name>("driver").unwrap_or_default());
             continue;
         };
         references::check_images(root, &section, &diskimages);
+        complete_recipes(&mut provider, &diskimages);
         providers.insert(name.clone(), provider);
         backends.insert(name, backend);
     }
@@ -61,6 +66,18 @@ fn read(root: &Section, secure: zookeeper::Overrides, drivers: &[&dyn Driver]) -
         diskimages,
     };
     Setup { config, backends }
+}
+
+/// Adds to each label's recipe what the core puts into its nodes.
+fn complete_recipes(provider: &mut Provider, diskimages: &BTreeMap<Name, DiskImage>) {
+    for pool in provider.pools.values_mut() {
+        let shared = recipe(&(&provider.driver, &pool.attributes));
+        for label in pool.labels.values_mut() {
+            let image = label.image.as_ref().and_then(|name| diskimages.get(name));
+            let login = image.map(|it| (&it.username, &it.python_path, &it.shell_type));
+            label.recipe = label.recipe.take().map(|own| recipe(&(own, &shared, login)));
+        }
+    }
 }
 
 fn label_policy(label: &Section) -> LabelPolicy {

@@ -27,9 +27,9 @@ pub(super) fn read(
     let wanted = section.get("driver").unwrap_or_else(|| DEFAULT_DRIVER.to_owned());
     let Some(driver) = drivers.iter().find(|driver| driver.name() == wanted) else {
         let ours = drivers.iter().map(|driver| driver.name()).collect::<Vec<_>>().join(", ");
-        let message = format!("{name} is left out: there is no driver {wanted}, only {ours}");
+        let message = format!("there is no driver {wanted}, only {ours}");
         if NODEPOOLS_OTHER_DRIVERS.contains(&&*wanted) {
-            section.warn("driver", message);
+            section.warn("driver", format!("{name} is left out: {message}"));
         } else {
             let known = drivers.iter().map(|driver| driver.name()).chain(NODEPOOLS_OTHER_DRIVERS);
             section.warn_gated("driver", message + &suggestion(&wanted, known));

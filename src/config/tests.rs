@@ -253,7 +253,7 @@ fn findings_keep_the_lines_as_written() {
     let (_, findings) =
         parse_with(text, None, &[("NODEPOOL_LABELS", "\n- name: a\n  inside: 1\n- name: b\n")]);
     let expected = ["1:1: before", "2:9: labels[0].inside", "3:1: after"];
-    assert_eq!(findings, expected.map(|place| format!("warning main:{place}: unknown key, ignored")));
+    assert_eq!(findings, expected.map(|place| format!("warning main:{place}: unknown key")));
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use slipway_driver::{Backend, Backoff, CallCounts, Calls, ErrorKind, ProviderName};
-use slipway_model::Mirror;
-use slipway_model::time::Clock;
+use slipway_model::time::{Clock, Time};
+use slipway_model::{Entry, Mirror, Scope};
 use slipway_planner::LauncherState;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -20,6 +20,9 @@ use crate::tasks::{Reporter, TaskKey, Tasks};
 
 const LISTING_INTERVAL: Duration = Duration::from_secs(60);
 const AFTER_FAILED_LISTING: Backoff = Backoff::new(Duration::from_secs(1), LISTING_INTERVAL);
+/// How long a provider's backend is kept although another launcher has the provider. That one may be about to get the
+/// same file.
+const HANDOVER_WAIT: Duration = Duration::from_secs(6 * 60);
 
 #[derive(Default)]
 pub struct Backends(BTreeMap<ProviderName, Running>);
@@ -30,7 +33,7 @@ pub struct Running {
     calls: Calls,
     /// When the next probe is to begin. `None` until one is asked for.
     next_probe: watch::Sender<Option<Instant>>,
-    /// The provider has left the configuration, and only finishes the work on nodes that we hold.
+    /// The provider has left the configuration, and only deletes the nodes that it has left.
     is_retired: bool,
 }
 
@@ -47,6 +50,7 @@ impl Backends {
     pub fn configure(&mut self, setup: &Setup, state: &mut LauncherState, tasks: &mut Tasks, clock: &Clock) {
         for (name, running) in self.0.iter_mut().filter(|(name, _)| !setup.backends.contains_key(*name)) {
             running.is_retired = true;
+            state.retired.entry(name.clone()).or_insert_with(|| clock());
             [TaskKey::Probe, TaskKey::Alerts, TaskKey::Listings]
                 .iter()
                 .for_each(|key| tasks.stop(&key(name.clone())));
@@ -68,21 +72,30 @@ impl Backends {
             });
             let running = Running { config: config.clone(), backend, calls, next_probe, is_retired: false };
             self.0.insert(name.clone(), running);
+            state.retired.remove(name);
             state.on_new_backend(name, config.outage_timeout);
             self.list_now(name, tasks);
         }
     }
 
-    /// Drops each retired provider once we hold none of its nodes.
-    pub fn drop_retired(&mut self, mirror: &Mirror, state: &mut LauncherState) {
-        let is_needed = |name: &ProviderName| {
-            let mut entries = mirror.index().unsettled_nodes.iter().filter_map(|id| mirror.nodes().get(id));
-            !state.in_flight.is_empty()
-                || entries.any(|entry| {
-                    entry.lock.is_ours() && entry.record().is_some_and(|node| node.provider == *name)
-                })
+    /// Drops each retired provider once its nodes are gone, or are another launcher's to delete.
+    pub fn drop_retired(&mut self, mirror: &Mirror, state: &mut LauncherState, now: Time) {
+        let index = mirror.index();
+        let is_needed = |name: &ProviderName, since: Time| {
+            let mut entries = index.unsettled_nodes.iter().filter_map(|id| mirror.nodes().get(id));
+            let holds_one =
+                entries.any(|it| it.lock.is_ours() && it.record().is_some_and(|node| node.provider == *name));
+            let has_nodes = index.usage.contains_key(&Scope::Provider(name.clone()))
+                || index.spares_of(name).next().is_some();
+            let is_taken_over = since + HANDOVER_WAIT <= now
+                && mirror.pools().values().filter_map(Entry::record).any(|pool| pool.provider_name == *name);
+            holds_one || (has_nodes && !is_taken_over)
         };
-        for (name, _) in Vec::from_iter(self.0.extract_if(.., |name, it| it.is_retired && !is_needed(name))) {
+        let is_over =
+            |name: &ProviderName, since: &mut Time| state.in_flight.is_empty() && !is_needed(name, *since);
+        for (name, _) in state.retired.extract_if(.., is_over) {
+            tracing::info!("Done with provider {name}, which has left the file");
+            self.0.remove(&name);
             state.providers.remove(&name);
             state.fault_starts.remove(&name);
         }

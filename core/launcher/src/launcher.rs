@@ -96,8 +96,8 @@ impl Launcher {
         let mut stop = std::pin::pin!(stop);
         loop {
             let ending = self.serve(&mut reloads, &mut stop).await;
-            self.state.draining = true;
-            let _ = timeout(SHUTDOWN_GRACE, self.drain()).await;
+            self.state.is_stopping = true;
+            let _ = timeout(SHUTDOWN_GRACE, self.hand_work_back()).await;
             self.sweep.end_session(&mut self.tasks);
             let _ = timeout(SHUTDOWN_GRACE, self.connection.close()).await;
             if ending == Ending::Stop {
@@ -136,7 +136,7 @@ impl Launcher {
         }
     }
 
-    async fn drain(&mut self) {
+    async fn hand_work_back(&mut self) {
         loop {
             let wake_at = self.pass();
             if self.state.in_flight.is_empty() {
@@ -153,8 +153,7 @@ impl Launcher {
     fn configure(&mut self, setup: Arc<Setup>) {
         let (old, new) = (&self.setup.zookeeper, &setup.zookeeper);
         let has_moved = old.chroot != new.chroot || old.servers != new.servers;
-        let is_other_tree =
-            old.chroot != new.chroot || !old.servers.iter().any(|it| new.servers.contains(it));
+        let is_other_tree = !old.is_same_tree(new);
         let must_reconnect = has_moved || (old != new && self.connection.store().is_none());
         self.state.configure(&setup, || (self.services.unique)().simple().to_string());
         self.backends.configure(&setup, &mut self.state, &mut self.tasks, &self.services.clock);
@@ -213,6 +212,10 @@ impl Launcher {
         if state.expire(mirror, now) {
             self.status.invalidate();
         }
+        if state.follow_drains(mirror, now) {
+            self.review_all_hosts = true;
+            self.status.invalidate();
+        }
         if std::mem::take(&mut self.review_all_hosts) {
             state.review_hosts(setup, mirror.index().slots.keys().cloned().chain(setup.hosts()));
         }
@@ -255,7 +258,7 @@ impl Launcher {
         for (provider, host) in plan.reviewed {
             state.hosts_to_review.entry(provider).or_default().remove(&host);
         }
-        backends.drop_retired(store.mirror(), state);
+        backends.drop_retired(store.mirror(), state, now);
         self.wait_log.on_standby(plan.standby);
         if let Some(waiting) = plan.waiting {
             if state.on_waits(&waiting, now) {

@@ -6,6 +6,7 @@ pub mod audit;
 mod backends;
 mod calls;
 mod connection;
+pub mod dry_run;
 mod event;
 mod inspect;
 mod launcher;

@@ -1,8 +1,9 @@
 //! What the log says about steps and waits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use slipway_driver::{Name, ProviderName, RequestId};
 use slipway_model::Mirror;
 use slipway_model::records::SiteOrigin;
@@ -144,7 +145,7 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             }
             NodeStep::Renew(_) => info!(node, "Updated to match its host"),
             NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
-            NodeStep::Retry(_) | NodeStep::Unlock => {}
+            NodeStep::Retry(_) | NodeStep::RecordRecipe(_) | NodeStep::Unlock => {}
         }
     }
 }

@@ -159,7 +159,10 @@ impl Writer<'_> {
                         attributes,
                         site: Some(&mirror.site()?.id),
                     };
-                    self.append_node(NodeDraft::new(&new, now).in_zone(zone).allocate(id, request));
+                    let recipe = config.label(key, label)?.recipe.as_ref();
+                    self.append_node(
+                        NodeDraft::new(&new, now).made_from(recipe).in_zone(zone).allocate(id, request),
+                    );
                 }
             }
         }
@@ -216,6 +219,9 @@ impl Writer<'_> {
             }
             (NodeStep::Release, Some(node)) => {
                 self.write_node(id, node.edit().deallocate(), hold_if(node.state == NodeState::Building));
+            }
+            (NodeStep::RecordRecipe(recipe), Some(node)) => {
+                self.write_node(id, node.edit().made_from(Some(recipe)), LockAfter::Unlock)
             }
             (NodeStep::Renew(record), Some(node)) => {
                 self.write_node(id, record.write_to(node.edit()), LockAfter::Unlock)

@@ -42,6 +42,16 @@ impl Config {
         self.pool(pool)?.labels.get(label)
     }
 
+    /// All pools.
+    pub fn pools(&self) -> impl Iterator<Item = (PoolKey, &Pool)> {
+        self.providers.iter().flat_map(|(name, provider)| {
+            provider
+                .pools
+                .iter()
+                .map(|(pool, it)| (PoolKey { provider: name.clone(), pool: pool.clone() }, it))
+        })
+    }
+
     /// All fixed hosts, each with its provider.
     pub fn hosts(&self) -> impl Iterator<Item = (ProviderName, HostId)> {
         self.providers.iter().flat_map(|(name, provider)| {
@@ -130,6 +140,11 @@ pub struct Tls {
 }
 
 impl ZooKeeper {
+    /// Whether both lead to one tree, as far as they tell. An ensemble's servers can be replaced, a few at a time.
+    pub fn is_same_tree(&self, other: &Self) -> bool {
+        self.chroot == other.chroot && self.servers.iter().any(|it| other.servers.contains(it))
+    }
+
     /// The chroot, or `/`.
     pub fn root(&self) -> &str {
         self.chroot.as_deref().unwrap_or("/")

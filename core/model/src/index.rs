@@ -66,7 +66,8 @@ impl ClassQueue {
 /// A request's place in the order of service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueuePosition {
-    priority: [u8; 3],
+    /// The id's first three bytes, as a number that sorts as they do.
+    priority: u32,
     relative_priority: i64,
     /// The id would do, but is slower to compare.
     number: usize,
@@ -77,7 +78,7 @@ pub struct QueuePosition {
 impl QueuePosition {
     /// The position of a waiting request.
     pub fn of(id: &RequestId, request: &Request) -> Self {
-        let priority = id.as_str().as_bytes().first_chunk().copied().unwrap_or_default();
+        let priority = id.as_bytes().first_chunk().map_or(0, |&[a, b, c]| u32::from_be_bytes([0, a, b, c]));
         Self { priority, relative_priority: request.relative_priority, number: id.number(), id: id.clone() }
     }
 
@@ -180,6 +181,8 @@ pub struct Index {
     pub spare_counts: BTreeMap<LabelName, BTreeMap<PoolKey, i64>>,
     /// Nodes that are neither spare nor in another's hands.
     pub unsettled_nodes: BTreeSet<NodeId>,
+    /// Each provider's nodes that are neither spare nor locked.
+    pub unlocked: BTreeMap<ProviderName, BTreeSet<NodeId>>,
     /// The nodes that are allocated to each request.
     pub allocations: BTreeMap<RequestId, BTreeSet<NodeId>>,
     /// The use of each scope that has nodes.
@@ -259,6 +262,9 @@ impl Index {
         }
         let Some(node) = entry.record() else { return };
         let pool = node.pool_key();
+        if entry.lock.is_free() && !node.is_spare() {
+            grouped(&mut self.unlocked, node.provider.clone(), id.clone(), sign);
+        }
         if let Some(request) = &node.allocated_to {
             grouped(&mut self.allocations, request.clone(), id.clone(), sign);
         }

@@ -12,8 +12,8 @@ use super::lock::{Contender, Lock};
 use super::paths::{Key, SITE_RECORD};
 use super::protocol::{Op, OpResult, ReadResult};
 use super::records::{
-    Baseline, Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration, RememberedKeys,
-    Request, Site,
+    Baseline, Drain, Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration,
+    RememberedKeys, Request, Site,
 };
 use crate::time::Time;
 
@@ -34,6 +34,7 @@ pub struct Mirror {
     statuses: BTreeMap<Name, Entry<PublishedStatus>>,
     notes: BTreeMap<NodeId, Entry<LaunchNote>>,
     failures: BTreeMap<RequestId, Entry<Failure>>,
+    drains: BTreeMap<Name, Entry<Drain>>,
     guards: BTreeMap<Name, i32>,
     /// The records of nodepool-builder.
     pub uploads: Uploads,
@@ -64,6 +65,7 @@ impl Mirror {
             statuses: BTreeMap::new(),
             notes: BTreeMap::new(),
             failures: BTreeMap::new(),
+            drains: BTreeMap::new(),
             guards: BTreeMap::new(),
             uploads: Uploads::default(),
             index: Index::default(),
@@ -127,6 +129,11 @@ impl Mirror {
     /// Why recent requests were declined.
     pub fn failures(&self) -> &BTreeMap<RequestId, Entry<Failure>> {
         &self.failures
+    }
+
+    /// The drains, those that have just ended too.
+    pub fn drains(&self) -> impl Iterator<Item = &Drain> + Clone {
+        self.drains.values().filter_map(Entry::record)
     }
 
     /// The request's record, if it exists and is well formed.
@@ -214,6 +221,7 @@ impl Mirror {
             Key::LauncherStatus(name) => of(self.statuses.get(name)),
             Key::Note(name) => of(self.notes.get(name)),
             Key::Failure(name) => of(self.failures.get(name)),
+            Key::Drain(name) => of(self.drains.get(name)),
             Key::Guard(name) => (self.guard(name), Lock::default()),
         }
     }
@@ -231,6 +239,7 @@ impl Mirror {
             .chain(self.statuses.keys().cloned().map(Key::LauncherStatus))
             .chain(self.notes.keys().cloned().map(Key::Note))
             .chain(self.failures.keys().cloned().map(Key::Failure))
+            .chain(self.drains.keys().cloned().map(Key::Drain))
             .chain(self.guards.keys().cloned().map(Key::Guard))
     }
 
@@ -323,6 +332,7 @@ impl Mirror {
             Key::Failure(name) => {
                 edit.on(&mut self.failures, name, |entry, sign| index.count_failure(name, entry, sign))
             }
+            Key::Drain(name) => edit.on(&mut self.drains, name, |_, _| ()),
             Key::Guard(name) => {
                 match changes.first() {
                     Some(Change::Data { version, .. }) => self.guards.insert(name.clone(), *version),

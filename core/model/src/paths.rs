@@ -32,6 +32,8 @@ pub const STATUSES: &str = "/slipway/v1/bulletins";
 pub const NOTES: &str = "/slipway/v1/launches";
 /// The reasons of recent declines.
 pub const FAILURES: &str = "/slipway/v1/failures";
+/// The drains of providers, pools and hosts.
+pub const DRAINS: &str = "/slipway/v1/drains";
 /// The guards, whose versions keep two launchers from taking the same quota.
 pub const GUARDS: &str = "/slipway/v1/guards";
 
@@ -41,7 +43,7 @@ pub(super) const SITE_RECORD: &str = "id";
 /// The roots that a session watches recursively.
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 13] = [
+pub const MIRRORED: [&str; 14] = [
     REQUESTS,
     REQUEST_LOCKS,
     NODES,
@@ -54,6 +56,7 @@ pub const MIRRORED: [&str; 13] = [
     STATUSES,
     NOTES,
     FAILURES,
+    DRAINS,
     GUARDS,
 ];
 
@@ -87,6 +90,8 @@ pub enum Key {
     Note(NodeId),
     /// The reasons why a request was declined.
     Failure(RequestId),
+    /// A drain.
+    Drain(Name),
     /// A guard.
     Guard(Name),
 }
@@ -132,6 +137,7 @@ impl Key {
             Self::LauncherStatus(name) => format!("{STATUSES}/{name}"),
             Self::Note(id) => format!("{NOTES}/{id}"),
             Self::Failure(id) => format!("{FAILURES}/{id}"),
+            Self::Drain(name) => format!("{DRAINS}/{name}"),
             Self::Guard(name) => format!("{GUARDS}/{name}"),
         }
     }
@@ -169,6 +175,7 @@ impl Key {
             (STATUSES, None, ..) => (Self::LauncherStatus(name.into()), Part::Record),
             (NOTES, None, ..) => (Self::Note(name.into()), Part::Record),
             (FAILURES, None, ..) => (Self::Failure(name.into()), Part::Record),
+            (DRAINS, None, ..) => (Self::Drain(name.into()), Part::Record),
             (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),
             _ => return None,
         })

@@ -52,6 +52,14 @@ impl Time {
         self.0
     }
 
+    /// The date and the time of day, for a moment that may be far.
+    pub fn with_date(self) -> String {
+        jiff::Timestamp::from_microsecond(self.0)
+            .unwrap_or(jiff::Timestamp::MAX)
+            .strftime("%F %T UTC")
+            .to_string()
+    }
+
     /// The time since `earlier`, or zero if that is in fact later, as when another host's clock is ahead.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).try_into().unwrap_or(0))

@@ -48,7 +48,7 @@ fn progress(
     arrived: Time,
 ) -> Decision {
     let members = own_members(snapshot, id);
-    if snapshot.state.draining {
+    if snapshot.state.is_stopping {
         // The nodes stay allocated, so that the next launcher can adopt them.
         let nodes = members.iter().map(|member| (member.id.clone(), NodeStep::Unlock));
         return hand_back(snapshot, id, "the launcher is stopping", nodes.collect());
@@ -57,6 +57,9 @@ fn progress(
     let Some((pool, members)) = match_labels(snapshot, request, members) else {
         return start_over("its nodes or its pool have changed");
     };
+    if snapshot.if_active(pool.drain).is_some() {
+        return start_over("its pool is drained");
+    }
     if snapshot.state.is_oversized(id, pool.key) {
         return decline_accepted(snapshot, id, request, (pool, DeclineReason::Oversized), Vec::new()).into();
     }
@@ -155,7 +158,7 @@ pub fn adoption(snapshot: &Snapshot, ledger: &Ledger, id: &RequestId, request: &
         |it: &Member| it.entry.lock.is_free() && !it.node.retrying && !snapshot.predates_restore(it.id);
     let is_possible = members.iter().all(is_sound)
         && !request.declined_by.contains(pool.id)
-        && !snapshot.state.draining
+        && !snapshot.state.is_stopping
         && ledger.has_locks_to_spare(1 + members.len());
     is_possible
         .then(|| Step::Adopt { request: id.clone(), nodes: members.iter().map(|it| it.id.clone()).collect() })

@@ -39,6 +39,14 @@ fn belongs_to(resource: &ExternalObject, provider: &ProviderName, node: &Node) -
 }
 
 impl Audit {
+    /// Drops the leaks and unclaimed resources that a later listing lacks.
+    pub fn keep_only(&mut self, listing: &[ExternalObject]) {
+        let remaining = BTreeSet::from_iter(listing.iter().map(|it| it.external_id.to_string()));
+        for found in [&mut self.leaks, &mut self.unclaimed] {
+            found.retain(|it| remaining.contains(&it.external_id.to_string()));
+        }
+    }
+
     /// Sorts the suspects, each with what a read of its node's record found. `site` and `next_node` are the tree's.
     ///
     /// `baselines` are for a launcher's first audit after a connect. They compare times from different hosts, which in later

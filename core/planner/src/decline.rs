@@ -36,12 +36,13 @@ pub fn decline_queued<'a>(
     request: &Request,
     declines: Declines<'a>,
 ) -> Answer {
-    let wait = |pools: Vec<PoolKey>, why: WaitReason| {
-        Answer::Await(pools.into_iter().map(|it| (it, why.clone())).collect())
-    };
     match prospect(snapshot, request, &declines) {
         // While we have not declined, no Nodepool launcher can fail the request either.
-        Prospect::Departed(pools) => wait(pools.into_iter().collect(), WaitReason::Departed),
+        Prospect::Departed(pools) => {
+            let why =
+                |pool| snapshot.if_active(snapshot.pool_drain(pool)).map_or(WaitReason::Departed, Into::into);
+            Answer::Await(pools.iter().map(|pool| (pool.clone(), why(pool))).collect())
+        }
         Prospect::Open if declines.is_empty() => Answer::Await(Vec::new()),
         // With no pool registered and no decline yet, no launcher is running that could judge the request.
         Prospect::Doomed { lacking, undecided }
@@ -49,7 +50,7 @@ pub fn decline_queued<'a>(
                 && lacking.is_empty()
                 && (!undecided.is_empty() || request.declined_by.is_empty()) =>
         {
-            wait(undecided, WaitReason::Undecided)
+            Answer::Await(undecided.into_iter().map(|pool| (pool, WaitReason::Undecided)).collect())
         }
         prospect => Answer::Write(write(snapshot, (id, request), declines, prospect, Vec::new())),
     }
@@ -101,9 +102,10 @@ fn prospect<'a>(snapshot: &Snapshot<'a>, request: &Request, declines: &Declines)
 /// The pools that could serve the request until they, or one of its labels, left the registry a short while ago.
 fn departed_pools(snapshot: &Snapshot, request: &Request) -> BTreeSet<PoolKey> {
     let (registry, labels) = (&snapshot.registry, &request.labels);
-    let heartbeats = snapshot.mirror.heartbeats().values().filter_map(Entry::record);
-    let seen =
-        heartbeats.filter(|it| labels.iter().all(|label| it.labels.contains(label))).map(|it| &it.pool);
+    let seen = snapshot
+        .heartbeats()
+        .filter(|it| labels.iter().all(|label| it.labels.contains(label)))
+        .map(|it| &it.pool);
     let standby =
         registry.standby.iter().filter(|pool| pool.missing_label(labels).is_none()).map(|pool| pool.key);
     let is_offering =

@@ -2,7 +2,7 @@
 
 use slipway_model::Scope;
 use slipway_model::records::{BreakerCause, Node};
-use slipway_types::{Amount, ErrorKind, LabelName, NodeId, Resources};
+use slipway_types::{ErrorKind, LabelName, NodeId, Resources};
 
 use crate::admission::Admission;
 use crate::ledger::Ledger;
@@ -31,19 +31,26 @@ pub fn evaluate<'a>(
     pool: LocalPool<'a>,
     demand: Demand,
 ) -> Evaluation<'a> {
-    if let Some(reason) = never_fits(snapshot, pool, demand) {
+    let is_drained = snapshot.if_active(pool.drain).is_some();
+    // A pool's limits, hosts and quota are all liable to change during its maintenance.
+    if let Some(reason) =
+        never_fits(snapshot, pool, demand).filter(|it| !is_drained || it.holds_in_any_pool())
+    {
         return Evaluation::Never(reason);
     }
     let placement = place_in_open_zone(snapshot, ledger, pool, demand);
     let outage = match outage(snapshot, pool, demand.labels) {
-        _ if matches!(pool.health, ProviderHealth::Down { .. }) && needs_no_call(snapshot, &placement) => {
+        _ if !is_drained
+            && matches!(pool.health, ProviderHealth::Down { .. })
+            && needs_no_call(snapshot, &placement) =>
+        {
             None
         }
         Ok(outage) => outage,
         Err(reason) => return Evaluation::Never(reason),
     };
     let admission = Admission { snapshot, ledger, placement: &placement, labels: demand.labels };
-    if let Some(reason) = admission.refusal().filter(|_| outage.is_none()) {
+    if let Some(reason) = admission.refusal().filter(|_| outage.is_none() && pool.drain.is_none()) {
         return Evaluation::Never(reason);
     }
     let obstacle = outage
@@ -66,14 +73,14 @@ fn needs_no_call(snapshot: &Snapshot, placement: &Placement) -> bool {
 }
 
 /// Why the pool could not serve the demand even if it were empty.
-fn never_fits(snapshot: &Snapshot, pool: LocalPool, demand: Demand) -> Option<DeclineReason> {
+pub fn never_fits(snapshot: &Snapshot, pool: LocalPool, demand: Demand) -> Option<DeclineReason> {
     if demand.is_min_ready && demand.labels.iter().any(|label| pool.is_per_request(label)) {
         return Some(DeclineReason::PerRequest);
     }
     if demand.labels.len() > MAX_NODES {
         return Some(DeclineReason::TooManyNodes { most: MAX_NODES });
     }
-    if pool.config.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
+    if pool.config.is_switched_off() {
         return Some(DeclineReason::SwitchedOff);
     }
     let exceeds = |scope: Scope| {
@@ -89,9 +96,32 @@ fn never_fits(snapshot: &Snapshot, pool: LocalPool, demand: Demand) -> Option<De
     supply::of(pool).refuses(demand).or_else(|| pool.scopes(demand.tenant).find_map(exceeds))
 }
 
-/// The fault of the backend or of a label that the demand has to wait out. The error is one that has lasted too long,
-/// or will not pass.
+/// The drain or the fault that the demand has to wait out. The error is a fault that has lasted too long or will not
+/// pass, and that no drain excuses.
 pub fn outage(
+    snapshot: &Snapshot,
+    pool: LocalPool,
+    labels: &[LabelName],
+) -> Result<Option<WaitReason>, DeclineReason> {
+    if let Some(drain) = snapshot.if_active(pool.drain) {
+        return Ok(Some(drain.into()));
+    }
+    let fault = fault(snapshot, pool, labels);
+    let hosts = pool.config.hosts.as_deref().filter(|_| fault != Ok(None));
+    let host_drain = hosts.and_then(|hosts| snapshot.drain_among(hosts, labels));
+    if let Some(drain) = snapshot.if_active(host_drain) {
+        return Ok(Some(drain.into()));
+    }
+    fault.or_else(|reason| match reason {
+        _ if pool.drain.or(host_drain).is_none() => Err(reason),
+        DeclineReason::Unreachable(why) => Ok(Some(WaitReason::Unreachable(why))),
+        DeclineReason::Unusable { label, why } => Ok(Some(WaitReason::Unusable { label, why })),
+        _ => Err(reason),
+    })
+}
+
+/// As [`outage`], whatever is drained.
+fn fault(
     snapshot: &Snapshot,
     pool: LocalPool,
     labels: &[LabelName],
@@ -174,7 +204,9 @@ fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand:
         let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *pool.key;
         let orphans = snapshot.orphans.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
         let all = spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans);
-        all.take_while(move |_| is_reusable).filter(|id| !ledger.is_taken(*id))
+        let is_current =
+            |id: &NodeId| snapshot.mirror.node(id).is_some_and(|node| !snapshot.is_outdated(node));
+        all.take_while(move |_| is_reusable).filter(move |id| !ledger.is_taken(*id) && is_current(id))
     };
     // The first node that is reused decides the zone.
     let zone_of = |id: &NodeId| snapshot.mirror.node(id).and_then(|node| node.zone.as_ref());

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use slipway_model::config::Config;
-use slipway_model::records::{Node, NodeState, PoolKey, Request};
+use slipway_model::records::{Heartbeat, Node, NodeState, PoolKey, Registration, Request};
 use slipway_model::time::Time;
 use slipway_model::{Entry, Mirror, Scope};
-use slipway_types::{Amount, ErrorKind, Label, LabelName, NodeId, Resources, TenantName};
+use slipway_types::{Amount, ErrorKind, Label, LabelName, Name, NodeId, Resources, TenantName};
 
 use crate::state::LauncherState;
 
@@ -56,6 +56,7 @@ impl<'a> PlanningInput<'a> {
         for ((pool, label), count) in &usage.unpriced {
             used.add_times(&self.charge(scope, pool, [label]), *count);
         }
+        self.stranded_in(scope).into_iter().for_each(|node| used -= &self.cost(node));
         used
     }
 
@@ -72,6 +73,26 @@ impl<'a> PlanningInput<'a> {
     pub fn offered_label(&self, node: &'a Node) -> Option<(&'a LabelName, &'a Label)> {
         let pool = self.config.pool(&node.pool_key())?;
         node.labels.iter().find_map(|label| pool.labels.get_key_value(label))
+    }
+
+    /// The registry's pools, each with its znode and whether it is this session's.
+    pub(crate) fn registrations(&self) -> impl Iterator<Item = (&'a Name, bool, &'a Registration)> {
+        let all = self
+            .mirror
+            .pools()
+            .iter()
+            .filter_map(|(znode, entry)| Some((znode, entry.ours, entry.record()?)));
+        all.filter(|(.., pool)| !self.stands_in_for(|| pool.key()))
+    }
+
+    /// The heartbeats of the pools that are registered, or were so lately.
+    pub(crate) fn heartbeats(&self) -> impl Iterator<Item = &'a Heartbeat> {
+        let all = self.mirror.heartbeats().values().filter_map(Entry::record);
+        all.filter(|it| !self.stands_in_for(|| it.pool.clone()))
+    }
+
+    fn stands_in_for(&self, pool: impl FnOnce() -> PoolKey) -> bool {
+        self.state.observed.as_ref().is_some_and(|it| it.replaces.contains(&pool()))
     }
 
     pub(crate) fn has_passed(&self, time: Time) -> bool {
@@ -151,6 +172,12 @@ impl<'a> PlanningInput<'a> {
     pub(crate) fn predates_restore(&self, id: &NodeId) -> bool {
         let site = self.mirror.site().filter(|site| site.restored.is_some());
         site.is_some_and(|site| self.mirror.node(id).is_some_and(|node| site.distrusts(node)))
+    }
+
+    /// Whether the node was made from other settings than its label has now.
+    pub(crate) fn is_outdated(&self, node: &Node) -> bool {
+        let current = || self.config.label(&node.pool_key(), node.labels.first()?)?.recipe.as_ref();
+        node.recipe.as_ref().is_some_and(|recipe| current().is_some_and(|current| current != recipe))
     }
 
     /// Why a ready node is of no use, if a check or an audit has found that.

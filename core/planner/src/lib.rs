@@ -15,12 +15,14 @@ pub mod audit;
 mod checks;
 mod decision;
 mod decline;
+mod drains;
 mod evaluate;
 pub mod explain;
 mod input;
 mod ledger;
 mod min_ready;
 mod nodes;
+mod peers;
 mod placement;
 mod publish;
 mod queue;
@@ -32,6 +34,7 @@ mod spares;
 mod state;
 mod status;
 mod step;
+mod stranded;
 mod supply;
 #[cfg(test)]
 mod tests;
@@ -82,7 +85,7 @@ fn plan_with(input: PlanningInput, reasons: Reasons) -> Plan {
     let snapshot = &Snapshot::new(input);
     let mut ledger = Ledger::new(snapshot);
     let mut plan = Plan { standby: snapshot.registry.run_elsewhere.clone(), ..Plan::default() };
-    if input.state.draining {
+    if input.state.is_stopping {
         ledger.apply(registration::pools(snapshot));
         accepted::reconcile(snapshot, &mut ledger);
     } else if let Some(step) = registration::site(snapshot) {
@@ -115,6 +118,7 @@ fn run_phases(
     spares::discard_unfit(snapshot, ledger);
     let reviewed = supply::slots::reconcile(snapshot, ledger);
     spares::expire(snapshot, ledger);
+    spares::discard_outdated(snapshot, ledger);
 
     let mut waiting = None;
     // Nothing is declined before all of our pools are in the registry, or a start would fail the queue.
@@ -131,6 +135,8 @@ fn run_phases(
         }
     }
 
+    spares::record_recipes(snapshot, ledger);
+    ledger.apply(drains::expire(**snapshot));
     ledger.apply(registration::heartbeats(snapshot));
     if snapshot.state.has_statsd && snapshot.mirror.lock(&Key::stats_election()).is_free() {
         ledger.apply(Step::ClaimStatsLeader);

@@ -29,9 +29,7 @@ pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger) {
         let decision = match &entry.body {
             _ if ledger.is_taken(id) || entry.lock.is_theirs() => continue,
             Body::Record(node) if snapshot.is_ours(entry) => for_own(snapshot, ledger, id, entry, node),
-            Body::Record(node) if snapshot.manages(&node.provider) => {
-                for_unlocked(snapshot, ledger, id, entry, node)
-            }
+            Body::Record(node) if snapshot.cleans_up(node) => for_unlocked(snapshot, ledger, id, entry, node),
             Body::Empty => Decision::node(id, NodeStep::Remove),
             _ if entry.lock.is_ours() => Decision::node(id, NodeStep::Unlock),
             _ => continue,
@@ -124,8 +122,8 @@ fn for_unlocked(
         },
         NodeState::Deleted => Decision::node(id, NodeStep::Remove),
         NodeState::Ready if node.allocated_to.is_some() => Decision::node(id, NodeStep::Release),
-        NodeState::Hold => match node.hold_expiration.into_iter().chain(snapshot.config.max_hold_age).min() {
-            Some(limit) => delete(DeleteReason::HoldAge).not_before(node.state_time + limit, now),
+        NodeState::Hold => match node.hold_ends(snapshot.config.max_hold_age) {
+            Some(end) => delete(DeleteReason::HoldAge).not_before(end, now),
             None => Decision::default(),
         },
         NodeState::Ready | NodeState::Testing => Decision::default(),

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use slipway_model::Scope;
-use slipway_model::records::{Decline, PoolKey};
+use slipway_model::records::{Decline, Drain, PoolKey};
 use slipway_model::time::Time;
 use slipway_types::{LabelName, ProviderName, RequestId, Shortfall};
 
@@ -38,6 +38,8 @@ impl Waiting {
 pub enum WaitReason {
     /// The provider's first probe has yet to end.
     Starting,
+    /// An admin has paused the pool, or a host that the request needs.
+    Drained(Box<Drain>),
     /// The backend is down, with its last error.
     Unreachable(String),
     /// Launches fail by the backend's fault, and the pool's breaker is open. It has the last error.
@@ -95,6 +97,12 @@ pub enum WaitReason {
     Imminent,
 }
 
+impl From<&Drain> for WaitReason {
+    fn from(drain: &Drain) -> Self {
+        Self::Drained(Box::new(drain.clone()))
+    }
+}
+
 impl WaitReason {
     /// Whether the pool's own launcher gives it. Other reasons are about a pool that it only sees in the registry.
     pub fn is_local(&self) -> bool {
@@ -108,6 +116,7 @@ impl WaitReason {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Starting => "provider-starting",
+            Self::Drained(_) => "drained",
             Self::Unreachable(_) => "backend-unreachable",
             Self::Failing(_) => "backend-failing",
             Self::Unschedulable(_) => "unschedulable",
@@ -152,14 +161,22 @@ impl WaitReason {
 
     /// Whether the pool could launch nothing for the request, however much room it had.
     pub(crate) fn is_outage(&self) -> bool {
-        matches!(self, Self::Starting | Self::Unreachable(_) | Self::Failing(_) | Self::Unusable { .. })
+        matches!(
+            self,
+            Self::Starting
+                | Self::Drained(_)
+                | Self::Unreachable(_)
+                | Self::Failing(_)
+                | Self::Unusable { .. }
+        )
     }
 
     /// Whether the pool should tell those of a worse priority to go ahead.
     pub fn pauses_the_pool(&self) -> bool {
         match self {
             Self::Limit(scope, _) | Self::Behind(scope) | Self::Full(scope, _) => !scope.is_tenant(),
-            Self::Unreachable(_)
+            Self::Drained(_)
+            | Self::Unreachable(_)
             | Self::Failing(_)
             | Self::Unusable { .. }
             | Self::BackendFull { .. }
@@ -174,6 +191,7 @@ impl fmt::Display for WaitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Starting => write!(f, "the provider is starting"),
+            Self::Drained(drain) => drain.fmt(f),
             Self::Unreachable(why) => quote(f, format_args!("the backend is unreachable"), why),
             Self::Failing(why) => {
                 quote(f, format_args!("launches keep failing, so one request at a time tries"), why)
@@ -300,6 +318,11 @@ impl DeclineReason {
         }
     }
 
+    /// Whether the request itself is at fault, so that no change to the pool could help.
+    pub(crate) fn holds_in_any_pool(&self) -> bool {
+        matches!(self, Self::TooManyNodes { .. } | Self::NeverFits(Scope::Tenant(_), _))
+    }
+
     pub(crate) fn record(&self, pool: PoolKey) -> Decline {
         Decline { pool, kind: self.kind().into(), reason: self.to_string(), summary: format!("{self:#}") }
     }
@@ -370,6 +393,14 @@ pub enum DeleteReason {
     NoSuchSlot,
     /// It is spare, and no launcher has its pool.
     NoSuchPool,
+    /// It is spare, and its pool no longer offers its label.
+    NoSuchLabel,
+    /// It is spare, and its pool takes no requests.
+    SwitchedOff,
+    /// It is spare, and its pool or host is drained.
+    Drained,
+    /// It is spare, and its label has changed since it was made.
+    Outdated,
     /// It is spare, and this request needs its room.
     RoomFor(RequestId),
 }
@@ -388,6 +419,10 @@ impl fmt::Display for DeleteReason {
             Self::Dead(why) => write!(f, "it cannot be used: {why}"),
             Self::NoSuchSlot => write!(f, "the configuration has no slot for it"),
             Self::NoSuchPool => write!(f, "no launcher has its pool any more"),
+            Self::NoSuchLabel => write!(f, "its pool no longer offers its label"),
+            Self::SwitchedOff => write!(f, "its pool is switched off"),
+            Self::Drained => write!(f, "a drain covers it"),
+            Self::Outdated => write!(f, "its label has changed since it was made"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }
     }

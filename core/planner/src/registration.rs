@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_model::Key;
 use slipway_model::paths::znode_name;
 use slipway_model::records::{Component, Heartbeat, PoolKey, Registration, SiteOrigin};
+use slipway_model::{Entry, Key};
 
 use crate::decision::Decision;
 use crate::registry::LocalPool;
@@ -35,7 +35,7 @@ pub fn site(snapshot: &Snapshot) -> Option<Step> {
 pub fn pools(snapshot: &Snapshot) -> Vec<Step> {
     let mut unwanted = snapshot.registry.registered.clone();
     let mut steps = Vec::new();
-    for local in snapshot.registry.local.iter().filter(|_| !snapshot.state.draining) {
+    for local in snapshot.registry.local.iter().filter(|_| !snapshot.state.is_stopping) {
         let current = unwanted.remove(local.id);
         if current.is_some_and(|(_, current)| describes(current, local)) {
             continue;
@@ -61,10 +61,13 @@ fn describes(registration: &Registration, local: &LocalPool) -> bool {
         && registration.supported_labels.iter().eq(local.config.labels.keys())
 }
 
-/// Tells pools of a worse priority to go ahead while one of ours is `paused` by a waiting request, or is down.
+/// Tells pools of a worse priority to go ahead while one of ours is `paused` by a waiting request, is down or is
+/// drained.
 pub fn pauses(snapshot: &Snapshot, paused: &BTreeSet<PoolKey>) -> Vec<Step> {
     let update = |local: &LocalPool| {
-        let paused = paused.contains(local.key) || matches!(local.health, ProviderHealth::Down { .. });
+        let paused = paused.contains(local.key)
+            || matches!(local.health, ProviderHealth::Down { .. })
+            || snapshot.if_active(local.drain).is_some();
         let &(znode, current) =
             snapshot.registry.registered.get(local.id).filter(|(_, it)| it.paused != paused)?;
         Some(Step::Register { znode: Some(znode.clone()), pool: Registration { paused, ..current.clone() } })
@@ -75,7 +78,7 @@ pub fn pauses(snapshot: &Snapshot, paused: &BTreeSet<PoolKey>) -> Vec<Step> {
 /// Takes each of our providers with fixed hosts that has no owner, and gives up those that have left the file.
 pub fn providers(snapshot: &Snapshot) -> Vec<Step> {
     let pools = snapshot.registry.local.iter().chain(&snapshot.registry.standby);
-    let providers = pools.filter(|it| it.provider.has_hosts()).map(|it| &it.key.provider);
+    let providers = pools.filter(|it| it.config.hosts.is_some()).map(|it| &it.key.provider);
     let wanted = BTreeMap::from_iter(providers.map(|provider| (znode_name(&[provider]), provider)));
     let owners = snapshot.mirror.owners();
     let unwanted = owners.iter().filter(|(znode, entry)| entry.ours && !wanted.contains_key(*znode));
@@ -84,7 +87,8 @@ pub fn providers(snapshot: &Snapshot) -> Vec<Step> {
     releases.chain(vacant.map(|(_, provider)| Step::Own { provider: (*provider).clone() })).collect()
 }
 
-/// Renews the heartbeat of every registered pool, Nodepool's too, and removes those that have expired.
+/// Renews the heartbeat of every registered pool, Nodepool's too, and removes those that have expired. A drained
+/// pool keeps its own, so that requests wait for it while its launcher is switched off too.
 ///
 /// A heartbeat ages from when we read it, not from the time in it: after an outage of all launchers, the first one
 /// back gives the others their full time.
@@ -100,7 +104,9 @@ pub fn heartbeats(snapshot: &Snapshot) -> Decision {
     };
     let present =
         snapshot.registry.present.iter().flat_map(|(pool, all)| all.iter().map(move |it| (pool, it)));
-    let expiries = stored.iter().map(|(znode, entry)| {
+    let is_drained =
+        |entry: &Entry<Heartbeat>| entry.record().is_some_and(|it| snapshot.pool_drain(&it.pool).is_some());
+    let expiries = stored.iter().filter(|(_, entry)| !is_drained(entry)).map(|(znode, entry)| {
         Decision::from(Step::Erase(Key::Heartbeat(znode.clone())))
             .not_before(entry.changed + HEARTBEAT_TIMEOUT, now)
     });

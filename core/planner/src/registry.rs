@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use slipway_model::config::Provider;
 use slipway_model::paths::znode_name;
-use slipway_model::records::{PoolKey, Registration};
+use slipway_model::records::{Drain, PoolKey, Registration};
 use slipway_model::{Entry, Scope};
 use slipway_types::{LabelName, Name, Pool, PoolId, ProviderName, TenantName, ZoneName};
 
@@ -20,6 +20,8 @@ pub struct LocalPool<'a> {
     pub config: &'a Pool,
     pub health: &'a ProviderHealth,
     pub breakers: &'a Breakers,
+    /// Its drain, which may have just ended.
+    pub drain: Option<&'a Drain>,
 }
 
 impl<'a> LocalPool<'a> {
@@ -69,12 +71,20 @@ pub struct Registry<'a> {
 
 impl<'a> Registry<'a> {
     pub fn new(input: PlanningInput<'a>) -> Self {
-        let PlanningInput { config, mirror, state, .. } = input;
+        let PlanningInput { config, state, .. } = input;
         let local = state.pools.iter().filter_map(|(key, pool)| {
             let (provider, health) =
                 (config.providers.get(&key.provider)?, state.providers.get(&key.provider)?);
             let config = provider.pools.get(&key.pool)?;
-            Some(LocalPool { key, id: &pool.id, provider, config, health, breakers: &pool.breakers })
+            Some(LocalPool {
+                key,
+                id: &pool.id,
+                provider,
+                config,
+                health,
+                breakers: &pool.breakers,
+                drain: input.pool_drain(key),
+            })
         });
         let mut registry = Self {
             local: local.collect(),
@@ -84,10 +94,9 @@ impl<'a> Registry<'a> {
             registered: BTreeMap::new(),
             present: BTreeMap::new(),
         };
-        for (znode, entry) in mirror.pools() {
-            let Some(pool) = entry.record() else { continue };
+        for (znode, is_ours, pool) in input.registrations() {
             // An entry with our id that is not ours is from our last session, which the server has yet to end.
-            if entry.ours && state.observed.is_none() {
+            if is_ours && state.observed.is_none() {
                 registry.registered.insert(&pool.id, (znode, pool));
             } else if registry.find(&pool.key()).is_none_or(|local| *local.id != pool.id) {
                 registry.peers.push(pool);
@@ -104,7 +113,7 @@ impl<'a> Registry<'a> {
     fn set_standby_pools_aside(&mut self, input: PlanningInput<'a>) {
         let is_standby = |local: &mut LocalPool| {
             let provider = &local.key.provider;
-            if !local.provider.has_hosts() {
+            if local.config.hosts.is_none() {
                 return false;
             }
             let owner = input.mirror.owners().get(&znode_name(&[provider]));

@@ -54,10 +54,8 @@ impl<'a> Snapshot<'a> {
             (input.is_ours(entry) && is_launching && is_kept).then_some((id, node))
         };
         let orphans = unsettled_nodes.iter().filter_map(orphan).collect();
-        let is_stuck = |node: &&Node| {
-            node.state == NodeState::Deleting && input.has_passed(node.state_time + STUCK_AFTER)
-        };
-        let stuck = unsettled_nodes.iter().filter_map(|(_, entry)| entry.record()).filter(is_stuck).collect();
+        let records = unsettled_nodes.iter().filter_map(|(_, entry)| entry.record());
+        let stuck = records.filter(|node| is_stuck(input, node)).collect();
         Self { input, registry: Registry::new(input), unsettled_nodes, orphans, stuck }
     }
 
@@ -73,6 +71,8 @@ impl<'a> Snapshot<'a> {
                 held += &self.cost(node);
             }
         }
+        let was_counted = |node: &&Node| node.state == NodeState::Hold || is_stuck(self.input, node);
+        self.stranded_in(scope).into_iter().filter(was_counted).for_each(|node| held -= &self.cost(node));
         held
     }
 
@@ -87,10 +87,20 @@ impl<'a> Snapshot<'a> {
             && !self.registry.standby.iter().any(|pool| pool.key.provider == *provider)
     }
 
+    /// Whether the unlocked node is ours to free or delete. A provider that has left our file may be on its way to
+    /// another launcher, so at first only the nodes that no job will use again are.
+    pub fn cleans_up(&self, node: &Node) -> bool {
+        use NodeState::{Aborted, Deleted, Deleting, Failed, InUse, Used};
+        let is_spent = matches!(node.state, InUse | Used | Failed | Aborted | Deleting | Deleted);
+        self.manages(&node.provider)
+            || (self.state.retired.contains_key(&node.provider)
+                && !self.registry.present.keys().any(|pool| pool.provider == node.provider)
+                && (is_spent || !self.is_alive(&node.pool_key())))
+    }
+
     /// Whether the pool is registered, or may only be restarting.
     pub fn is_alive(&self, pool: &PoolKey) -> bool {
-        let mut heartbeats = self.mirror.heartbeats().values().filter_map(Entry::record);
-        self.registry.present.contains_key(pool) || heartbeats.any(|heartbeat| heartbeat.pool == *pool)
+        self.registry.present.contains_key(pool) || self.heartbeats().any(|heartbeat| heartbeat.pool == *pool)
     }
 
     /// The free spare nodes of a pool and label, the oldest first.
@@ -114,4 +124,8 @@ impl<'a> Snapshot<'a> {
             };
         self.mirror.index().allocations.get(request).into_iter().flatten().filter_map(member).collect()
     }
+}
+
+fn is_stuck(input: PlanningInput, node: &Node) -> bool {
+    node.state == NodeState::Deleting && input.has_passed(node.state_time + STUCK_AFTER)
 }

@@ -1,15 +1,17 @@
-//! Spare nodes that no job should get: dead ones, old ones, and those of a pool that has gone.
+//! Spare nodes that no job should get: dead ones, old ones, outdated ones, and those that no pool wants.
 
 use std::time::Duration;
 
 use slipway_model::records::{Node, PoolKey};
-use slipway_types::{LabelName, NodeId};
+use slipway_types::{LabelName, NodeId, Recipe};
 
 use crate::checks;
 use crate::decision::Decision;
 use crate::ledger::Ledger;
+use crate::peers::Peer;
 use crate::reasons::DeleteReason;
 use crate::snapshot::Snapshot;
+use crate::step::NodeStep;
 
 /// Checks the spare nodes that are suspected or in doubt, and deletes those that a check, an audit or a restore has ruled out.
 pub fn discard_unfit(snapshot: &Snapshot, ledger: &mut Ledger) {
@@ -51,14 +53,82 @@ pub fn expire(snapshot: &Snapshot, ledger: &mut Ledger) {
 }
 
 fn max_age(snapshot: &Snapshot, pool: &PoolKey, label: &LabelName) -> Option<(Duration, DeleteReason)> {
-    let config = snapshot.config;
-    let provider = config.providers.get(&pool.provider).filter(|_| snapshot.manages(&pool.provider))?;
-    // A slot whose pool has gone follows its host instead.
-    if !provider.pools.contains_key(&pool.pool) && !provider.has_hosts() && !snapshot.is_alive(pool) {
-        Some((Duration::ZERO, DeleteReason::NoSuchPool))
-    } else if config.label(pool, label).is_some_and(|label| label.per_request) {
-        Some((Duration::ZERO, DeleteReason::Unwanted))
-    } else {
-        Some((config.labels.get(label)?.max_ready_age?, DeleteReason::ReadyAge))
+    if let Some(reason) = why_unwanted(snapshot, pool, label) {
+        return Some((Duration::ZERO, reason));
     }
+    let age = snapshot.config.labels.get(label)?.max_ready_age?;
+    snapshot.manages(&pool.provider).then_some((age, DeleteReason::ReadyAge))
+}
+
+/// Why no launcher would hand out the spare nodes of this pool and label. Deleting those that a peer wants would only
+/// have it launch more.
+fn why_unwanted(snapshot: &Snapshot, key: &PoolKey, label: &LabelName) -> Option<DeleteReason> {
+    let once_gone = |reason| (!snapshot.is_alive(key)).then_some(reason);
+    let Some(provider) = snapshot.config.providers.get(&key.provider) else {
+        return snapshot.state.retired.get(&key.provider).and_then(|_| once_gone(DeleteReason::NoSuchPool));
+    };
+    let pool = provider.pools.get(&key.pool);
+    // A slot follows its host instead.
+    if pool.map_or_else(|| provider.has_hosts(), |pool| pool.hosts.is_some()) {
+        return None;
+    }
+    if snapshot.if_active(snapshot.pool_drain(key)).is_some() {
+        return sharers(snapshot, key, label).all(|peer| peer.is_drained()).then_some(DeleteReason::Drained);
+    }
+    let Some(pool) = pool else { return once_gone(DeleteReason::NoSuchPool) };
+    let reason = match pool.labels.get(label) {
+        Some(label) if label.per_request => return Some(DeleteReason::Unwanted),
+        _ if provider.max_concurrency == Some(0) => return once_gone(DeleteReason::SwitchedOff),
+        _ if pool.is_switched_off() => DeleteReason::SwitchedOff,
+        None => DeleteReason::NoSuchLabel,
+        Some(_) => return None,
+    };
+    sharers(snapshot, key, label).all(|peer| peer.is_switched_off()).then_some(reason)
+}
+
+/// The other launchers that offer the label in the same pool.
+fn sharers<'s, 'a>(
+    snapshot: &'s Snapshot<'a>,
+    key: &PoolKey,
+    label: &LabelName,
+) -> impl Iterator<Item = Peer<'s, 'a>> {
+    let peers = snapshot.registry.peers.iter();
+    let sharing = peers.filter(|peer| peer.supported_labels.contains(label) && peer.key() == *key);
+    sharing.map(|peer| Peer::new(snapshot, peer))
+}
+
+/// Deletes the spare nodes whose label has changed, unless a launcher that shares their pool still has the old file.
+pub fn discard_outdated(snapshot: &Snapshot, ledger: &mut Ledger) {
+    for (key, label, current) in labels_with_spares(snapshot) {
+        for id in snapshot.spares(key, label) {
+            let other =
+                snapshot.mirror.node(id).and_then(|node| node.recipe.as_ref()).filter(|it| *it != current);
+            if other
+                .is_some_and(|recipe| !sharers(snapshot, key, label).any(|peer| peer.may_use(label, recipe)))
+            {
+                ledger.apply(Decision::discard(id, DeleteReason::Outdated));
+            }
+        }
+    }
+}
+
+/// Takes the spare nodes that Nodepool or an earlier release has left to be as the file describes them, and records
+/// that, so that the next change replaces them too. It comes after the queue, which may want them first.
+pub fn record_recipes(snapshot: &Snapshot, ledger: &mut Ledger) {
+    for (key, label, current) in labels_with_spares(snapshot) {
+        let lacks_one = |id: &&NodeId| snapshot.mirror.node(id).is_some_and(|node| node.recipe.is_none());
+        for id in snapshot.spares(key, label).filter(lacks_one) {
+            if sharers(snapshot, key, label).next().is_none() {
+                ledger.apply(Decision::node(id, NodeStep::RecordRecipe(current.clone())));
+            }
+        }
+    }
+}
+
+fn labels_with_spares<'a>(
+    snapshot: &Snapshot<'a>,
+) -> impl Iterator<Item = (&'a PoolKey, &'a LabelName, &'a Recipe)> {
+    let groups =
+        snapshot.mirror.index().spares.keys().filter(|(key, _)| snapshot.registry.find(key).is_some());
+    groups.filter_map(|(key, label)| Some((key, label, snapshot.config.label(key, label)?.recipe.as_ref()?)))
 }

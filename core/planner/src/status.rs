@@ -6,7 +6,7 @@ use std::sync::Arc;
 use slipway_model::config::{Config, Provider};
 use slipway_model::paths::znode_name;
 use slipway_model::records::{
-    LabelFacts, LauncherStatus, Outage, PoolFacts, PoolKey, ProviderFacts, Unusable,
+    LabelFacts, LauncherStatus, Outage, PoolFacts, PoolKey, ProviderFacts, SlotsOut, Unusable,
 };
 use slipway_model::{Entry, Mirror};
 use slipway_types::{
@@ -39,6 +39,8 @@ fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider
     let pools = provider.pools.iter().filter_map(|(pool_name, pool)| {
         let key = PoolKey { provider: name.clone(), pool: pool_name.clone() };
         let state = input.state.pools.get(&key)?;
+        let slots = pool.hosts.as_deref().map(|hosts| slots_by_labels(input, health, hosts));
+        let (slots, slots_out) = slots.unzip();
         let facts = PoolFacts {
             id: state.id.clone(),
             priority: pool.priority.unwrap_or(provider.priority),
@@ -49,7 +51,8 @@ fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider
                 .iter()
                 .map(|(name, it)| (name.clone(), label_facts(input, &key, name, it)))
                 .collect(),
-            slots: pool.hosts.as_deref().map(slots_by_labels),
+            slots,
+            slots_out: slots_out.unwrap_or_default(),
             breakers: state.breakers.iter().cloned().collect(),
         };
         Some((pool_name.clone(), facts))
@@ -98,17 +101,29 @@ fn label_facts(input: PlanningInput, pool: &PoolKey, name: &LabelName, label: &L
         checked_before_use: label.checked_before_use,
         per_request: label.per_request,
         diskimage: label.image.clone(),
+        recipe: label.recipe.clone(),
         unusable: unusable(),
     }
 }
 
-fn slots_by_labels(hosts: &Hosts) -> Vec<(Vec<LabelName>, u32)> {
-    let mut slots = BTreeMap::<_, u32>::new();
-    for host in hosts.ids().filter_map(|id| hosts.get(id)) {
-        let count = slots.entry(host.labels.clone()).or_default();
+/// The slots that are in service, and those that are not.
+fn slots_by_labels(
+    input: PlanningInput,
+    health: Option<&ProviderHealth>,
+    hosts: &Hosts,
+) -> (Vec<(Vec<LabelName>, u32)>, Vec<SlotsOut>) {
+    let (mut sound, mut out) = (BTreeMap::<_, u32>::new(), BTreeMap::<_, u32>::new());
+    for (id, host) in hosts.ids().filter_map(|id| Some((id, hosts.get(id)?))) {
+        let has_failed = health.is_some_and(|health| health.has_failed(id));
+        let drain = input.host_drain(&id.name).filter(|drain| has_failed || drain.is_active(input.now));
+        let count = match has_failed || drain.is_some() {
+            true => out.entry((drain.map(|_| id.name.clone()), host.labels.clone())).or_default(),
+            false => sound.entry(host.labels.clone()).or_default(),
+        };
         *count = count.saturating_add(host.slots);
     }
-    slots.into_iter().collect()
+    let out = out.into_iter().map(|((drained_host, labels), count)| SlotsOut { drained_host, labels, count });
+    (sound.into_iter().collect(), out.collect())
 }
 
 /// A running launcher, as its status describes it.
@@ -130,7 +145,8 @@ impl ObservedLauncher {
         {
             let observed = launchers.entry(launcher.clone()).or_default();
             observed.state.hostname = hostname;
-            observed.state.observed = Some(Observed { contender: launcher, watching_since });
+            observed.state.observed =
+                Some(Observed { contender: launcher, watching_since, ..Observed::default() });
             observed.state.awaited_peers.extend(awaited_peers);
             observed.config.tenants.extend(tenants);
             for (name, mut facts) in providers {
@@ -151,22 +167,34 @@ impl ObservedLauncher {
                 .pools
                 .insert(key, PoolState { id: pool.id, breakers: pool.breakers.into_iter().collect() });
             let labels = pool.labels.into_iter().map(|(label, facts)| {
-                let LabelFacts { cost, unmetered, checked_before_use, per_request, diskimage, unusable } =
-                    facts;
+                let LabelFacts {
+                    cost,
+                    unmetered,
+                    checked_before_use,
+                    per_request,
+                    diskimage,
+                    recipe,
+                    unusable,
+                } = facts;
                 if let Some(Unusable { reason, may_recover, since }) = unusable {
                     let kind = if may_recover { ErrorKind::TryAgain } else { ErrorKind::Never };
                     fault_starts.labels.insert((pool_name.clone(), label.clone()), since);
                     status.labels.insert((pool_name.clone(), label.clone()), Err(Error::new(kind, reason)));
                 }
-                (label, Label { cost, unmetered, checked_before_use, per_request, image: diskimage })
+                (label, Label { cost, unmetered, checked_before_use, per_request, image: diskimage, recipe })
             });
+            let out = Vec::from_iter(pool.slots_out.into_iter().map(stand_in_for_slots_out));
+            let failure = Error::new(ErrorKind::TryAgain, "it is out of service");
+            status.hosts.extend(out.iter().map(|(id, _)| (id.clone(), Err(failure.clone()))));
             let config = Pool {
                 priority: Some(pool.priority),
                 limits: pool.limits,
                 ignores_backend_limits: pool.ignores_backend_limits,
                 attributes: None,
                 labels: labels.collect(),
-                hosts: pool.slots.map(|slots| Arc::new(slots.into_iter().map(stand_in_host).collect())),
+                hosts: pool
+                    .slots
+                    .map(|slots| Arc::new(slots.into_iter().map(stand_in_host).chain(out).collect())),
             };
             pools.insert(pool_name, config);
         }
@@ -196,4 +224,10 @@ fn stand_in_host((labels, slots): (Vec<LabelName>, u32)) -> (HostId, Host) {
         HostId { name: format!("{labels:?}").into(), username: Name::default(), port: 0 },
         Host { labels, slots },
     )
+}
+
+/// A drained host keeps its name, by which its drain is found. The port tells these hosts from those in service.
+fn stand_in_for_slots_out(SlotsOut { drained_host, labels, count }: SlotsOut) -> (HostId, Host) {
+    let (HostId { name: username, .. }, host) = stand_in_host((labels, count));
+    (HostId { name: drained_host.unwrap_or_default(), username, port: 1 }, host)
 }

@@ -170,6 +170,8 @@ pub enum NodeStep {
     Delete(DeleteReason),
     /// Gives up the lock, and leaves the record as it is.
     Unlock,
+    /// Stores what a spare node is taken to be made from.
+    RecordRecipe(slipway_types::Recipe),
     /// Brings a free slot up to date with its host.
     Renew(SlotRecord),
     /// Removes the record.

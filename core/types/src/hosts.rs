@@ -76,6 +76,11 @@ impl Hosts {
         self.all.keys()
     }
 
+    /// The hosts that have the label.
+    pub fn offering(&self, label: &str) -> impl Iterator<Item = &HostId> + use<'_> {
+        self.by_label.get(label).into_iter().flatten().map(|(id, _)| id)
+    }
+
     /// Every slot that answers to the label, as its host and its number.
     pub fn slots(&self, label: &str) -> impl Iterator<Item = (&HostId, u32)> + use<'_> {
         let hosts = self.by_label.get(label).into_iter().flatten();

@@ -129,6 +129,11 @@ id! {
     SiteId
 }
 
+id! {
+    /// A digest of the settings that shape a label's nodes.
+    Recipe
+}
+
 impl NodeId {
     /// The number that ZooKeeper issued. `None` if the id, which may come from a backend's label, is not all digits.
     pub fn sequence(&self) -> Option<u64> {

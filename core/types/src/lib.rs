@@ -17,8 +17,8 @@ pub use backoff::Backoff;
 pub use error::{Error, ErrorKind, ErrorScope, Result, STUCK_AFTER};
 pub use hosts::{Host, HostAddress, HostId, Hosts, KnownKeys};
 pub use ids::{
-    ExternalId, LabelName, Name, NodeId, PoolId, PoolName, ProviderName, RequestId, SiteId, TenantName,
-    ZoneName,
+    ExternalId, LabelName, Name, NodeId, PoolId, PoolName, ProviderName, Recipe, RequestId, SiteId,
+    TenantName, ZoneName,
 };
 pub use node::{Connection, NodeInfo, RequestFacts, Secret};
 pub use ownership::{Claim, ExternalKind, ExternalObject, ExternalRef, Inventory, Location, Stamp};

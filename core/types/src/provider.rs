@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use slipway_yaml::Section;
 
-use crate::{HostId, Hosts, KnownKeys, LabelName, Name, NodeInfo, PoolName, Resources, Result, ZoneName};
+use crate::{
+    HostId, Hosts, KnownKeys, LabelName, Name, NodeInfo, PoolName, Recipe, Resources, Result, ZoneName,
+};
 
 /// A pool as the configuration describes it.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,11 @@ impl Pool {
             hosts: None,
         }
     }
+
+    /// Whether `max-servers` allows no node at all.
+    pub fn is_switched_off(&self) -> bool {
+        self.limits.allows_no_node()
+    }
 }
 
 /// A label as one pool offers it.
@@ -57,6 +64,8 @@ pub struct Label {
     pub unmetered: bool,
     /// A node is made for its request, and is deleted rather than given to another.
     pub per_request: bool,
+    /// What its nodes are made from. A spare node with another recipe is replaced. `None` for a slot.
+    pub recipe: Option<Recipe>,
 }
 
 /// How long a launch may take.

@@ -80,9 +80,23 @@ impl<'de> Deserialize<'de> for Amount {
 }
 
 /// Amounts by resource name. As a cost or a use, a missing name is zero; as a limit, it is unlimited.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Resources(BTreeMap<Name, Amount>);
+///
+/// They are in the order of their names. A pass copies and compares thousands, which a list does faster than a tree.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "BTreeMap<Name, Amount>")]
+pub struct Resources(Vec<(Name, Amount)>);
+
+impl From<BTreeMap<Name, Amount>> for Resources {
+    fn from(amounts: BTreeMap<Name, Amount>) -> Self {
+        Self(amounts.into_iter().collect())
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
 
 impl Resources {
     /// The number of nodes, which `max-servers` limits.
@@ -99,7 +113,20 @@ impl Resources {
 
     /// The amount, if the name is there.
     pub fn get(&self, name: &str) -> Option<Amount> {
-        self.0.get(name).copied()
+        self.position(name).ok().map(|at| self.0[at].1)
+    }
+
+    /// Where the name is, or else where it belongs.
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(own, _)| (**own).cmp(name))
+    }
+
+    /// Replaces the name's amount, which `change` is given if there is one.
+    fn update(&mut self, name: &Name, change: impl FnOnce(Option<Amount>) -> Amount) {
+        match self.position(name) {
+            Ok(at) => self.0[at].1 = change(Some(self.0[at].1)),
+            Err(at) => self.0.insert(at, (name.clone(), change(None))),
+        }
     }
 
     /// The amount, or zero.
@@ -109,7 +136,7 @@ impl Resources {
 
     /// Adds or replaces an amount.
     pub fn set(&mut self, name: &str, amount: Amount) {
-        self.0.insert(name.into(), amount);
+        self.update(&name.into(), |_| amount);
     }
 
     /// Whether no name is there.
@@ -125,8 +152,7 @@ impl Resources {
     /// Adds `cost` `count` times. A negative count takes it away.
     pub fn add_times(&mut self, cost: &Self, count: i64) {
         for (name, amount) in cost.iter() {
-            let total = self.0.entry(name.clone()).or_default();
-            *total = *total + amount * count;
+            self.update(name, |total| total.unwrap_or_default() + amount * count);
         }
     }
 
@@ -152,13 +178,15 @@ impl Resources {
         self.iter().map(times).min().unwrap_or(usize::MAX)
     }
 
+    /// Takes `self` as limits, and tells whether they allow no node at all.
+    pub fn allows_no_node(&self) -> bool {
+        self.get(Self::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO)
+    }
+
     /// Raises each amount to at least that in `other`.
     pub fn raise_to(&mut self, other: &Self) {
         for (name, amount) in other.iter() {
-            match self.0.get_mut(name) {
-                Some(own) => *own = amount.max(*own),
-                None => _ = self.0.insert(name.clone(), amount),
-            }
+            self.update(name, |own| own.map_or(amount, |own| own.max(amount)));
         }
     }
 
@@ -178,14 +206,14 @@ impl Resources {
 
 impl<N: Into<Name>, A: Into<Amount>> FromIterator<(N, A)> for Resources {
     fn from_iter<I: IntoIterator<Item = (N, A)>>(entries: I) -> Self {
-        Self(entries.into_iter().map(|(name, amount)| (name.into(), amount.into())).collect())
+        BTreeMap::from_iter(entries.into_iter().map(|(name, amount)| (name.into(), amount.into()))).into()
     }
 }
 
 /// Overlays: a later entry replaces an earlier one of the same name.
 impl<N: Into<Name>> Extend<(N, Amount)> for Resources {
     fn extend<I: IntoIterator<Item = (N, Amount)>>(&mut self, entries: I) {
-        self.0.extend(entries.into_iter().map(|(name, amount)| (name.into(), amount)));
+        entries.into_iter().for_each(|(name, amount)| self.update(&name.into(), |_| amount));
     }
 }
 

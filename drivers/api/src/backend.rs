@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use slipway_types::{
-    Error, ErrorKind, ExternalRef, Inventory, KnownKeys, LabelName, NodeId, NodeInfo, ProviderStatus, Result,
+    Connection, Error, ErrorKind, ExternalRef, Inventory, KnownKeys, LabelName, NodeId, NodeInfo,
+    ProviderStatus, Result,
 };
 
 use crate::launch::LaunchSpec;
@@ -18,7 +19,7 @@ use crate::progress::Progress;
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// Logs in and learns what only the backend knows. Called before the first launch, once a minute,
-    /// and to find out whether an unreachable backend is back.
+    /// and to find out whether an unreachable backend is back. It changes nothing, since a dry run calls it too.
     async fn probe(&self) -> Result<ProviderStatus>;
 
     /// Waits for the next thing that the backend has noticed by itself. The core has one such call open for
@@ -34,6 +35,11 @@ pub trait Backend: Send + Sync {
 
     /// The ability to tell whether a ready node is alive.
     fn checking(&self) -> Option<&dyn Checking> {
+        None
+    }
+
+    /// The ability to fetch a node's credential again.
+    fn credentials(&self) -> Option<&dyn Credentials> {
         None
     }
 
@@ -73,7 +79,7 @@ pub trait Launching: Sync {
     async fn delete(&self, resource: &ExternalRef) -> Result<()>;
 
     /// Every resource that carries this provider's name, whatever its stamp. One on its way out is listed only if that is
-    /// [`slipway_types::ExternalObject::stuck`]. The core decides which are leaks.
+    /// [`slipway_types::ExternalObject::stuck`]. The core decides which are leaks. Like a probe, it changes nothing.
     async fn list(&self) -> Result<Inventory>;
 
     /// Removes debris without a stamp, where the admin has asked for that. Called once a minute, after
@@ -91,6 +97,14 @@ pub trait Checking: Sync {
     ///
     /// After [`ErrorKind::Outage`] the node is kept for later. After any other error it is deleted.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo>;
+}
+
+/// A backend whose nodes each have a credential, which Zuul wipes from the record after the job.
+#[async_trait]
+pub trait Credentials: Sync {
+    /// The connection that the node's job had, whatever has become of its pod or its label. It changes nothing, and
+    /// never gives the launcher's own credential.
+    async fn connection_to(&self, resource: &ExternalRef) -> Result<Connection>;
 }
 
 /// A backend whose pools have [`slipway_types::Pool::hosts`]. Its probe reports their state.

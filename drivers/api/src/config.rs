@@ -34,7 +34,7 @@ pub trait Driver: Sync {
 /// A provider's pools, and how to reach its backend.
 #[derive(Clone, Debug)]
 pub struct ProviderConfig {
-    /// The pools, with their limits and labels.
+    /// The pools, with their limits and labels. A label whose nodes are launched has a [`crate::recipe`].
     pub pools: BTreeMap<PoolName, Pool>,
     /// Attempts for one node in total (`launch-retries`).
     pub attempts: u32,

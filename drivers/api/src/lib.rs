@@ -14,17 +14,19 @@ mod launch;
 mod preview;
 mod progress;
 pub mod quantity;
+mod recipe;
 mod retries;
 mod sample;
 mod template;
 
 pub use backend::{
-    Alert, Backend, BuiltImage, Checking, FixedHosts, Images, Launching, Preflight, ReadyNode,
+    Alert, Backend, BuiltImage, Checking, Credentials, FixedHosts, Images, Launching, Preflight, ReadyNode,
 };
 pub use config::{Driver, ProviderConfig, Settings};
 pub use launch::{ImageUpload, LaunchSpec};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
 pub use progress::{Awaited, Progress};
+pub use recipe::{recipe, recipe_of_text};
 pub use retries::Retries;
 pub use slipway_http::{CallCounts, CallLimits, Calls, lock};
 pub use slipway_types::*;

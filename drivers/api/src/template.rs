@@ -20,7 +20,14 @@ fn fullest_request() -> RequestFacts {
 
 /// A mapping of keys to Python format strings with one argument, `request`.
 #[derive(Clone, Debug, Default)]
-pub struct Templates(BTreeMap<String, Template>);
+pub struct Templates(BTreeMap<String, (String, Template)>);
+
+/// They serialize as they were written.
+impl serde::Serialize for Templates {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, (text, _))| (key, text)))
+    }
+}
 
 impl Templates {
     /// Leaves out, with a warning, what is no valid template: Nodepool launches without those too.
@@ -29,15 +36,18 @@ impl Templates {
         let sample = json!(fullest_request());
         let parse = |key: String| {
             let parsed = match templates.get::<Value>(&key)? {
-                Value::String(text) => Template::parse(&text).map_err(|error| error.to_string()),
+                Value::String(text) => {
+                    Template::parse(&text).map(|it| (text, it)).map_err(|error| error.to_string())
+                }
                 _ => Err("a template must be text; put it in quotes".to_owned()),
             };
-            let template = parsed.map_err(|why| templates.warn(&key, format!("left out: {why}"))).ok()?;
+            let (text, template) =
+                parsed.map_err(|why| templates.warn(&key, format!("left out: {why}"))).ok()?;
             // It is kept, since Zuul need not be the only requestor.
             if let Err(why) = template.fill(&Argument { name: "request", attributes: &sample }) {
                 templates.warn(&key, format!("a request from Zuul cannot fill this: {why}"));
             }
-            Some((key, template))
+            Some((key, (text, template)))
         };
         Self(templates.keys().into_iter().filter_map(parse).collect())
     }
@@ -49,7 +59,7 @@ impl Templates {
         }
         let attributes = json!(request);
         let argument = Argument { name: "request", attributes: &attributes };
-        let fill = |(key, template): (&String, &Template)| {
+        let fill = |(key, (_, template)): (&String, &(String, Template))| {
             let text = template.fill(&argument).map_err(|error| tracing::warn!("Leaving out {key}: {error}"));
             Some((key.clone(), text.ok()?))
         };

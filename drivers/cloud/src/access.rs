@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
 use slipway_driver::{Connection, Error, ErrorKind, NodeInfo, Progress, Result};
 use slipway_keyscan::{Depth, HostKey, Scanner, Target};
 use slipway_yaml::Section;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Access {
     pub connection_type: String,
     pub port: u16,

@@ -1,6 +1,6 @@
 //! An instance's tags: whose it is, and what its label adds.
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 use slipway_driver::{LaunchSpec, Templates};
 use slipway_yaml::Section;
@@ -11,7 +11,7 @@ use crate::mark::{Mark, Tags};
 const MAX_VALUE_LENGTH: usize = 255;
 
 /// What a label adds to the tags of its nodes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Properties {
     pub fixed: Tags,
     pub dynamic: Templates,

@@ -8,6 +8,7 @@ pub mod access;
 mod apply;
 pub mod cluster;
 pub mod config;
+pub mod held;
 pub mod labels;
 pub mod location;
 mod manifests;

@@ -8,13 +8,13 @@ use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use slipway_driver::{
-    Alert, Backend, Calls, Checking, Connection, Diagnosis, Error, ErrorKind, ExternalObject, ExternalRef,
-    Inventory, LaunchSpec, Launching, NodeId, NodeInfo, Part, Preflight, Progress, ProviderStatus, ReadyNode,
-    Result, Settings, Stamp,
+    Alert, Backend, Calls, Checking, Connection, Credentials, Diagnosis, Error, ErrorKind, ExternalObject,
+    ExternalRef, Inventory, LaunchSpec, Launching, NodeId, NodeInfo, Part, Preflight, Progress,
+    ProviderStatus, ReadyNode, Result, Settings, Stamp,
 };
 use tokio::task::spawn_blocking;
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Fault};
 use crate::config::{Label, Provider};
 use crate::location::Clusters;
 use crate::manifests::Step;
@@ -26,7 +26,7 @@ use crate::preflight::Doctor;
 use crate::roles::Roles;
 use crate::tenancy::Tenancy;
 use crate::watch::Watcher;
-use crate::{access, labels, polling, preview, pull_secrets, readiness, stuck, teardown};
+use crate::{access, held, labels, polling, preview, pull_secrets, readiness, stuck, teardown};
 
 /// How long a launch waits for the name of an earlier attempt's namespace. Then its request gets another node.
 pub const NAME_TIMEOUT: Duration = Duration::from_secs(30);
@@ -184,6 +184,10 @@ impl<T: Tenancy> Backend for Namespaces<T> {
         Some(self)
     }
 
+    fn credentials(&self) -> Option<&dyn Credentials> {
+        Some(self)
+    }
+
     fn preflight(&self) -> Option<&dyn Preflight> {
         Some(self)
     }
@@ -262,12 +266,14 @@ impl<T: Tenancy> Launching for Namespaces<T> {
 
     async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         let (owner, name) = (Owner::of_resource(&self.provider.name, resource), namespace_of(resource));
-        let is_recorded = |found: &Object| found.uid().is_some() && found.uid() == resource.location.uid;
         let deletion = async {
             let place = self.clusters.locate(&resource.location).await?;
             let cluster = place.cluster();
-            let found =
-                self.tenancy.get(cluster, &name).await?.filter(|it| is_recorded(it) || owner.may_delete(it));
+            let found = self
+                .tenancy
+                .get(cluster, &name)
+                .await?
+                .filter(|it| is_recorded(it, resource) || owner.may_delete(it));
             place.confirm(found.is_some()).await?;
             let Some(namespace) = found else { return Ok(()) };
             if !is_terminating(&namespace) {
@@ -281,7 +287,7 @@ impl<T: Tenancy> Launching for Namespaces<T> {
                 .tenancy
                 .get(place.cluster(), &name)
                 .await?
-                .filter(|it| is_recorded(it) || owner.owns(it))
+                .filter(|it| is_recorded(it, resource) || owner.owns(it))
             {
                 Some(namespace) => Ok(teardown::remains(place.cluster(), namespace).await),
                 None => Ok(Vec::new()),
@@ -322,6 +328,20 @@ impl<T: Tenancy> Checking for Namespaces<T> {
 }
 
 #[async_trait]
+impl<T: Tenancy> Credentials for Namespaces<T> {
+    async fn connection_to(&self, resource: &ExternalRef) -> Result<Connection> {
+        let (owner, name) = (Owner::of_resource(&self.provider.name, resource), namespace_of(resource));
+        let reading = |fault: Fault| fault.during(format!("reading namespace {name}"));
+        let place = self.clusters.locate(&resource.location).await.map_err(reading)?;
+        let found = self.tenancy.get(place.cluster(), &name).await.map_err(reading)?;
+        let gone = |what: &str| Error::new(ErrorKind::Gone, format!("{what} {name} has been deleted"));
+        found.filter(|it| is_recorded(it, resource) || owner.owns(it)).ok_or_else(|| gone("namespace"))?;
+        let connection = held::connection_as(place.cluster(), &name, access::WORKER, None).await?;
+        connection.ok_or_else(|| gone("the token in namespace"))
+    }
+}
+
+#[async_trait]
 impl<T: Tenancy> Preflight for Namespaces<T> {
     async fn diagnose(&self, status: &Result<ProviderStatus>, launches: &[LaunchSpec]) -> Vec<Diagnosis> {
         Doctor { cluster: &self.cluster, provider: &self.provider, tenancy: &self.tenancy }
@@ -332,4 +352,9 @@ impl<T: Tenancy> Preflight for Namespaces<T> {
 
 fn namespace_of(resource: &ExternalRef) -> String {
     resource.text_id().map_or_else(|| namespace_name(&resource.pool, &resource.node), str::to_owned)
+}
+
+/// Whether the record names this very namespace, whatever its job has done to its marks.
+fn is_recorded(namespace: &Object, resource: &ExternalRef) -> bool {
+    namespace.uid().is_some() && namespace.uid() == resource.location.uid
 }

@@ -8,9 +8,9 @@ use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use slipway_driver::{
-    Alert, Backend, Calls, Checking, Connection, Diagnosis, Error, ErrorKind, ExternalObject, ExternalRef,
-    Inventory, LaunchSpec, Launching, NodeId, NodeInfo, PoolName, Preflight, Progress, ProviderStatus,
-    ReadyNode, Result, lock,
+    Alert, Backend, Calls, Checking, Connection, Credentials, Diagnosis, Error, ErrorKind, ExternalObject,
+    ExternalRef, Inventory, LaunchSpec, Launching, NodeId, NodeInfo, PoolName, Preflight, Progress,
+    ProviderStatus, ReadyNode, Result, lock,
 };
 use slipway_kube::cluster::{Cluster, Fault};
 use slipway_kube::config::Provider;
@@ -19,7 +19,7 @@ use slipway_kube::object::{Collection, Object, is_terminating};
 use slipway_kube::owner::Owner;
 use slipway_kube::pods::Pods;
 use slipway_kube::watch::Watcher;
-use slipway_kube::{access, labels, pull_secrets, stuck};
+use slipway_kube::{access, held, labels, pull_secrets, stuck};
 
 use crate::pod::{pod_manifest, pod_name};
 use crate::{JobCredentials, own_token, preflight, rights, scoped};
@@ -170,6 +170,10 @@ impl Backend for SharedNamespaces {
         Some(self)
     }
 
+    fn credentials(&self) -> Option<&dyn Credentials> {
+        Some(self)
+    }
+
     fn preflight(&self) -> Option<&dyn Preflight> {
         Some(self)
     }
@@ -267,6 +271,22 @@ impl Checking for SharedNamespaces {
             _ => Some(self.connection(pool, &pod, &Progress::default()).await?),
         };
         Ok(NodeInfo { connection_port, ..NodeInfo::default() })
+    }
+}
+
+#[async_trait]
+impl Credentials for SharedNamespaces {
+    async fn connection_to(&self, resource: &ExternalRef) -> Result<Connection> {
+        let (pool, name) = (&resource.pool, pod_of(resource).unwrap_or("-"));
+        let reading = |fault: Fault| fault.during(format!("reading pod {pool}/{name}"));
+        let place = self.clusters.locate(&resource.location).await.map_err(reading)?;
+        let found = place.cluster().get(&Collection::within::<Pod>(pool), name).await.map_err(reading)?;
+        let pod = found.filter(|pod| Owner::of_resource(&self.provider.name, resource).owns(pod));
+        let pod =
+            pod.ok_or_else(|| Error::new(ErrorKind::Gone, format!("pod {pool}/{name} has been deleted")))?;
+        let connection = held::connection_as(place.cluster(), pool, &scoped::name(&pod), Some(name)).await?;
+        let why = format!("pod {pool}/{name} has no token of its own, and the launcher's is never printed");
+        connection.ok_or_else(|| Error::new(ErrorKind::Never, why))
     }
 }
 

@@ -43,10 +43,15 @@ pub(crate) fn samples(pod: &Manifest, uid: &str) -> Result<[Manifest; 4]> {
     Ok(objects(&stored))
 }
 
+/// The name of the pod's account, Secret and Role. An earlier attempt's pod had the same name, and the garbage collector
+/// may be about to take its objects.
+pub(crate) fn name(pod: &Object) -> String {
+    format!("{}-{:.8}", pod.name_any(), pod.uid().unwrap_or_default())
+}
+
 fn objects(pod: &Object) -> [Manifest; 4] {
     let (namespace, uid) = (pod.namespace().unwrap_or_default(), pod.uid().unwrap_or_default());
-    // An earlier attempt's pod had the same name, and the garbage collector may be about to take its objects.
-    let name = format!("{}-{uid:.8}", pod.name_any());
+    let name = name(pod);
     let mut rules = [
         access::rule(&["pods", "pods/log"], &["get"]),
         access::rule(&["pods/exec", "pods/portforward"], &access::STREAM_VERBS),

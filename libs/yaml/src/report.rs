@@ -113,7 +113,7 @@ impl Report {
                 if state.is_full(Severity::Warning, visit.gated) {
                     break;
                 }
-                let message = stray(key, value, &known, path.is_empty());
+                let message = stray(key, value, &known, path.is_empty(), visit.gated);
                 state.add(Severity::Warning, visit.gated, value.place, &join(&path, key), message);
             }
         }
@@ -152,10 +152,17 @@ pub(crate) fn shorten(key: &str) -> &str {
     &key[..key.floor_char_boundary(MAX_KEY_LENGTH)]
 }
 
-fn stray(key: &str, value: &Node, known: &BTreeMap<String, Asked>, top_level: bool) -> String {
+fn stray(
+    key: &str,
+    value: &Node,
+    known: &BTreeMap<String, Asked>,
+    top_level: bool,
+    is_gated: bool,
+) -> String {
     let hint = suggestion(key, known.keys());
     if hint.is_empty() && top_level && value.only_anchors {
         return "not a setting; it only holds anchors, which work as usual".to_owned();
     }
-    format!("unknown key, ignored{hint}")
+    // A gated one is ignored at the start and refused in a reload, so the caller says which.
+    format!("unknown key{}{hint}", if is_gated { "" } else { ", ignored" })
 }

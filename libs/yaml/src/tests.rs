@@ -61,7 +61,7 @@ fn what_json_lacks_stays_as_written() {
 fn a_file_as_editors_save_it() {
     let text = "\u{feff}  a: |\r\n    x\r\n    y\r\n  b: 1\r\n";
     assert_eq!(document(text), Ok(Some(json!("x\ny\n"))));
-    assert_eq!(findings(text, |root| root.has("a")), ["warning f:4:3: b: unknown key, ignored"]);
+    assert_eq!(findings(text, |root| root.has("a")), ["warning f:4:3: b: unknown key"]);
 }
 
 #[test]
@@ -147,11 +147,11 @@ fn one_run_reports_everything_in_order() {
     };
     let expected = [
         "error f:1:1: absent: missing; expected text",
-        "warning f:1:10: pools[0].max_servers: unknown key, ignored; did you mean max-servers?",
+        "warning f:1:10: pools[0].max_servers: unknown key; did you mean max-servers?",
         "error f:1:27: pools[1]: expected a mapping, found a number",
         "error f:2:9: ports[0]: expected a whole number from 0 to 65535, found text",
         "error f:2:15: ports[2]: -1 is not between 0 and 65535",
-        r"warning f:3:1: two\nlines: unknown key, ignored",
+        r"warning f:3:1: two\nlines: unknown key",
     ];
     assert_eq!(
         findings("pools: [{max_servers: 1}, 7]\nports: [x, 1, -1]\n\"two\\nlines\": 1", reader),
@@ -168,7 +168,7 @@ fn a_merged_fault_is_reported_once_where_it_is_written() {
     let expected = [
         "warning f:1:1: templates: not a setting; it only holds anchors, which work as usual",
         "error f:3:3: labels[0].cpu: expected a whole number, found text",
-        "warning f:4:3: labels[0].colour: unknown key, ignored",
+        "warning f:4:3: labels[0].colour: unknown key",
     ];
     assert_eq!(findings(text, reader), expected);
 }
@@ -180,10 +180,7 @@ fn known_keys_belong_to_a_path() {
         assert!(root.section("a").unwrap().has("two"));
         root.section("b").unwrap().ignore(&["one"]);
     };
-    assert_eq!(
-        findings("a: &x {one: 1, two: }\nb: *x", reader),
-        ["warning f:1:16: b.two: unknown key, ignored"]
-    );
+    assert_eq!(findings("a: &x {one: 1, two: }\nb: *x", reader), ["warning f:1:16: b.two: unknown key"]);
 }
 
 #[test]

@@ -12,12 +12,11 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use slipway_launcher::Setup;
-use slipway_model::records::NodeState;
 use slipway_zookeeper::{AccessMode, Store};
 
-use super::{Format, open, snapshot};
+use super::{Format, snapshot};
 use crate::config::Loader;
-use crate::observe::tables::Listing;
+use crate::observe::tables::{HoldEnds, Listing};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -26,6 +25,9 @@ pub(super) enum Command {
         /// Show all columns
         #[arg(long)]
         detail: bool,
+        /// Show when each hold ends
+        #[arg(long)]
+        hold_ends: bool,
         #[command(flatten)]
         filter: nodes::Filter,
         #[command(flatten)]
@@ -40,12 +42,11 @@ pub(super) enum Command {
         /// Delete it here and now, with this host's credentials
         #[arg(long)]
         now: bool,
+        #[command(flatten)]
+        format: Format,
     },
     /// Keep a node from jobs and from deletion
-    Hold {
-        /// The node
-        id: String,
-    },
+    Hold(nodes::HoldArgs),
     /// Show a provider's uploads and nodes
     Info {
         /// The provider's name
@@ -111,16 +112,17 @@ pub(super) enum Command {
 impl Command {
     pub(super) async fn run(self, loader: &Loader) -> anyhow::Result<ExitCode> {
         match self {
-            Self::List { detail, filter, format } => {
-                list(loader, Listing::Nodes { filter: filter.into(), detail }, format).await
+            Self::List { detail, hold_ends, filter, format } => {
+                let holds = hold_ends.then(|| config(loader)).transpose()?.map(|it| HoldEnds::under(&it));
+                list(loader, Listing::Nodes { filter: filter.into(), detail, holds }, format).await
             }
             Self::RequestList(format) => list(loader, Listing::Requests, format).await,
             Self::ImageList(format) => list(loader, Listing::Uploads, format).await,
             Self::DibImageList(format) => list(loader, Listing::Builds, format).await,
             Self::ImageStatus(format) => list(loader, Listing::ImageStatus, format).await,
-            Self::Delete { id, now: true } => nodes::delete_now(loader, &id).await,
-            Self::Delete { id, now: false } => nodes::mark(loader, &id, NodeState::Deleting).await,
-            Self::Hold { id } => nodes::mark(loader, &id, NodeState::Hold).await,
+            Self::Delete { id, now: true, format } => nodes::delete_now(loader, &id, format).await,
+            Self::Delete { id, now: false, format } => nodes::delete(loader, &id, format).await,
+            Self::Hold(args) => nodes::hold(loader, args).await,
             Self::Info { provider, format } => providers::info(loader, &provider, format).await,
             Self::Erase { provider, force } => providers::erase(loader, &provider, force).await,
             Self::AlienImageList { provider, format } => {
@@ -146,14 +148,10 @@ fn config(loader: &Loader) -> anyhow::Result<Setup> {
     Ok(loader.load(&loader.files.read()?)?.0)
 }
 
-/// Ends the session after an error too, so that no lock outlasts the command.
+/// None of these commands needs the launcher's directories made.
 async fn with_store(
     loader: &Loader,
     work: impl AsyncFnOnce(&mut Store) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    // None of these commands needs the launcher's directories made.
-    let mut store = open(loader, AccessMode::ReadOnly).await?;
-    let result = work(&mut store).await;
-    store.close().await;
-    result
+    super::with_store(loader, AccessMode::ReadOnly, work).await
 }

@@ -5,17 +5,18 @@ use std::time::Duration;
 use anyhow::bail;
 use slipway_driver::{LabelName, NodeId, PoolName, ProviderName, TenantName};
 use slipway_model::LockAfter;
-use slipway_model::records::NodeState;
+use slipway_model::records::{NodeDraft, NodeState};
 use slipway_model::text::printable;
 use slipway_model::time::Time;
 use slipway_zookeeper::Store;
 use tokio::time::{Instant, timeout_at};
 
 use super::{config, with_store};
+use crate::cli::leaks::{STRANDED_ADVICE, is_run};
 use crate::cli::records::{self, Unavailable};
-use crate::cli::{next_event, print};
+use crate::cli::{Format, next_event, print, values};
 use crate::config::Loader;
-use crate::observe::tables::{Listing, NodeFilter};
+use crate::observe::tables::{HoldEnds, Listing, NodeFilter};
 
 const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -56,46 +57,85 @@ impl From<Filter> for NodeFilter {
     }
 }
 
-pub async fn mark(loader: &Loader, id: &str, state: NodeState) -> anyhow::Result<()> {
-    let id = NodeId::from(id);
-    with_store(loader, async |store| match set_state(store, &id, state, LockAfter::Unlock).await? {
-        true => print_row(store, &id),
-        false => print_not_found(&id),
+#[derive(clap::Args)]
+pub struct HoldArgs {
+    /// The node
+    id: NodeId,
+    /// Why, for the Comment of `list --detail`
+    #[arg(long, value_name = "TEXT", value_parser = values::reason)]
+    reason: Option<String>,
+    /// Delete the node after this long, such as 90m, 2h or 3d
+    #[arg(long = "for", value_name = "DURATION", value_parser = values::length)]
+    length: Option<Duration>,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn hold(loader: &Loader, HoldArgs { id, reason, length, format }: HoldArgs) -> anyhow::Result<()> {
+    let config = config(loader)?;
+    if let Some(most) = config.max_hold_age.filter(|most| length > Some(*most)) {
+        eprintln!("The hold ends sooner, at the max-hold-age of {} s", most.as_secs());
+    }
+    let hold = |node: NodeDraft| node.state(NodeState::Hold, Time::now()).held_for(reason.as_deref(), length);
+    with_store(loader, async |store| match change(store, &id, LockAfter::Unlock, hold).await? {
+        true => print_row(store, &id, length.map(|_| HoldEnds::under(&config)), format),
+        false => print_not_found(&id, format),
     })
     .await
 }
 
-pub async fn delete_now(loader: &Loader, id: &str) -> anyhow::Result<()> {
+pub async fn delete(loader: &Loader, id: &str, format: Format) -> anyhow::Result<()> {
+    let (id, config) = (NodeId::from(id), config(loader)?);
+    with_store(loader, async |store| {
+        if !change(store, &id, LockAfter::Unlock, deleting).await? {
+            return print_not_found(&id, format);
+        }
+        if store.mirror().node(&id).is_some_and(|node| !is_run(&config, store.mirror(), &node.provider)) {
+            eprintln!("No launcher seems to have the provider of node {id}. If it stays, {STRANDED_ADVICE}");
+        }
+        print_row(store, &id, None, format)
+    })
+    .await
+}
+
+fn deleting(node: NodeDraft) -> NodeDraft {
+    node.state(NodeState::Deleting, Time::now())
+}
+
+pub async fn delete_now(loader: &Loader, id: &str, format: Format) -> anyhow::Result<()> {
     let (id, config) = (NodeId::from(id), config(loader)?);
     with_store(loader, async |store| {
         let Some(name) = store.mirror().node(&id).map(|node| node.provider.clone()) else {
-            return print_not_found(&id);
+            return print_not_found(&id, format);
         };
         let Some(provider) = config.backends.get(&name) else {
             let name = printable(&name);
-            return Ok(print(format!("Provider {name} for node {id} not defined on this launcher"))?);
+            return print_excuse(
+                &format!("Provider {name} for node {id} not defined on this launcher"),
+                format,
+            );
         };
         // Marked first, so that a launcher finishes the work if this command does not.
-        if !set_state(store, &id, NodeState::Deleting, LockAfter::Hold).await? {
-            return print_not_found(&id);
+        if !change(store, &id, LockAfter::Hold, deleting).await? {
+            return print_not_found(&id, format);
         }
         let backend = provider.backend();
         records::finish_deleting(store, &*backend, &id, &config.zookeeper).await?;
-        print_row(store, &id)
+        print_row(store, &id, None, format)
     })
     .await
 }
 
 /// Waits for the node's lock. Gives whether there is such a node.
-async fn set_state(
+async fn change(
     store: &mut Store,
     id: &NodeId,
-    state: NodeState,
     then: LockAfter,
+    edit: impl Fn(NodeDraft) -> NodeDraft,
 ) -> anyhow::Result<bool> {
     let (deadline, mut is_waiting) = (Instant::now() + LOCK_TIMEOUT, false);
     loop {
-        let written = records::edit(store, id, then, |node| node.state(state, Time::now()));
+        let written = records::edit(store, id, then, &edit);
         let Err(error) = written.await else { return Ok(true) };
         match error.downcast()? {
             Unavailable::Gone(_) => return Ok(false),
@@ -113,11 +153,16 @@ async fn set_state(
     }
 }
 
-fn print_row(store: &Store, id: &NodeId) -> anyhow::Result<()> {
+fn print_row(store: &Store, id: &NodeId, holds: Option<HoldEnds>, format: Format) -> anyhow::Result<()> {
     let filter = NodeFilter { ids: vec![id.clone()], ..NodeFilter::default() };
-    Ok(print(Listing::Nodes { filter, detail: false }.table(store.mirror()).text())?)
+    format.print(&Listing::Nodes { filter, detail: false, holds }.table(store.mirror())).map(drop)
 }
 
-fn print_not_found(id: &NodeId) -> anyhow::Result<()> {
-    Ok(print(format!("Node id {id} not found"))?)
+fn print_not_found(id: &NodeId, format: Format) -> anyhow::Result<()> {
+    print_excuse(&format!("Node id {id} not found"), format)
+}
+
+/// Nodepool exits with 0 after such a message. It has no `--json`, so there it can be an error.
+fn print_excuse(excuse: &str, format: Format) -> anyhow::Result<()> {
+    if format.json { bail!("{excuse}") } else { Ok(print(excuse)?) }
 }

@@ -6,12 +6,15 @@ use std::process::ExitCode;
 use futures::future::join_all;
 use serde_json::json;
 use slipway_driver::{
-    Amount, Backend, Diagnosis, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources, limit_key,
+    Backend, Diagnosis, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources, limit_key,
 };
 use slipway_launcher::{Setup, bounded};
+use slipway_model::Mirror;
 use slipway_model::config::Config;
 use slipway_model::text::line;
+use slipway_model::time::Time;
 use slipway_planner::audit::Audit;
+use slipway_planner::explain::{Fleet, Overview};
 use slipway_yaml::{Finding, Severity};
 use slipway_zookeeper::{AccessMode, MissingChroot, Store};
 
@@ -104,7 +107,40 @@ fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
             found.push(Diagnosis::fault(format!("diskimage {image}"), message, "see nodepool-builder's log"));
         }
     }
+    found.extend(pauses(store.mirror()));
+    found.extend(stranded(config, store.mirror()));
     found
+}
+
+/// The drains and the open circuit breakers, which hold launches back however sound the rest is.
+fn pauses(mirror: &Mirror) -> Vec<Diagnosis> {
+    let Overview { drains, breakers, .. } = Fleet::new(mirror, Time::now(), true).overview();
+    let drains = drains.iter().map(|drain| Diagnosis::warning("drain", drain, "`slipway resume` ends it"));
+    let breakers = breakers.iter().map(|it| {
+        let message = format!(
+            "it holds up {} in {}: {}",
+            it.labels.join(", "),
+            it.pool,
+            it.reason.as_deref().unwrap_or_default()
+        );
+        Diagnosis::warning("circuit breaker", message, "mend the backend; the breaker then closes by itself")
+    });
+    drains.chain(breakers).collect()
+}
+
+fn stranded(config: &Config, mirror: &Mirror) -> Option<Diagnosis> {
+    let nodes = mirror.nodes().iter().filter_map(|(id, entry)| Some((id, &entry.record()?.provider)));
+    let mut stranded = nodes.filter(|(_, provider)| !leaks::is_run(config, mirror, provider));
+    let (first, provider) = stranded.next()?;
+    let message = format!(
+        "{} of providers that no launcher has, such as node {first} of {provider}",
+        1 + stranded.count()
+    );
+    Some(Diagnosis::warning(
+        "nodes",
+        message,
+        format!("for each that `slipway leaks` lists, {}", leaks::STRANDED_ADVICE),
+    ))
 }
 
 /// Whether the resources that carry the provider's name are those that the tree knows.
@@ -171,7 +207,7 @@ async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Stor
 /// A pool's limits must lie between the cost of each label and the backend's quota.
 fn limits(name: &PoolName, pool: &Pool, status: &ProviderStatus) -> Vec<Diagnosis> {
     let subject = format!("pool {name}");
-    if pool.limits.get(Resources::INSTANCES).is_some_and(|servers| servers <= Amount::ZERO) {
+    if pool.is_switched_off() {
         return vec![Diagnosis::warning(subject, "it is switched off", "raise max-servers to use it")];
     }
     let (none, mut found) = (Resources::default(), Vec::new());

@@ -9,14 +9,12 @@ mod template;
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
 use clap::Subcommand;
 use slipway_driver::Resources;
 use slipway_launcher::Setup;
-use slipway_yaml::{Finding, Severity};
 
 use super::Format;
-use crate::config::Loader;
+use crate::config::{Loader, errors};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -44,11 +42,6 @@ pub(super) async fn run(command: Command, loader: &Loader) -> anyhow::Result<Exi
 fn config(loader: &Loader) -> anyhow::Result<Setup> {
     let (config, findings) = loader.files.read()?.parse(loader.drivers, &loader.environment);
     config.ok_or_else(|| errors(&findings))
-}
-
-fn errors(findings: &[Finding]) -> anyhow::Error {
-    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error);
-    anyhow!(Vec::from_iter(errors.map(Finding::to_string)).join("\n"))
 }
 
 /// The amounts in words, such as "cores 2, ram 512".

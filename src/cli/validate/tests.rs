@@ -138,7 +138,7 @@ fn snippets_show_the_file_as_written_and_no_secret() {
     let expected = r#"warning: f:2:5: zookeeper-servers[0].host: "%(NODEPOOL_X)" is neither a DNS name nor an address (the launcher refuses this file)
     2 |   - host: %(NODEPOOL_X)
       |     ^
-error: f:3:5: zookeeper-servers[0].prot: unknown key, ignored; did you mean port?
+error: f:3:5: zookeeper-servers[0].prot: unknown key; did you mean port?
     3 |     prot: 1
       |     ^
 warning: secure:1:1: password: unknown key, ignored

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use comfy_table::LineStyle;
 use comfy_table::presets::ASCII_FULL_CONDENSED;
 pub use json::python_json;
-pub use nodes::NodeFilter;
+pub use nodes::{HoldEnds, NodeFilter};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use slipway_driver::LabelName;
@@ -33,7 +33,7 @@ const REQUEST_COLUMNS: [Column; 8] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Listing {
-    Nodes { filter: NodeFilter, detail: bool },
+    Nodes { filter: NodeFilter, detail: bool, holds: Option<HoldEnds> },
     Requests,
     Labels,
     Uploads,
@@ -49,7 +49,7 @@ impl Listing {
     pub fn copy(&self, mirror: &Mirror, now: Time) -> Tabulate {
         let tree = mirror.uploads.tree.clone();
         match self {
-            Self::Nodes { filter, detail } => nodes::copy(mirror, filter, *detail, now),
+            Self::Nodes { filter, detail, holds } => nodes::copy(mirror, filter, *detail, *holds, now),
             Self::Requests => requests(mirror),
             Self::Labels => labels(mirror),
             Self::Uploads => Box::new(move || images::uploads(&tree)),
@@ -153,6 +153,9 @@ fn cell(key: &str, value: &Value, now: Time) -> String {
         // For images, the JSON has the moment itself.
         Value::Number(moment) if key == "age" || key.ends_with("_age") => {
             age(Time::from_seconds(moment.as_f64().unwrap_or_default()), now)
+        }
+        Value::Number(moment) if key == "hold_ends" => {
+            Time::from_seconds(moment.as_f64().unwrap_or_default()).with_date()
         }
         Value::Array(items) => Vec::from_iter(items.iter().map(slipway_pyformat::to_str)).join(","),
         other => slipway_pyformat::to_str(other),

@@ -1,9 +1,12 @@
 //! The table of nodes.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use slipway_driver::{LabelName, NodeId, PoolName, ProviderName, TenantName};
+use slipway_model::config::Config;
 use slipway_model::records::{Node, NodeState};
 use slipway_model::time::Time;
 use slipway_model::{Document, Mirror};
@@ -62,23 +65,56 @@ impl NodeFilter {
     }
 }
 
+/// Adds the column that says when each hold ends: at a time, or `never`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HoldEnds {
+    max_hold_age: Option<Duration>,
+}
+
+impl HoldEnds {
+    pub fn under(config: &Config) -> Self {
+        Self { max_hold_age: config.max_hold_age }
+    }
+
+    fn cell(self, node: &Node) -> Value {
+        match node.hold_ends(self.max_hold_age) {
+            None if node.state == NodeState::Hold => "never".into(),
+            end => json!(end),
+        }
+    }
+}
+
 struct Row {
     id: NodeId,
     document: Document,
     state_time: Time,
     locked: bool,
+    hold_ends: Option<Value>,
 }
 
-pub(super) fn copy(mirror: &Mirror, filter: &NodeFilter, detail: bool, now: Time) -> Tabulate {
+pub(super) fn copy(
+    mirror: &Mirror,
+    filter: &NodeFilter,
+    detail: bool,
+    holds: Option<HoldEnds>,
+    now: Time,
+) -> Tabulate {
     let rows = Vec::from_iter(mirror.nodes().iter().filter_map(|(id, slot)| {
         let node = slot.record().filter(|node| filter.admits(id, node))?;
         let locked = !slot.lock.is_free();
-        Some(Row { id: id.clone(), document: node.document.clone(), state_time: node.state_time, locked })
+        Some(Row {
+            id: id.clone(),
+            document: node.document.clone(),
+            state_time: node.state_time,
+            locked,
+            hold_ends: holds.map(|it| it.cell(node)),
+        })
     }));
     let columns = if detail { COLUMNS } else { &COLUMNS[..BRIEF_COLUMNS] };
+    let cells = move |row: Row| row.cells(now).into_iter().take(columns.len()).chain(row.hold_ends).collect();
     Box::new(move || Table {
-        columns: columns.to_vec(),
-        rows: rows.iter().map(|row| row.cells(now).into_iter().take(columns.len()).collect()).collect(),
+        columns: columns.iter().copied().chain(holds.map(|_| ("hold_ends", "Hold Ends"))).collect(),
+        rows: rows.into_iter().map(cells).collect(),
     })
 }
 

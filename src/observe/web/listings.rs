@@ -53,7 +53,7 @@ pub(super) fn listing(request: &Request) -> Option<Listing> {
     Some(match request.uri.path() {
         "/node-list" => {
             let ids = Vec::from_iter(parameter(request, "node_id").as_deref().map(Into::into));
-            Listing::Nodes { filter: NodeFilter { ids, ..NodeFilter::default() }, detail: true }
+            Listing::Nodes { filter: NodeFilter { ids, ..NodeFilter::default() }, detail: true, holds: None }
         }
         "/request-list" => Listing::Requests,
         "/label-list" => Listing::Labels,

@@ -7,6 +7,7 @@ mod listings;
 pub mod status;
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,8 +43,14 @@ pub struct Web {
     pub refused_reload: watch::Receiver<Option<String>>,
 }
 
-pub async fn listen(Webapp { address, port, .. }: &Webapp) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind((address.as_str(), *port)).await;
+/// `asked_at` is an address of this host at which the server has to answer, such as a pod's.
+pub async fn listen(
+    Webapp { address, port, .. }: &Webapp,
+    asked_at: Option<IpAddr>,
+) -> anyhow::Result<TcpListener> {
+    let address =
+        if address == "0.0.0.0" && asked_at.is_some_and(|it| it.is_ipv6()) { "::" } else { address };
+    let listener = TcpListener::bind((address, *port)).await;
     let listener = listener.with_context(|| format!("cannot listen on {address} port {port} (webapp)"))?;
     tracing::info!("Listening on http://{}", listener.local_addr()?);
     Ok(listener)

@@ -1,6 +1,7 @@
 //! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
 
 mod breaker;
+mod drain;
 mod failure;
 mod node;
 mod odd_request;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 pub use self::breaker::{BreakerCause, BreakerState};
+pub use self::drain::{Drain, DrainTarget};
 pub use self::failure::{About, Decline, Failure};
 pub use self::node::{NewNode, Node, NodeDraft, NodeState};
 pub use self::pool::{Component, Heartbeat, PoolKey, Registration};
@@ -26,7 +28,8 @@ pub use self::request::{MAX_REQUEST_BYTES, MIN_READY_REQUESTOR, Request, Request
 pub use self::site::{Baseline, Site, SiteOrigin};
 pub use self::slot::{Owner, RememberedKeys, SlotRecord};
 pub use self::status::{
-    LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedStatus, Unusable,
+    LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedStatus, SlotsOut,
+    Unusable,
 };
 use super::Document;
 

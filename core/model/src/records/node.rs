@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_types::{
     Amount, Claim, Connection, ExternalId, ExternalKind, ExternalRef, HostId, LabelName, Location, Name,
-    NodeId, NodeInfo, PoolId, PoolName, ProviderName, RequestId, Resources, SiteId, Stamp, TenantName,
-    ZoneName,
+    NodeId, NodeInfo, PoolId, PoolName, ProviderName, Recipe, RequestId, Resources, SiteId, Stamp,
+    TenantName, ZoneName,
 };
 
 use super::{PoolKey, Record, Request, if_fitting, null_as_default, slot};
@@ -69,6 +69,9 @@ pub struct Node {
     /// The site whose stamp its resources carry. Nodepool drops the key when it rewrites a record.
     #[serde(rename = "slipway_site", default, deserialize_with = "if_fitting")]
     pub site: Option<SiteId>,
+    /// What it was made from. `None` for a slot, and for a node of Nodepool's or of a release that recorded none.
+    #[serde(rename = "slipway_recipe", default, deserialize_with = "if_fitting")]
+    pub recipe: Option<Recipe>,
     /// The provider that has the node.
     #[serde(default, deserialize_with = "null_as_default")]
     pub provider: ProviderName,
@@ -179,6 +182,12 @@ impl Node {
         self.tenant.as_ref().filter(|_| !self.is_spare())
     }
 
+    /// When the node's hold ends, given the file's `max-hold-age`. `None` if it is not held, or is held for good.
+    pub fn hold_ends(&self, max_hold_age: Option<Duration>) -> Option<Time> {
+        let limit = self.hold_expiration.into_iter().chain(max_hold_age).min()?;
+        (self.state == NodeState::Hold).then(|| self.state_time + limit)
+    }
+
     /// The driver's part of the record, without the keys whose form our drivers would not write.
     pub fn info(&self) -> NodeInfo {
         // One by one, since Python writes values that a `Value` cannot hold.
@@ -276,6 +285,25 @@ impl NodeDraft {
             .set("allocated_to", id)
             .set("tenant_name", &request.tenant)
             .set("requestor", &request.requestor);
+        self
+    }
+
+    /// Sets [`Node::recipe`], if there is one.
+    pub fn made_from(mut self, recipe: Option<&Recipe>) -> Self {
+        if let Some(recipe) = recipe {
+            self.0.set("slipway_recipe", recipe);
+        }
+        self
+    }
+
+    /// Sets a hold's comment and its length, under Zuul's keys. What is not given stays as it is.
+    pub fn held_for(mut self, reason: Option<&str>, length: Option<Duration>) -> Self {
+        if let Some(reason) = reason {
+            self.0.set("comment", reason);
+        }
+        if let Some(length) = length {
+            self.0.set("hold_expiration", length.as_secs());
+        }
         self
     }
 

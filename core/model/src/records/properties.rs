@@ -85,7 +85,12 @@ fn read_as_anything(bytes: &[u8]) {
         drop((request.facts(&id), request.report(), About::new(&id, &request)));
         edits_of_request(&request).iter().for_each(|written| drop(parse::<Request>(written).unwrap()));
     }
-    drop((parse::<Registration>(bytes), parse::<Heartbeat>(bytes), parse::<Owner>(bytes)));
+    drop((
+        parse::<Registration>(bytes),
+        parse::<Heartbeat>(bytes),
+        parse::<Owner>(bytes),
+        parse::<Drain>(bytes),
+    ));
     drop((parse::<Failure>(bytes), parse::<LaunchNote>(bytes), parse::<PublishedStatus>(bytes)));
 }
 

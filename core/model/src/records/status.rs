@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use slipway_types::{LabelName, Name, PoolId, PoolName, ProviderName, Resources, TenantName};
+use slipway_types::{LabelName, Name, PoolId, PoolName, ProviderName, Recipe, Resources, TenantName};
 
 use super::{BreakerState, PoolKey, Record};
 use crate::Document;
@@ -76,11 +76,25 @@ pub struct PoolFacts {
     pub ignores_backend_limits: bool,
     /// The labels that the pool offers.
     pub labels: BTreeMap<LabelName, LabelFacts>,
-    /// How many slots answer to each set of labels, if the pool has fixed hosts.
+    /// How many slots in service answer to each set of labels, if the pool has fixed hosts.
     pub slots: Option<Vec<(Vec<LabelName>, u32)>>,
+    /// The other slots.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slots_out: Vec<SlotsOut>,
     /// The pool's circuit breakers.
     #[serde(rename = "backoffs")]
     pub breakers: Vec<BreakerState>,
+}
+
+/// Slots that are out of service.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SlotsOut {
+    /// The name of their host, if it has a drain. Otherwise their hosts have failed.
+    pub drained_host: Option<Name>,
+    /// The labels that each answers to.
+    pub labels: Vec<LabelName>,
+    /// How many there are.
+    pub count: u32,
 }
 
 /// A label as one pool offers it.
@@ -101,6 +115,9 @@ pub struct LabelFacts {
     /// The diskimage that the label boots.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diskimage: Option<Name>,
+    /// What its nodes are made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recipe: Option<Recipe>,
     /// Set while the label cannot be launched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unusable: Option<Unusable>,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
-use slipway_model::records::{PoolKey, Request};
+use slipway_model::records::{Drain, PoolKey, Request};
 use slipway_model::time::Time;
 use slipway_model::{Mirror, QueuePosition, RequestClass};
 use slipway_types::{Name, RequestId};
@@ -89,6 +89,11 @@ impl<'a> Fleet<'a> {
         });
         reasons.sort_by_key(|it| it.wait.rank());
         reasons
+    }
+
+    /// The drains that have not ended.
+    pub fn drains(&self) -> Vec<Drain> {
+        self.mirror.drains().filter(|drain| drain.is_active(self.now)).cloned().collect()
     }
 
     /// The alternate form of a reason leaves out the backend's words.

@@ -5,6 +5,8 @@
 
 mod breakers;
 mod fleet;
+mod forecast;
+mod impact;
 mod overview;
 mod quota;
 mod request;
@@ -14,6 +16,8 @@ pub mod text;
 
 pub use breakers::BreakerLine;
 pub use fleet::Fleet;
+pub use forecast::{Fate, Forecast};
+pub use impact::{AffectedNode, Impact, PassedLimit, RequestFate};
 pub use overview::{Overview, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};
 pub use request::{Explanation, NodeLine, PoolLine, Search};

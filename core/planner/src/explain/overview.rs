@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use slipway_model::records::{About, NodeState, Request, RequestState};
+use slipway_model::records::{About, Drain, NodeState, Request, RequestState};
 use slipway_model::time::Time;
 use slipway_model::{QueuePosition, RequestClass, Scope};
 use slipway_types::{LabelName, Name, RequestId, TenantName};
@@ -26,6 +26,8 @@ pub struct Overview {
     pub groups: Vec<WaitGroup>,
     /// All launchers' open circuit breakers.
     pub breakers: Vec<BreakerLine>,
+    /// The drains that have not ended.
+    pub drains: Vec<Drain>,
     /// The recent failures, the newest first.
     pub failures: Vec<Explanation>,
 }
@@ -114,7 +116,7 @@ impl<'a> Fleet<'a> {
             .map(|it| self.explain_gone(it));
         let queued = queue.values().map(|queue| queue.positions.len()).sum();
         let breakers = self.inputs().flat_map(|it| BreakerLine::all(it.state, self.details)).collect();
-        Overview { queued, launching, groups, breakers, failures: failures.collect() }
+        Overview { queued, launching, groups, breakers, drains: self.drains(), failures: failures.collect() }
     }
 
     /// The `most` oldest open requests.
@@ -190,6 +192,7 @@ impl<'a> Fleet<'a> {
         let (subject, reason) = match &main.wait {
             WaitReason::Limit(scope @ (Scope::Tenant(_) | Scope::Pool(_)), _)
             | WaitReason::Behind(scope @ (Scope::Tenant(_) | Scope::Pool(_))) => (scope.to_string(), reason),
+            WaitReason::Drained(drain) => (drain.target.to_string(), reason),
             _ => (pool.to_string(), format!("{pool}: {reason}")),
         };
         Cause { kind: main.wait.kind().into(), subject, reason }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 use slipway_model::Scope;
 use slipway_model::config::Config;
-use slipway_model::records::{NodeState, PoolKey};
+use slipway_model::records::{Drain, NodeState, PoolKey};
 use slipway_types::{Name, Resources, TenantName};
 
 use super::fleet::Fleet;
@@ -18,6 +18,8 @@ pub struct Quota {
     pub tenants: Vec<TenantUse>,
     /// The pools that are registered, were so lately, or have nodes.
     pub pools: Vec<PoolUse>,
+    /// The drains that have not ended.
+    pub drains: Vec<Drain>,
 }
 
 /// One tenant's use and limits.
@@ -43,7 +45,7 @@ pub struct PoolUse {
     pub driver: Option<Name>,
     /// The hosts of the launchers that have registered it.
     pub launchers: BTreeSet<Name>,
-    /// The pool's state: `up`, `paused`, `starting`, `down` or `unregistered`.
+    /// The pool's state: `up`, `paused`, `drained`, `starting`, `down` or `unregistered`.
     pub state: &'static str,
     /// Why the pool is paused or down, if details are allowed.
     pub reason: Option<String>,
@@ -64,7 +66,7 @@ impl Fleet<'_> {
     pub fn quota(&self, file: &Config) -> Quota {
         let nobody = LauncherState::default();
         let fallback = PlanningInput { config: file, state: &nobody, mirror: self.mirror, now: self.now };
-        Quota { tenants: self.tenants(fallback), pools: self.pools(fallback) }
+        Quota { tenants: self.tenants(fallback), pools: self.pools(fallback), drains: self.drains() }
     }
 
     fn tenants(&self, fallback: PlanningInput) -> Vec<TenantUse> {
@@ -104,8 +106,11 @@ impl Fleet<'_> {
             let healths = inputs.iter().filter_map(|input| input.state.providers.get(&pool.provider));
             let breaker =
                 inputs.iter().find_map(|it| it.state.pools.get(&pool)?.breakers.iter().find(|it| it.is_open));
+            let is_drained = fallback.if_active(fallback.pool_drain(&pool)).is_some()
+                && entries.iter().all(|it| it.component.is_slipway());
             let (state, reason) = match healths.min_by_key(|health| !matches!(health, ProviderHealth::Up(_)))
             {
+                _ if is_drained => ("drained", None),
                 _ if entries.is_empty() => ("unregistered", None),
                 Some(health @ ProviderHealth::Down { message, .. }) => (health.name(), Some(message.clone())),
                 Some(health @ ProviderHealth::Starting) => (health.name(), None),

@@ -171,7 +171,9 @@ impl Fleet<'_> {
 
     fn why_queued(&self, id: &RequestId, main: Option<&PoolLine>) -> (Name, String) {
         match main {
-            Some(PoolLine { kind, reason, .. }) if matches!(&**kind, "tenant-limit" | "pool-limit") => {
+            Some(PoolLine { kind, reason, .. })
+                if matches!(&**kind, "tenant-limit" | "pool-limit" | "drained") =>
+            {
                 (kind.clone(), format!("It waits: {reason}"))
             }
             Some(PoolLine { pool, kind, reason, .. }) => {

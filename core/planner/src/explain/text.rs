@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
+use slipway_model::records::Drain;
 use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_types::Resources;
@@ -22,11 +23,13 @@ fn ago(time: Time, now: Time) -> String {
     }
 }
 
-fn count(count: usize, thing: &str) -> String {
+/// The number with its noun, such as `2 nodes`.
+pub fn count(count: usize, thing: &str) -> String {
     format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+/// Renders rows under a header, each cell on one line.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| line(&cell))));
@@ -89,6 +92,7 @@ pub fn overview(it: &Overview, now: Time) -> String {
     parts.extend(
         (!it.groups.is_empty()).then(|| table(["COUNT", "OLDEST", "WAITED", "LABELS", "REASON"], groups)),
     );
+    parts.extend((!it.drains.is_empty()).then(|| drains(&it.drains)));
     let breakers = it.breakers.iter().map(|it| {
         let zone = it.zone.as_ref().map(|zone| format!(" in {zone}")).unwrap_or_default();
         let (labels, reason) = (it.labels.join(", ") + &zone, it.reason.clone().unwrap_or_default());
@@ -106,8 +110,17 @@ pub fn overview(it: &Overview, now: Time) -> String {
     parts.join("\n\n")
 }
 
-/// Renders the tables of tenants and pools.
-pub fn quota(Quota { tenants, pools }: &Quota) -> String {
+/// Renders a table of drains.
+pub fn drains(drains: &[Drain]) -> String {
+    let row = |Drain { target, reason, by, since, until }: &Drain| {
+        let until = until.map_or_else(|| "resumed".to_owned(), Time::with_date);
+        [target.to_string(), by.clone(), since.with_date(), until, reason.clone()]
+    };
+    table(["DRAINED", "BY", "SINCE", "UNTIL", "REASON"], drains.iter().map(row))
+}
+
+/// Renders the tables of tenants, pools and drains.
+pub fn quota(Quota { tenants, pools, drains: drained }: &Quota) -> String {
     let tenant_rows = tenants.iter().map(|it| {
         let [servers, cores, ram, other] = uses(&it.used, &it.limits);
         [it.name.to_string(), it.queued.to_string(), servers, cores, ram, other]
@@ -124,7 +137,10 @@ pub fn quota(Quota { tenants, pools }: &Quota) -> String {
         [name, state.to_owned(), servers, cores, ram, other]
     });
     let tenants = table(["TENANT", "QUEUED", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], tenant_rows);
-    format!("{tenants}\n\n{}", table(["POOL", "STATE", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], pool_rows))
+    let mut parts =
+        vec![tenants, table(["POOL", "STATE", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], pool_rows)];
+    parts.extend((!drained.is_empty()).then(|| drains(drained)));
+    parts.join("\n\n")
 }
 
 fn uses(used: &Resources, limits: &Resources) -> [String; 4] {

@@ -5,9 +5,9 @@
 //! pool would decline, that its tenant holds up, or that is due its tenant's reservation. Room that it might reserve
 //! in a full pool would change nothing. A new reason to decline has to be ruled out in [`FullPools::block`] too.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use slipway_model::records::PoolKey;
 use slipway_model::{ClassQueue, RequestClass, Scope};
 use slipway_types::{Amount, LabelName, Resources};
@@ -51,8 +51,8 @@ impl<'a> FullPools<'a> {
     pub fn new(snapshot: &Snapshot) -> Self {
         Self {
             pools: snapshot.registry.local.iter().map(|_| None).collect(),
-            dearest_by_label: HashMap::new(),
-            sets: HashMap::new(),
+            dearest_by_label: HashMap::default(),
+            sets: HashMap::default(),
         }
     }
 
@@ -105,7 +105,10 @@ impl<'a> FullPools<'a> {
         for (key, reason) in reasons {
             let is_for_all = match reason {
                 WaitReason::Limit(scope, _) | WaitReason::Behind(scope) => !scope.is_tenant(),
-                other => matches!(other, WaitReason::Starting | WaitReason::Unreachable(_)),
+                other => matches!(
+                    other,
+                    WaitReason::Starting | WaitReason::Drained(_) | WaitReason::Unreachable(_)
+                ),
             };
             let number = snapshot.registry.local.binary_search_by_key(&key, |pool| pool.key);
             let Some(number) = number.ok().filter(|_| is_for_all) else { continue };

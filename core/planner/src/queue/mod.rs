@@ -9,7 +9,6 @@ mod full_pools;
 mod moving;
 mod offers;
 mod options;
-mod peers;
 mod reservation;
 
 use std::cmp::Reverse;

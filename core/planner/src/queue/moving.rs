@@ -9,11 +9,11 @@ use slipway_model::Scope;
 use slipway_model::records::{BreakerCause, PoolKey, Registration, Request};
 use slipway_types::{NodeId, RequestId, Resources};
 
-use super::peers::Peer;
 use crate::accepted::release_nodes;
 use crate::decision::Decision;
 use crate::evaluate::{Evaluation, evaluate};
 use crate::ledger::Ledger;
+use crate::peers::Peer;
 use crate::placement::Demand;
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;

@@ -1,8 +1,7 @@
 //! Which pools offer which labels, so that no request has to ask every pool.
 
-use std::collections::HashMap;
-
 use fixedbitset::FixedBitSet;
+use foldhash::HashMap;
 use slipway_model::RequestClass;
 use slipway_types::LabelName;
 
@@ -16,7 +15,7 @@ pub struct PoolsByLabel<'a>(HashMap<&'a LabelName, PoolSet>);
 
 impl<'a> PoolsByLabel<'a> {
     pub fn new(registry: &Registry<'a>) -> Self {
-        let (mut offers, count) = (HashMap::new(), registry.local.len() + registry.peers.len());
+        let (mut offers, count) = (HashMap::default(), registry.local.len() + registry.peers.len());
         let mut add = |label, number| {
             offers.entry(label).or_insert_with(|| PoolSet::with_capacity(count)).insert(number)
         };

@@ -8,10 +8,10 @@ use slipway_model::{ClassQueue, Scope};
 use slipway_types::{Amount, LabelName, RequestId, Resources};
 
 use super::offers::PoolSet;
-use super::peers::Peer;
 use crate::admission::Admission;
 use crate::evaluate::{Evaluation, evaluate};
 use crate::ledger::Ledger;
+use crate::peers::Peer;
 use crate::placement::{Demand, Placement};
 use crate::reasons::{DeclineReason, WaitReason};
 use crate::registry::LocalPool;
@@ -136,12 +136,17 @@ impl<'a> Options<'a> {
         }
     }
 
-    /// Applies the request's `provider`, a preference that beats priority for as long as that provider has a candidate.
+    /// Applies the request's `provider`, a preference that beats priority for as long as that provider has a candidate
+    /// that is not drained. A paused job keeps its node until its children have run, which would hold up a drain for ever.
     pub fn preferred(mut self, snapshot: &Snapshot, queued: &Queued) -> (Self, Preference) {
         let Some(provider) = &queued.request.provider else { return (self, Preference::default()) };
-        let is_named = |it: &Candidate| it.placement.pool.key.provider == *provider;
-        let named_peers =
-            Vec::from_iter(self.peers.iter().copied().filter(|peer| peer.provider_name == *provider));
+        let is_named = |it: &Candidate| {
+            it.placement.pool.key.provider == *provider
+                && !matches!(it.blocked_by, Some(WaitReason::Drained(_)))
+        };
+        let is_named_peer =
+            |peer: &&Registration| peer.provider_name == *provider && !Peer::new(snapshot, peer).is_drained();
+        let named_peers = Vec::from_iter(self.peers.iter().copied().filter(is_named_peer));
         let mut ends_at = None;
         if !self.candidates.iter().any(is_named) {
             if named_peers.is_empty() {

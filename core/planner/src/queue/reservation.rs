@@ -5,9 +5,9 @@ use slipway_model::{QueuePosition, Scope};
 use slipway_types::{LabelName, RequestId};
 
 use super::options::{Candidate, Queued};
-use super::peers::Peer;
 use crate::decision::Reservation;
 use crate::ledger::Ledger;
+use crate::peers::Peer;
 use crate::placement::Placement;
 use crate::reasons::WaitReason;
 use crate::snapshot::Snapshot;

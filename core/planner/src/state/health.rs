@@ -23,6 +23,11 @@ pub enum ProviderHealth {
 }
 
 impl ProviderHealth {
+    /// Whether the last probe has found the fixed host unusable.
+    pub fn has_failed(&self, host: &slipway_types::HostId) -> bool {
+        self.status().is_some_and(|status| matches!(status.hosts.get(host), Some(Err(_))))
+    }
+
     /// The state's name in JSON.
     pub fn name(&self) -> &'static str {
         match self {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use slipway_model::config::Config;
-use slipway_model::records::PoolKey;
+use slipway_model::records::{Drain, PoolKey};
 use slipway_model::time::Time;
-use slipway_model::{Key, Ticket};
+use slipway_model::{Key, Mirror, Ticket};
 use slipway_types::{
     ExternalObject, HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, SiteId,
 };
@@ -51,8 +51,12 @@ pub struct LauncherState {
     pub awaited_peers: BTreeMap<PoolKey, Time>,
     /// The attempts that a request has spent in a pool on nodes that it no longer has.
     pub spent_attempts: BTreeMap<(RequestId, PoolKey), u32>,
+    /// The providers that have left the file, each since when. Their backends are kept to delete their nodes.
+    pub retired: BTreeMap<ProviderName, Time>,
+    /// The drains that were active at the last pass.
+    pub drains: Vec<Drain>,
     /// The launcher is stopping, and only hands its work back.
-    pub draining: bool,
+    pub is_stopping: bool,
 
     // The rest ends with the session.
     /// The launches and deletions.
@@ -82,6 +86,8 @@ pub struct Observed {
     pub contender: Name,
     /// When it first read ZooKeeper.
     pub watching_since: Time,
+    /// The pools that it would take over. Whoever runs them now is taken to have gone.
+    pub replaces: BTreeSet<PoolKey>,
 }
 
 /// The state of one of the launcher's pools.
@@ -122,6 +128,22 @@ impl LauncherState {
         self.oversized.clear();
         // The next session's tree may not be the one that the last audits saw.
         self.unaudited = config.providers.keys().cloned().collect();
+    }
+
+    /// Logs the drains that have begun, changed or ended. Returns whether there were any.
+    pub fn follow_drains(&mut self, mirror: &Mirror, now: Time) -> bool {
+        let active = mirror.drains().filter(|drain| drain.is_active(now));
+        if active.clone().eq(&self.drains) {
+            return false;
+        }
+        let before = std::mem::replace(&mut self.drains, active.cloned().collect());
+        for drain in self.drains.iter().filter(|drain| !before.contains(drain)) {
+            tracing::info!("The {drain}");
+        }
+        for ended in before.iter().filter(|old| self.drains.iter().all(|it| it.target != old.target)) {
+            tracing::info!("The drain of {} has ended", ended.target);
+        }
+        true
     }
 
     /// Queues fixed hosts for review. Those of providers that no longer have any are dropped.

@@ -26,23 +26,39 @@ impl Supply for Hosts {
             .or((!demand.may_reuse).then_some(DeclineReason::LaunchesNothing))
     }
 
-    fn obstacle(&self, _: &Snapshot, _: &Ledger, placement: &Placement, _: Demand) -> Option<WaitReason> {
-        placement.sources.iter().find_map(|source| match source {
-            NodeSource::Launch { label, .. } => Some(WaitReason::NoFreeSlot(label.clone())),
+    fn obstacle(
+        &self,
+        snapshot: &Snapshot,
+        _: &Ledger,
+        placement: &Placement,
+        demand: Demand,
+    ) -> Option<WaitReason> {
+        let lacking = placement.sources.iter().find_map(|source| match source {
+            NodeSource::Launch { label, .. } => Some(label),
             _ => None,
-        })
+        })?;
+        // A drain is the cause if the other hosts could not serve the request even when idle.
+        let drain = snapshot.if_active(snapshot.drain_among(self, demand.labels)).and_then(|_| {
+            let slots = |label: &LabelName| {
+                self.slots(label)
+                    .filter(|(host, _)| !is_drained(snapshot, host))
+                    .take(demand.labels.len())
+                    .collect()
+            };
+            snapshot.drain_among(self, std::slice::from_ref(label_without_slot(demand.labels, slots)?))
+        });
+        Some(drain.map_or_else(|| WaitReason::NoFreeSlot(lacking.clone()), Into::into))
     }
 
     fn is_within_reach(&self, snapshot: &Snapshot, placement: &Placement, demand: Demand) -> bool {
         let pool = placement.pool;
-        let has_failed =
-            |host: &HostId| pool.health.status().is_some_and(|it| matches!(it.hosts.get(host), Some(Err(_))));
+        let is_out = |host: &HostId| pool.health.has_failed(host) || is_drained(snapshot, host);
         // Holds are counted by labels and not by host, since `explain` knows no more of the hosts than that.
         let mut held = BTreeMap::<&[LabelName], usize>::new();
         for node in snapshot.unsettled_nodes.iter().filter_map(|(_, entry)| entry.record()) {
             if node.state == NodeState::Hold
                 && node.pool_key() == *pool.key
-                && !node.host.as_ref().is_some_and(has_failed)
+                && !node.host.as_ref().is_some_and(is_out)
             {
                 *held.entry(&node.labels).or_default() += 1;
             }
@@ -54,7 +70,7 @@ impl Supply for Hosts {
                 count.filter(|count| **count > 0).map(|count| *count -= 1).is_some()
             };
             self.slots(label)
-                .filter(|(host, _)| !has_failed(host) && !is_held(host))
+                .filter(|(host, _)| !is_out(host) && !is_held(host))
                 .take(demand.labels.len())
                 .collect()
         };
@@ -70,6 +86,10 @@ impl Supply for Hosts {
     ) -> Option<Vec<NodeId>> {
         None
     }
+}
+
+fn is_drained(snapshot: &Snapshot, host: &HostId) -> bool {
+    snapshot.if_active(snapshot.host_drain(&host.name)).is_some()
 }
 
 /// The first label that is left over when each gets one of its `slots` for itself.

@@ -83,8 +83,12 @@ fn review(
     let delete_all =
         |reason: DeleteReason| free.iter().map(|(node, _)| delete(node, reason.clone())).collect();
     let configured = pools.iter().find_map(|pool| Some((*pool, pool.config.hosts.as_ref()?.get(id)?)));
+    let is_drained = |pool: LocalPool| {
+        [pool.drain, snapshot.host_drain(&id.name)].into_iter().flatten().any(|it| it.is_active(snapshot.now))
+    };
     match (configured, status.hosts.get(id)) {
         (None, _) => delete_all(DeleteReason::NoSuchSlot),
+        (Some((pool, _)), _) if is_drained(pool) => delete_all(DeleteReason::Drained),
         (_, None) => Vec::new(),
         (_, Some(Err(error))) => delete_all(DeleteReason::Dead(error.to_string())),
         (Some((pool, host)), Some(Ok(info))) => fill_slots(snapshot, pool, (id, host, info), &busy, free),

@@ -153,7 +153,7 @@ fn a_request_goes_back_if_a_node_vanishes_or_the_pool_is_removed() {
 #[test]
 fn a_stopping_launcher_hands_requests_back_and_the_next_adopts_them() {
     let mut scene = Scene::pool("");
-    scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), LAUNCHING).state.draining = true;
+    scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), LAUNCHING).state.is_stopping = true;
     assert_eq!(scene.steps(), ["unregister", "hand back 200-1 [the launcher is stopping], unlock 1"]);
 
     for state in ["requested", "pending"] {

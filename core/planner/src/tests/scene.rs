@@ -30,6 +30,7 @@ fn read_config(root: &Section) -> Config {
             image: label.get("diskimage"),
             unmetered: label.has("unmetered"),
             per_request: label.has("per-request"),
+            recipe: None,
         };
         (name.into(), settings)
     };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 use slipway_driver::{Amount, Name, Resources, Templates};
 use slipway_yaml::Section;
@@ -25,7 +26,7 @@ const CONTAINER_KEYS: [&str; 12] = [
     "volume-mounts",
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Label {
     pub cost: Resources,
     pub python_path: String,
@@ -38,31 +39,32 @@ pub struct Label {
     pub pull_secrets: Vec<PullSecret>,
     pub manifests: Manifests,
     /// Why no launch can work.
+    #[serde(skip)]
     pub flaw: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct PullSecret {
     pub name: String,
     /// Where to copy it from. Without one, it is expected in the pod's namespace.
     pub namespace: Option<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct PodTemplate {
     pub pull_secrets: Vec<String>,
     pub annotations: Map<String, Value>,
     pub spec: PodSpec,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum PodSpec {
     Custom(Map<String, Value>),
     Simple(Box<Container>),
 }
 
 /// A pod of one container that only stays alive.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Container {
     pub name: Name,
     pub image: Option<String>,

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use slipway_driver::{
     Amount, Error, ErrorKind, LabelName, LaunchSpec, LaunchTimeout, NodeInfo, PoolName, ProviderConfig,
-    ProviderName, ProviderStatus, Resources, Result, Settings,
+    ProviderName, ProviderStatus, Resources, Result, Settings, recipe,
 };
 use slipway_yaml::Section;
 
@@ -46,15 +46,16 @@ pub struct Pool {
 impl Provider {
     pub fn read(name: &ProviderName, provider: &Section, dialect: &Dialect) -> Self {
         let limits = read_limits(provider, dialect.node_limit(provider));
+        let context = provider.get::<String>("context");
         let pool = |(name, pool): (PoolName, Section)| {
             checks::pool_name(&name, &pool, dialect);
-            (name, Pool::read(&pool, limits.clone(), dialect))
+            (name, Pool::read(&pool, limits.clone(), context.as_deref(), dialect))
         };
         let pools: BTreeMap<_, _> = provider.named_as("pools").into_iter().map(pool).collect();
         checks::limits(provider, pools.values().flat_map(|pool| pool.labels.values()));
         Self {
             name: name.clone(),
-            context: provider.get("context"),
+            context,
             attempts: provider
                 .get::<i64>("launch-retries")
                 .map_or(3, |n| n.max(1).try_into().unwrap_or(u32::MAX)),
@@ -115,7 +116,7 @@ impl Provider {
 
 impl Pool {
     /// `limits` are the provider's, which are defaults for each pool and never a total.
-    fn read(pool: &Section, limits: Resources, dialect: &Dialect) -> Self {
+    fn read(pool: &Section, limits: Resources, context: Option<&str>, dialect: &Dialect) -> Self {
         let mut common = slipway_driver::Pool::read(pool, read_limits(pool, limits));
         let defaults = LabelDefaults::read(pool);
         let pool_name = pool.require::<PoolName>("name").unwrap_or_default();
@@ -133,6 +134,7 @@ impl Pool {
                 slipway_driver::Label {
                     cost: label.cost.clone(),
                     checked_before_use: true,
+                    recipe: Some(recipe(&(context, &label))),
                     per_request: label.manifests.read_request(),
                     ..Default::default()
                 },

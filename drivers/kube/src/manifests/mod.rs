@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kube::api::ApiResource;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use slipway_driver::{Error, ErrorKind, LabelName, LaunchSpec, PoolName, Resources, Result};
 use slipway_yaml::Section;
@@ -31,13 +32,14 @@ const MAX_OBJECTS: usize = 200;
 /// Likewise, as JSON, in which aliases are copies.
 const MAX_NODE_BYTES: usize = 4 << 20;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Manifests {
     templates: Vec<Template>,
     vars: Map<String, Value>,
     /// What their pods request, when rendered for a sample request.
     pub cost: Resources,
     /// The namespaced kinds that the cluster is known to serve, by `apiVersion` and `kind`.
+    #[serde(skip)]
     kinds: Arc<Mutex<HashMap<(String, String), ApiResource>>>,
 }
 

@@ -24,6 +24,13 @@ pub(super) struct Template {
     too_deep: Option<(usize, String)>,
 }
 
+/// Only its text shapes a node, and not its file's name.
+impl serde::Serialize for Template {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&slipway_driver::recipe_of_text(&self.source))
+    }
+}
+
 pub(super) struct Flaw {
     /// The line in the template.
     pub line: usize,

@@ -70,7 +70,7 @@ pub(crate) fn name(object: &Object) -> String {
 }
 
 /// A service account's Secret is ready once the cluster has filled it in.
-fn token(secret: &Object) -> Readiness<Secret> {
+pub(crate) fn token(secret: &Object) -> Readiness<Secret> {
     let Some(encoded) = secret.data["data"]["token"].as_str().filter(|encoded| !encoded.is_empty()) else {
         return Readiness::Waiting("the cluster has not issued the token yet".to_owned());
     };

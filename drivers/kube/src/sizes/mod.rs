@@ -4,12 +4,13 @@ pub mod requests;
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use serde_json::Value;
 use slipway_driver::{Amount, quantity};
 use slipway_yaml::Section;
 
 /// Zero means that nothing is requested, or that there is no limit.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Sizes {
     pub cpu: Amount,
     /// MiB.

@@ -1,5 +1,6 @@
 //! A label with `type: capsule`: its Kubernetes pod `spec`, turned into Zun's template.
 
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use slipway_cloud::access::Access;
 use slipway_cloud::tags::Properties;
@@ -9,7 +10,7 @@ use slipway_yaml::{FromYaml, Section};
 
 use super::{VOLUME_GB, VOLUMES};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct CapsuleLabel {
     /// Zun enforces no quota, so this is all that limits capsules.
     pub cost: Resources,

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::Serialize;
 use slipway_cloud::access::Access;
 use slipway_driver::{Name, NodeInfo};
 use slipway_yaml::{Names, Section, suggestion};
 
 use super::{lacks_both, text};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Image {
     pub name: Name,
     pub source: ImageSource,
@@ -16,7 +17,7 @@ pub struct Image {
     pub access: Access,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum ImageSource {
     /// nodepool-builder's newest, which the core finds.
     Upload,

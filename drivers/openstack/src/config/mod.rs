@@ -9,9 +9,10 @@ pub(crate) mod tests;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::Serialize;
 use slipway_driver::{
-    Amount, Error, ErrorKind, LabelName, LaunchSpec, Name, NodeInfo, PoolName, ProviderName, Resources,
-    Result, ZoneName,
+    Amount, Error, ErrorKind, LabelName, LaunchSpec, Name, NodeInfo, PoolName, ProviderName, Recipe,
+    Resources, Result, ZoneName, recipe,
 };
 use slipway_yaml::{Names, Section};
 
@@ -48,13 +49,13 @@ pub struct Pool {
     pub labels: BTreeMap<LabelName, Label>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Label {
     pub host_key_checking: bool,
     pub kind: Kind,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub enum Kind {
     Server(Box<ServerLabel>),
     Capsule(Box<CapsuleLabel>),
@@ -74,11 +75,13 @@ impl Provider {
         let images = Images::read(provider);
         let seconds = |key, default| provider.get(key).unwrap_or(Duration::from_secs(default));
         let attempts = provider.get::<i64>("launch-retries").unwrap_or(3);
-        let pool = |(name, pool): (Name, Section)| (name.into(), Pool::read(&pool, &images));
+        let (cloud, region) = (text(provider, "cloud"), text(provider, "region-name"));
+        let pool =
+            |(name, pool): (Name, Section)| (name.into(), Pool::read(&pool, &images, [&cloud, &region]));
         Self {
             name: name.clone(),
-            cloud: text(provider, "cloud"),
-            region: text(provider, "region-name"),
+            cloud: cloud.clone(),
+            region: region.clone(),
             attempts: attempts.max(1).try_into().unwrap_or(u32::MAX),
             launch_timeout: seconds("launch-timeout", 3600),
             boot_timeout: seconds("boot-timeout", 60),
@@ -145,7 +148,7 @@ impl Provider {
 }
 
 impl Pool {
-    fn read(pool: &Section, images: &Images) -> Self {
+    fn read(pool: &Section, images: &Images, place: [&Option<String>; 2]) -> Self {
         let mut common = slipway_driver::Pool::read(pool, read_limits(pool));
         common.ignores_backend_limits = pool.get("ignore-provider-quota").unwrap_or(false);
         let networks: Vec<String> = pool.get("networks").unwrap_or_default();
@@ -167,7 +170,10 @@ impl Pool {
             (name, Label { host_key_checking: label.get("host-key-checking").unwrap_or(checking), kind })
         };
         let labels: BTreeMap<_, _> = pool.named_as("labels").into_iter().map(label).collect();
-        common.labels = labels.iter().map(|(name, label)| (name.clone(), label.common())).collect();
+        let security_groups: Vec<String> = pool.get("security-groups").unwrap_or_default();
+        let auto_floating_ip = pool.get("auto-floating-ip").unwrap_or(true);
+        let shared = recipe(&(place, &security_groups, auto_floating_ip));
+        common.labels = labels.iter().map(|(name, label)| (name.clone(), label.common(&shared))).collect();
         // A flawed label has no cost to go by.
         if labels.values().all(|label| !matches!(label.kind, Kind::Flawed(_))) {
             check_volume_limits(pool, &common);
@@ -175,15 +181,16 @@ impl Pool {
         Self {
             common,
             zones: pool.get("availability-zones").unwrap_or_default(),
-            security_groups: pool.get("security-groups").unwrap_or_default(),
-            auto_floating_ip: pool.get("auto-floating-ip").unwrap_or(true),
+            security_groups,
+            auto_floating_ip,
             labels,
         }
     }
 }
 
 impl Label {
-    fn common(&self) -> slipway_driver::Label {
+    /// `shared` stands for the provider's and the pool's part in its nodes.
+    fn common(&self, shared: &Recipe) -> slipway_driver::Label {
         let (cost, image) = match &self.kind {
             Kind::Server(server) => (server.cost(0, 0), server.image.diskimage()),
             Kind::Capsule(capsule) => (capsule.cost.clone(), None),
@@ -193,6 +200,7 @@ impl Label {
         slipway_driver::Label {
             cost,
             image,
+            recipe: Some(recipe(&(shared, self))),
             per_request: false,
             checked_before_use: false,
             unmetered: matches!(self.kind, Kind::Capsule(_)),

@@ -1,12 +1,13 @@
 //! A label whose nodes are Nova servers.
 
+use serde::Serialize;
 use slipway_cloud::tags::Properties;
 use slipway_driver::Resources;
 use slipway_yaml::Section;
 
 use super::{Image, Images, VOLUME_GB, VOLUMES, lacks_both, text};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct ServerLabel {
     pub image: Image,
     pub flavor: FlavorWish,
@@ -15,11 +16,12 @@ pub struct ServerLabel {
     pub volume: Option<RootVolume>,
     pub key_name: Option<String>,
     pub userdata: Option<String>,
+    #[serde(skip)]
     pub console_log: bool,
     pub properties: Properties,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize)]
 pub enum FlavorWish {
     /// A name or an id.
     Named(String),
@@ -27,7 +29,7 @@ pub enum FlavorWish {
     AtLeast { ram: i64, containing: String },
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct RootVolume {
     pub gigabytes: u32,
     pub kind: Option<String>,

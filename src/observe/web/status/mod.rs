@@ -10,7 +10,9 @@ use serde_json::json;
 use slipway_driver::{Name, ProviderName};
 use slipway_launcher::View;
 use slipway_model::time::Time;
-use slipway_planner::explain::{Explanation, Fleet, NodeLine, Overview, Quota, RequestLine, Search};
+use slipway_planner::explain::{
+    Explanation, Fleet, NodeLine, Overview, PoolUse, Quota, RequestLine, Search, TenantUse,
+};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
 
@@ -69,8 +71,8 @@ struct Unclaimed {
 struct FleetStatus {
     #[serde(flatten)]
     overview: Overview,
-    #[serde(flatten)]
-    quota: Quota,
+    tenants: Vec<TenantUse>,
+    pools: Vec<PoolUse>,
     requests: Vec<RequestLine>,
     nodes: Vec<NodeLine>,
 }
@@ -142,11 +144,10 @@ impl Web {
 
 impl Status {
     fn new(view: &View, refused_reload: Option<String>, waits: Vec<Settled>) -> Self {
-        let fleet = fleet(view).ok().map(|fleet| FleetStatus {
-            overview: fleet.overview(),
-            quota: fleet.quota(view.config),
-            requests: fleet.longest_waiting(MAX_REQUESTS),
-            nodes: fleet.notable_nodes(MAX_NODES),
+        let fleet = fleet(view).ok().map(|fleet| {
+            let Quota { tenants, pools, .. } = fleet.quota(view.config);
+            let (requests, nodes) = (fleet.longest_waiting(MAX_REQUESTS), fleet.notable_nodes(MAX_NODES));
+            FleetStatus { overview: fleet.overview(), tenants, pools, requests, nodes }
         });
         let unclaimed =
             view.state.unclaimed.iter().filter(|(_, all)| !all.is_empty()).map(|(provider, all)| {

@@ -8,13 +8,14 @@ const RECENT_SECONDS = 3600;
 const MOST_HOLDERS = 10;
 const USUAL_RESOURCES = { instances: "Servers", cores: "Cores", ram: "RAM (GiB)" };
 // The worst first.
-const POOL_TONES = { down: "bad", unregistered: "bad", starting: "warn", paused: "warn", up: "good" };
+const POOL_TONES = { down: "bad", unregistered: "bad", starting: "warn", drained: "warn", paused: "warn", up: "good" };
 const NODE_TONES = { ready: "good", init: "busy", building: "busy", hold: "warn", failed: "bad", aborted: "bad" };
 const FAULTS = ["backend-unreachable", "backend-failing", "outage", "unschedulable", "label-unusable", "no-pool", "pool-restarting", "abandoned"];
 const PROGRESS = ["launching", "accepted", "imminent", "checking", "locked", "other-pool"];
 const POOL_NOTES = {
   down: "The backend is unreachable",
   unregistered: "No launcher runs it",
+  drained: "An admin has drained it",
   paused: "A request is waiting for room in it, or for a circuit breaker",
 };
 
@@ -116,6 +117,14 @@ function drawFleet(fleet) {
     ["Request", (it) => link(it.request)],
     ["Waited", (it) => age(it.since), "number"],
     ...aboutColumns,
+    ["Reason", (it) => it.reason, "prose"],
+  ]));
+  byId("drains-part").hidden = !fleet.drains.length;
+  show("drains", table(fleet.drains, "", [
+    ["Drained", (it) => element("strong", "", it.pool ? poolName(it) : name(it.provider ?? `host ${it.host}`))],
+    ["By", (it) => name(it.by)],
+    ["For", (it) => age(it.since), "number"],
+    ["Until", (it) => (it.until ? new Date(it.until * 1000).toLocaleString() : "it is resumed")],
     ["Reason", (it) => it.reason, "prose"],
   ]));
   byId("breakers-part").hidden = !fleet.breakers.length;

@@ -2,7 +2,7 @@
 
 use slipway_model::Scope;
 use slipway_model::records::{BreakerState, PoolFacts, PoolKey, Registration};
-use slipway_types::{LabelName, Resources};
+use slipway_types::{LabelName, Recipe, Resources};
 
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
@@ -53,10 +53,30 @@ impl<'s, 'a> Peer<'s, 'a> {
         Scope::all(key, None).filter(applies).filter_map(charge).collect()
     }
 
-    /// Whether neither a hold nor a breaker is known to keep the pool from launching the nodes.
+    /// Whether a drain pauses the pool. Nodepool knows nothing of drains.
+    pub fn is_drained(&self) -> bool {
+        let Self { snapshot, registration, key, .. } = self;
+        registration.component.is_slipway()
+            && registration.paused
+            && snapshot.if_active(snapshot.pool_drain(key)).is_some()
+    }
+
+    pub fn is_switched_off(&self) -> bool {
+        self.facts.is_some_and(|facts| facts.limits.allows_no_node())
+    }
+
+    /// Whether the pool may make the label's nodes from this recipe. A Slipway launcher that has yet to say is believed to.
+    pub fn may_use(&self, label: &LabelName, recipe: &Recipe) -> bool {
+        let has_it =
+            |facts: &PoolFacts| facts.labels.get(label).is_some_and(|it| it.recipe.as_ref() == Some(recipe));
+        self.registration.component.is_slipway() && self.facts.is_none_or(has_it)
+    }
+
+    /// Whether no hold, breaker or drain is known to keep the pool from launching the nodes.
     pub fn is_within_reach(&self, labels: &[LabelName]) -> bool {
         let held = || self.snapshot.held(&Scope::Pool(self.key.clone()));
-        self.facts.is_none_or(|facts| facts.limits.shortfall(&held(), &self.price(labels)).is_none())
+        !self.is_drained()
+            && self.facts.is_none_or(|facts| facts.limits.shortfall(&held(), &self.price(labels)).is_none())
             && self.charges(labels).iter().all(|(scope, cost)| self.snapshot.fits_beside_holds(scope, cost))
             && !self.breakers().any(|it| it.is_hopeless_for_now(labels, self.snapshot.now))
     }
