@@ -168,8 +168,11 @@ fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Opt
         let is_drained = state.drained.is_some_and(|(provider, pool)| {
             node["provider"] == provider && pool.is_none_or(|it| node["pool"] == it)
         });
-        (!suits || is_drained || !has_fresh_instance(state, node_id, node))
-            .then(|| format!("got node {node_id}, which is unfit, drained, used, foreign or gone: {node}"))
+        if is_drained {
+            return Some(format!("got node {node_id} during a drain: {node}"));
+        }
+        (!suits || !has_fresh_instance(state, node_id, node))
+            .then(|| format!("got node {node_id}, which is unfit, used, foreign or gone: {node}"))
     })
 }
 

@@ -33,7 +33,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (config, _) = loader.load(&loader.files.read()?)?;
+    let config = loader.load()?;
     let address = args.choose(config.hosts().map(|(_, host)| host))?;
     let mut store = open(loader, AccessMode::ReadOnly).await?;
     let result = accept(&args, address, &mut store).await;

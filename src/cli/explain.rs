@@ -68,7 +68,7 @@ fn explain(
 }
 
 pub async fn quota(format: Format, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (file, _) = loader.load(&loader.files.read()?)?;
+    let file = loader.load()?;
     let quota = snapshot(loader, |store| Fleet::new(store.mirror(), Time::now(), true).quota(&file)).await?;
     print(if format.json { json!(quota).to_string() } else { text::quota(&quota) })?;
     Ok(ExitCode::SUCCESS)

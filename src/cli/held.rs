@@ -81,7 +81,7 @@ async fn find(loader: &Loader, id: &NodeId) -> anyhow::Result<(NodeId, Node)> {
 }
 
 pub async fn kubeconfig(args: KubeconfigArgs, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (setup, _) = loader.load(&loader.files.read()?)?;
+    let setup = loader.load()?;
     let (id, node) = find(loader, &args.node_id).await?;
     let provider = &node.provider;
     let backend = setup

@@ -69,7 +69,7 @@ struct Report {
 }
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (config, _) = loader.load(&loader.files.read()?)?;
+    let config = loader.load()?;
     let mut store = open(loader, AccessMode::ReadOnly).await?;
     let result = match args.delete.is_empty() {
         true => show(&args, &config, &mut store).await,

@@ -166,7 +166,7 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
 
 /// Connects, with one try, and reads everything.
 async fn open(loader: &Loader, access: AccessMode) -> anyhow::Result<Store> {
-    let mut zookeeper = loader.load(&loader.files.read()?)?.0.config.zookeeper;
+    let mut zookeeper = loader.load()?.config.zookeeper;
     if access == AccessMode::ReadOnly {
         // It is also how long silent servers are waited for, and commands are to fail within 10 s.
         zookeeper.timeout = zookeeper.timeout.min(std::time::Duration::from_secs(9));

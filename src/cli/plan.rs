@@ -67,7 +67,8 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     };
     let (is_live, impact) =
         (live.is_some(), live.unwrap_or_else(|| on(&Mirror::new(Contender::new(uuid::Uuid::nil())))));
-    let (harmful, changes) = (impact.does_harm(), changes::between(&current, &new));
+    let (harmful, changes) =
+        (impact.does_harm() || old_tree.chroot != new_tree.chroot, changes::between(&current, &new));
     let report = Report { live: is_live, harmful, changes, warnings, impact };
     print(if args.format.json { serde_json::to_string(&report)? } else { report.text() })?;
     Ok(if harmful { ExitCode::from(HARMFUL) } else { ExitCode::SUCCESS })
@@ -86,7 +87,7 @@ fn explain_offline(error: &anyhow::Error) {
 
 impl Report {
     fn text(&self) -> String {
-        let Impact { lost_labels, deleted, stranded, limits, .. } = &self.impact;
+        let Impact { lost_labels, deleted, stranded, limits, leftover_drains, .. } = &self.impact;
         let limits = limits.iter().map(|it| {
             format!(
                 "{}: {} would be {}, and {} is in use",
@@ -109,6 +110,10 @@ impl Report {
                 stranded.iter().map(node).collect(),
             ),
             ("Limits below the present use, under which new nodes would wait", limits.collect()),
+            (
+                "Drains to resume afterwards, or requests keep waiting for their pools",
+                leftover_drains.iter().map(ToString::to_string).collect(),
+            ),
             ("Queued requests", self.requests()),
         ];
         let section = |(title, lines): (&str, Vec<String>)| {

@@ -28,10 +28,11 @@ pub struct Running {
 }
 
 impl Loader {
-    /// The error lists all that is wrong, a line each. Beside a configuration come its warnings and notes.
-    pub fn load(&self, texts: &Texts) -> anyhow::Result<(Setup, Vec<Finding>)> {
+    /// Reads the files for a command. The error lists all that is wrong, a line each.
+    pub fn load(&self) -> anyhow::Result<Setup> {
+        let texts = self.files.read()?;
         let (setup, findings) = texts.parse(self.drivers, &self.environment);
-        Ok((usable(setup, &findings, texts)?, findings))
+        usable(setup, &findings, &texts)
     }
 
     /// Does without the faulty parts of providers, and then the second value has the faults. `included` gets the files

@@ -170,7 +170,7 @@ fn a_missing_driver_costs_only_its_provider() {
     );
     assert_eq!(config.unwrap().config.providers.into_keys().collect::<Vec<_>>(), ["ours".into()]);
     let expected = [
-        "warning main:2:3: providers[0].driver: cloud is left out: there is no driver openstack, only tiny",
+        "warning main:2:3: providers[0].driver: there is no driver openstack, only tiny",
         "note main:3:30: providers[1].rate: has no effect, as in Nodepool 11; rate-limit sets the calls a second",
     ];
     assert_eq!(findings, expected);

@@ -25,6 +25,9 @@ EVERYTHING = {
     "extraArgs": ["-s", "/credentials/secure.conf"],
     "imagePullSecrets": [{"name": "registry"}],
     "tolerations": [TOLERATION],
+    "replicas": 2,
+    "extraVolumes": [{"name": "plugins", "emptyDir": {}}],
+    "extraVolumeMounts": [{"name": "plugins", "mountPath": "/plugins"}],
 }
 
 
@@ -105,6 +108,10 @@ def test_chart_wires_its_parts_together(helm):
     assert pod["spec"]["tolerations"] == [TOLERATION]
     assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
     assert monitor["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    budget = objects["PodDisruptionBudget"]["spec"]
+    assert budget["selector"] == objects["Deployment"]["spec"]["selector"]
+    assert "PodDisruptionBudget" not in by_kind(helm("template", {}))
+    assert container["volumeMounts"][-1]["name"] == pod["spec"]["volumes"][-1]["name"] == "plugins"
     assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
 
 

@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 import pytest
 
 from harness.browser import Browser
+from harness.lab import output
 from harness.launchers import Program
 from harness.site import NAMESPACE
 from zuul_requester import RequestFailed
@@ -117,3 +118,13 @@ def test_page_follows_a_queue_of_5000_and_says_when_it_is_stale(site, browser):
     browser.await_text("#problems", "The launcher does not answer")
     assert browser.text("#freshness").startswith("Stale since")
     assert "5,000" in browser.text("#queue")
+
+
+def test_a_drain_shows_who_why_and_until_when(site, browser):
+    configure(site)
+    with site.launcher(Program.SLIPWAY) as launcher:
+        drain = "drain", site.name, "--reason", MARKUP
+        output("env", "SUDO_USER=ada", Program.SLIPWAY.cli, "-c", site.config, *drain)
+        browser.call("Page.navigate", url=f"http://{address(launcher)}/")
+        for words in site.name, "ada@", MARKUP, "it is resumed":
+            browser.await_text("#drains", words)

@@ -156,6 +156,7 @@ impl Launcher {
         let is_other_tree = !old.is_same_tree(new);
         let must_reconnect = has_moved || (old != new && self.connection.store().is_none());
         self.state.configure(&setup, || (self.services.unique)().simple().to_string());
+        self.state.configured_at = self.now();
         self.backends.configure(&setup, &mut self.state, &mut self.tasks, &self.services.clock);
         self.setup = setup;
         self.status.invalidate();

@@ -60,6 +60,9 @@ fn progress(
     if snapshot.if_active(pool.drain).is_some() {
         return start_over("its pool is drained");
     }
+    if members.iter().any(|member| snapshot.is_outdated(member.node)) {
+        return start_over("its label has changed");
+    }
     if snapshot.state.is_oversized(id, pool.key) {
         return decline_accepted(snapshot, id, request, (pool, DeclineReason::Oversized), Vec::new()).into();
     }

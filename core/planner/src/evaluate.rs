@@ -32,10 +32,13 @@ pub fn evaluate<'a>(
     demand: Demand,
 ) -> Evaluation<'a> {
     let is_drained = snapshot.if_active(pool.drain).is_some();
-    // A pool's limits, hosts and quota are all liable to change during its maintenance.
-    if let Some(reason) =
-        never_fits(snapshot, pool, demand).filter(|it| !is_drained || it.holds_in_any_pool())
-    {
+    // A pool's limits, hosts and quota are all liable to change during its maintenance, and a probe shows the quota late.
+    let is_excused = |reason: &DeclineReason| match reason {
+        DeclineReason::TooManyNodes { .. } | DeclineReason::NeverFits(Scope::Tenant(_), _) => false,
+        DeclineReason::NeverFits(Scope::Provider(_), _) => pool.drain.is_some(),
+        _ => is_drained,
+    };
+    if let Some(reason) = never_fits(snapshot, pool, demand).filter(|it| !is_excused(it)) {
         return Evaluation::Never(reason);
     }
     let placement = place_in_open_zone(snapshot, ledger, pool, demand);

@@ -1,6 +1,7 @@
 //! What a pass is given, and the prices, limits and use that follow from it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use slipway_model::config::Config;
 use slipway_model::records::{Heartbeat, Node, NodeState, PoolKey, Registration, Request};
@@ -9,6 +10,9 @@ use slipway_model::{Entry, Mirror, Scope};
 use slipway_types::{Amount, ErrorKind, Label, LabelName, Name, NodeId, Resources, TenantName};
 
 use crate::state::LauncherState;
+
+/// How long a heartbeat lasts. A pool is thus waited for until at least five minutes after it left.
+pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 /// All that decisions depend on.
 #[derive(Clone, Copy)]
@@ -86,6 +90,12 @@ impl<'a> PlanningInput<'a> {
     }
 
     /// The heartbeats of the pools that are registered, or were so lately.
+    pub(crate) fn recent_heartbeats(&self) -> impl Iterator<Item = &'a Heartbeat> {
+        self.heartbeats()
+            .filter(|it| self.pool_drain(&it.pool).is_none() || !self.has_passed(it.seen + HEARTBEAT_TIMEOUT))
+    }
+
+    /// Those, and the old ones that a drain keeps.
     pub(crate) fn heartbeats(&self) -> impl Iterator<Item = &'a Heartbeat> {
         let all = self.mirror.heartbeats().values().filter_map(Entry::record);
         all.filter(|it| !self.stands_in_for(|| it.pool.clone()))

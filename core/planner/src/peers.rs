@@ -65,11 +65,17 @@ impl<'s, 'a> Peer<'s, 'a> {
         self.facts.is_some_and(|facts| facts.limits.allows_no_node())
     }
 
-    /// Whether the pool may make the label's nodes from this recipe. A Slipway launcher that has yet to say is believed to.
-    pub fn may_use(&self, label: &LabelName, recipe: &Recipe) -> bool {
+    /// Whether the pool would hand out spare nodes of the label, as far as is known.
+    pub fn takes_spares(&self, label: &LabelName) -> bool {
+        !self.is_switched_off()
+            && !self.facts.and_then(|facts| facts.labels.get(label)).is_some_and(|it| it.per_request)
+    }
+
+    /// Whether the pool makes the label's nodes from this recipe. `None` while a Slipway launcher has yet to say.
+    pub fn uses(&self, label: &LabelName, recipe: &Recipe) -> Option<bool> {
         let has_it =
             |facts: &PoolFacts| facts.labels.get(label).is_some_and(|it| it.recipe.as_ref() == Some(recipe));
-        self.registration.component.is_slipway() && self.facts.is_none_or(has_it)
+        if self.registration.component.is_slipway() { self.facts.map(has_it) } else { Some(false) }
     }
 
     /// Whether no hold, breaker or drain is known to keep the pool from launching the nodes.

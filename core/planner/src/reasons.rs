@@ -318,11 +318,6 @@ impl DeclineReason {
         }
     }
 
-    /// Whether the request itself is at fault, so that no change to the pool could help.
-    pub(crate) fn holds_in_any_pool(&self) -> bool {
-        matches!(self, Self::TooManyNodes { .. } | Self::NeverFits(Scope::Tenant(_), _))
-    }
-
     pub(crate) fn record(&self, pool: PoolKey) -> Decline {
         Decline { pool, kind: self.kind().into(), reason: self.to_string(), summary: format!("{self:#}") }
     }

@@ -8,14 +8,13 @@ use slipway_model::records::{Component, Heartbeat, PoolKey, Registration, SiteOr
 use slipway_model::{Entry, Key};
 
 use crate::decision::Decision;
+use crate::input::HEARTBEAT_TIMEOUT;
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
 use crate::state::ProviderHealth;
 use crate::step::Step;
 
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(60);
-/// A pool is thus waited for until at least five minutes after it left.
-const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(6 * 60);
 
 /// Gives the tree an id if it has none, or a new one after a restore or a copy, and then stores how far node ids
 /// have got. Nothing else may happen until then.

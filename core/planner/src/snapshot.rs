@@ -100,7 +100,8 @@ impl<'a> Snapshot<'a> {
 
     /// Whether the pool is registered, or may only be restarting.
     pub fn is_alive(&self, pool: &PoolKey) -> bool {
-        self.registry.present.contains_key(pool) || self.heartbeats().any(|heartbeat| heartbeat.pool == *pool)
+        self.registry.present.contains_key(pool)
+            || self.recent_heartbeats().any(|heartbeat| heartbeat.pool == *pool)
     }
 
     /// The free spare nodes of a pool and label, the oldest first.

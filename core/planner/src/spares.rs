@@ -13,6 +13,9 @@ use crate::reasons::DeleteReason;
 use crate::snapshot::Snapshot;
 use crate::step::NodeStep;
 
+/// How long a file has to stay as it is before a label that it lacks counts as gone. It may be half written.
+const SETTLE_TIME: Duration = Duration::from_secs(10);
+
 /// Checks the spare nodes that are suspected or in doubt, and deletes those that a check, an audit or a restore has ruled out.
 pub fn discard_unfit(snapshot: &Snapshot, ledger: &mut Ledger) {
     let mirror = snapshot.mirror;
@@ -43,6 +46,11 @@ fn if_unfit(snapshot: &Snapshot, id: &NodeId) -> Option<Decision> {
 pub fn expire(snapshot: &Snapshot, ledger: &mut Ledger) {
     for ((pool, label), spares) in &snapshot.mirror.index().spares {
         let Some((age, reason)) = max_age(snapshot, pool, label) else { continue };
+        let settled = snapshot.state.configured_at + SETTLE_TIME;
+        if reason == DeleteReason::NoSuchLabel && !snapshot.has_passed(settled) {
+            ledger.apply(Decision::recheck([settled]));
+            continue;
+        }
         for (since, id) in spares {
             ledger.apply(Decision::discard(id, reason.clone()).not_before(*since + age, snapshot.now));
             if !snapshot.has_passed(*since + age) {
@@ -77,13 +85,13 @@ fn why_unwanted(snapshot: &Snapshot, key: &PoolKey, label: &LabelName) -> Option
     }
     let Some(pool) = pool else { return once_gone(DeleteReason::NoSuchPool) };
     let reason = match pool.labels.get(label) {
-        Some(label) if label.per_request => return Some(DeleteReason::Unwanted),
+        Some(label) if label.per_request => DeleteReason::Unwanted,
         _ if provider.max_concurrency == Some(0) => return once_gone(DeleteReason::SwitchedOff),
         _ if pool.is_switched_off() => DeleteReason::SwitchedOff,
         None => DeleteReason::NoSuchLabel,
         Some(_) => return None,
     };
-    sharers(snapshot, key, label).all(|peer| peer.is_switched_off()).then_some(reason)
+    sharers(snapshot, key, label).all(|peer| !peer.takes_spares(label)).then_some(reason)
 }
 
 /// The other launchers that offer the label in the same pool.
@@ -103,9 +111,9 @@ pub fn discard_outdated(snapshot: &Snapshot, ledger: &mut Ledger) {
         for id in snapshot.spares(key, label) {
             let other =
                 snapshot.mirror.node(id).and_then(|node| node.recipe.as_ref()).filter(|it| *it != current);
-            if other
-                .is_some_and(|recipe| !sharers(snapshot, key, label).any(|peer| peer.may_use(label, recipe)))
-            {
+            if other.is_some_and(|recipe| {
+                !sharers(snapshot, key, label).any(|peer| peer.uses(label, recipe) != Some(false))
+            }) {
                 ledger.apply(Decision::discard(id, DeleteReason::Outdated));
             }
         }
@@ -118,7 +126,7 @@ pub fn record_recipes(snapshot: &Snapshot, ledger: &mut Ledger) {
     for (key, label, current) in labels_with_spares(snapshot) {
         let lacks_one = |id: &&NodeId| snapshot.mirror.node(id).is_some_and(|node| node.recipe.is_none());
         for id in snapshot.spares(key, label).filter(lacks_one) {
-            if sharers(snapshot, key, label).next().is_none() {
+            if sharers(snapshot, key, label).all(|peer| peer.uses(label, current) == Some(true)) {
                 ledger.apply(Decision::node(id, NodeStep::RecordRecipe(current.clone())));
             }
         }

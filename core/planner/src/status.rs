@@ -181,7 +181,18 @@ impl ObservedLauncher {
                     fault_starts.labels.insert((pool_name.clone(), label.clone()), since);
                     status.labels.insert((pool_name.clone(), label.clone()), Err(Error::new(kind, reason)));
                 }
-                (label, Label { cost, unmetered, checked_before_use, per_request, image: diskimage, recipe })
+                (
+                    label,
+                    Label {
+                        cost,
+                        unmetered,
+                        checked_before_use,
+                        per_request,
+                        image: diskimage,
+                        recipe,
+                        flaw: None,
+                    },
+                )
             });
             let out = Vec::from_iter(pool.slots_out.into_iter().map(stand_in_for_slots_out));
             let failure = Error::new(ErrorKind::TryAgain, "it is out of service");

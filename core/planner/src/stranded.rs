@@ -10,7 +10,7 @@ impl<'a> PlanningInput<'a> {
     /// Whether a launcher has the provider, or may only be restarting.
     pub fn is_run(&self, provider: &ProviderName) -> bool {
         self.config.providers.contains_key(provider)
-            || self.heartbeats().any(|it| it.pool.provider == *provider)
+            || self.recent_heartbeats().any(|it| it.pool.provider == *provider)
             || self.registrations().any(|(.., it)| it.provider_name == *provider)
     }
 

@@ -64,6 +64,8 @@ pub struct Label {
     pub unmetered: bool,
     /// A node is made for its request, and is deleted rather than given to another.
     pub per_request: bool,
+    /// Why the configuration itself rules out every launch. The backend's probe has to report that too.
+    pub flaw: Option<String>,
     /// What its nodes are made from. A spare node with another recipe is replaced. `None` for a slot.
     pub recipe: Option<Recipe>,
 }

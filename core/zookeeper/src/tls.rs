@@ -11,7 +11,7 @@ use futures::stream::FuturesUnordered;
 use jiff::Timestamp;
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use slipway_http::tls::{self, Identity, NameCheck, Trust, certificates, x509};
+use slipway_http::tls::{self, Identity, NameCheck, Pem, Trust, certificates, x509};
 use slipway_model::config;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
@@ -60,10 +60,8 @@ impl Credentials {
             .verify_hostname
             .map_or(NameCheck::IfNamed, |is_on| if is_on { NameCheck::Always } else { NameCheck::Never });
         trust.names = names;
-        let identity = Identity::new(
-            (&place("cert", &tls.cert), cert.as_bytes()),
-            (&place("key", &tls.key), key.as_bytes()),
-        );
+        let pem = |key, path, text: &str| Pem { name: place(key, path), bytes: text.into() };
+        let identity = Identity::new(&pem("cert", &tls.cert, &cert), &pem("key", &tls.key, &key));
         let probe =
             identity.and_then(|it| tls::client_config(trust, Some(&it))).map_err(anyhow::Error::msg)?;
         Ok(Self { ca, cert, key, names, probe: Arc::new(probe) })

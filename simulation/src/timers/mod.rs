@@ -1,5 +1,6 @@
 //! Each timer of the manual, seen to fire through a real launcher on a paused clock.
 
 mod backends;
+mod changes;
 mod queue;
 mod rig;

@@ -14,7 +14,7 @@ use slipway_driver::{
 };
 use slipway_launcher::{BackendConfig, Launcher, Setup};
 use slipway_model::config::{LabelPolicy, Provider};
-use slipway_model::paths::{NODES, POOLS, REQUESTS};
+use slipway_model::paths::{DRAINS, NODES, POOLS, REQUESTS};
 use slipway_model::{Mode, Op, OpResult};
 use slipway_planner::OUTAGE_TIMEOUT;
 use tokio::sync::watch;
@@ -157,6 +157,7 @@ pub struct Rig {
     pub clock_lead: Arc<Mutex<Duration>>,
     scripts: BTreeMap<&'static str, Scripted>,
     launcher: Option<AbortOnDropHandle<()>>,
+    files: watch::Sender<Arc<Setup>>,
 }
 
 impl Rig {
@@ -185,7 +186,14 @@ impl Rig {
             };
             setup.backends.insert(name.into(), backend);
         }
-        Self { stage, setup, clock_lead: Arc::default(), scripts, launcher: None }
+        Self {
+            stage,
+            setup,
+            clock_lead: Arc::default(),
+            scripts,
+            launcher: None,
+            files: watch::Sender::default(),
+        }
     }
 
     /// A rig that is running.
@@ -208,11 +216,37 @@ impl Rig {
         let (setup, mut services) = (Arc::new(self.setup.clone()), host::services(&self.stage, 0));
         let (true_time, lead) = (services.clock.clone(), self.clock_lead.clone());
         services.clock = Arc::new(move || true_time() + *lock(&lead));
+        let reloads = self.files.subscribe();
         self.launcher = Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            let (_files, reloads) = watch::channel(setup.clone());
             Launcher::new(setup, services).run(reloads, std::future::pending()).await;
         })));
         sleep(Duration::from_secs(1)).await;
+    }
+
+    /// Gives the running launcher the file as it is now.
+    pub fn reload(&self) {
+        self.files.send_replace(Arc::new(self.setup.clone()));
+    }
+
+    pub fn remove_provider(&mut self, name: &str) -> &mut Self {
+        self.setup.config.providers.remove(name);
+        self.setup.backends.remove(name);
+        self
+    }
+
+    /// Drains the provider for so many seconds. Returns the record's path.
+    pub fn drain(&self, provider: &str, seconds: u64) -> String {
+        let now = self.stage.lock().now();
+        let until = now + Duration::from_secs(seconds);
+        let record =
+            json!({"provider": provider, "reason": "test", "by": "admin", "since": now, "until": until});
+        let path = format!("{DRAINS}/provider:{provider}");
+        self.write(Op::Create {
+            path: path.clone(),
+            bytes: record.to_string().into(),
+            mode: Mode::Persistent,
+        });
+        path
     }
 
     pub fn script(&self, provider: &str) -> MutexGuard<'_, Script> {
@@ -268,7 +302,11 @@ impl Rig {
 
     /// Registers a Nodepool pool that does nothing, and returns its path.
     pub fn peer(&self, priority: i64, labels: &[&str]) -> String {
-        let pool = json!({"id": "n", "provider_name": "n", "name": "main", "priority": priority, "supported_labels": labels});
+        self.peer_of("n", priority, labels)
+    }
+
+    pub fn peer_of(&self, provider: &str, priority: i64, labels: &[&str]) -> String {
+        let pool = json!({"id": "n", "provider_name": provider, "name": "main", "priority": priority, "supported_labels": labels});
         self.create(format!("{POOLS}/n"), &pool)
     }
 

@@ -5,7 +5,7 @@ use slipway_model::time::Time;
 use slipway_model::{Document, ImagePath, ImageRecord, Op};
 use slipway_zookeeper::Store;
 
-use super::{config, with_store, znodes};
+use super::{with_store, znodes};
 use crate::cli::print;
 use crate::config::Loader;
 
@@ -26,7 +26,7 @@ pub struct UploadArgs {
 }
 
 pub async fn request_build(loader: &Loader, image: &str) -> anyhow::Result<()> {
-    let config = config(loader)?;
+    let config = loader.load()?;
     let settings = config.diskimages.get(image);
     let settings =
         settings.with_context(|| format!("Trying to build a non disk-image-builder image: {image}"))?;

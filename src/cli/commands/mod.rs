@@ -11,7 +11,6 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use slipway_launcher::Setup;
 use slipway_zookeeper::{AccessMode, Store};
 
 use super::{Format, snapshot};
@@ -113,7 +112,7 @@ impl Command {
     pub(super) async fn run(self, loader: &Loader) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { detail, hold_ends, filter, format } => {
-                let holds = hold_ends.then(|| config(loader)).transpose()?.map(|it| HoldEnds::under(&it));
+                let holds = hold_ends.then(|| loader.load()).transpose()?.map(|it| HoldEnds::under(&it));
                 list(loader, Listing::Nodes { filter: filter.into(), detail, holds }, format).await
             }
             Self::RequestList(format) => list(loader, Listing::Requests, format).await,
@@ -142,10 +141,6 @@ impl Command {
 
 async fn list(loader: &Loader, listing: Listing, format: Format) -> anyhow::Result<()> {
     format.print(&snapshot(loader, |store| listing.table(store.mirror())).await?).map(drop)
-}
-
-fn config(loader: &Loader) -> anyhow::Result<Setup> {
-    Ok(loader.load(&loader.files.read()?)?.0)
 }
 
 /// None of these commands needs the launcher's directories made.

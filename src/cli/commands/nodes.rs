@@ -11,7 +11,7 @@ use slipway_model::time::Time;
 use slipway_zookeeper::Store;
 use tokio::time::{Instant, timeout_at};
 
-use super::{config, with_store};
+use super::with_store;
 use crate::cli::leaks::{STRANDED_ADVICE, is_run};
 use crate::cli::records::{self, Unavailable};
 use crate::cli::{Format, next_event, print, values};
@@ -72,7 +72,7 @@ pub struct HoldArgs {
 }
 
 pub async fn hold(loader: &Loader, HoldArgs { id, reason, length, format }: HoldArgs) -> anyhow::Result<()> {
-    let config = config(loader)?;
+    let config = loader.load()?;
     if let Some(most) = config.max_hold_age.filter(|most| length > Some(*most)) {
         eprintln!("The hold ends sooner, at the max-hold-age of {} s", most.as_secs());
     }
@@ -85,7 +85,7 @@ pub async fn hold(loader: &Loader, HoldArgs { id, reason, length, format }: Hold
 }
 
 pub async fn delete(loader: &Loader, id: &str, format: Format) -> anyhow::Result<()> {
-    let (id, config) = (NodeId::from(id), config(loader)?);
+    let (id, config) = (NodeId::from(id), loader.load()?);
     with_store(loader, async |store| {
         if !change(store, &id, LockAfter::Unlock, deleting).await? {
             return print_not_found(&id, format);
@@ -103,7 +103,7 @@ fn deleting(node: NodeDraft) -> NodeDraft {
 }
 
 pub async fn delete_now(loader: &Loader, id: &str, format: Format) -> anyhow::Result<()> {
-    let (id, config) = (NodeId::from(id), config(loader)?);
+    let (id, config) = (NodeId::from(id), loader.load()?);
     with_store(loader, async |store| {
         let Some(name) = store.mirror().node(&id).map(|node| node.provider.clone()) else {
             return print_not_found(&id, format);

@@ -12,7 +12,7 @@ use slipway_model::text::line;
 use slipway_model::{ImageTree, Mirror};
 use slipway_zookeeper::{Session, Store};
 
-use super::{config, with_store, znodes};
+use super::{with_store, znodes};
 use crate::cli::records::{self, Unavailable};
 use crate::cli::{Format, print, snapshot};
 use crate::config::Loader;
@@ -59,7 +59,7 @@ fn uploads_by_build(tree: &ImageTree, provider: &str) -> Table {
 
 pub async fn erase(loader: &Loader, provider: &str, force: bool) -> anyhow::Result<()> {
     // A bad configuration shows before the question, and the records are read after it.
-    config(loader)?;
+    loader.load()?;
     if !force && !confirm(provider)? {
         return Ok(print("Aborting. No data erased.")?);
     }
@@ -110,7 +110,7 @@ async fn remove_all(session: &dyn Session, paths: impl Iterator<Item = String>) 
 }
 
 pub async fn aliens(loader: &Loader, only: Option<&str>, format: Format) -> anyhow::Result<()> {
-    let config = config(loader)?;
+    let config = loader.load()?;
     let providers = config.backends.iter().filter(|(name, _)| only.is_none_or(|only| *only == ***name));
     let listings = futures::future::join_all(providers.map(|(name, provider)| async move {
         let backend = provider.backend();

@@ -56,7 +56,7 @@ pub struct ResumeArgs {
 }
 
 pub async fn drain(args: DrainArgs, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (config, _) = loader.load(&loader.files.read()?)?;
+    let config = loader.load()?;
     let access = if args.reason.is_some() { AccessMode::ReadWrite } else { AccessMode::ReadOnly };
     let output = with_store(loader, access, async |store| {
         let Some(target) = args.named.find(&config, store.mirror())? else {
@@ -82,7 +82,7 @@ pub async fn drain(args: DrainArgs, loader: &Loader) -> anyhow::Result<ExitCode>
 }
 
 pub async fn resume(args: ResumeArgs, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (config, _) = loader.load(&loader.files.read()?)?;
+    let config = loader.load()?;
     let output = with_store(loader, AccessMode::ReadOnly, async |store| {
         let target = args.named.find(&config, store.mirror())?.context("name what to resume")?;
         let ended =

@@ -141,7 +141,7 @@ fn snippets_show_the_file_as_written_and_no_secret() {
 error: f:3:5: zookeeper-servers[0].prot: unknown key; did you mean port?
     3 |     prot: 1
       |     ^
-warning: secure:1:1: password: unknown key, ignored
+warning: secure:1:1: password: unknown key
 "#;
     assert_eq!(check_with(main, Some("password: hunter4"), false), expected);
 }

@@ -48,12 +48,20 @@ pub async fn listen(
     Webapp { address, port, .. }: &Webapp,
     asked_at: Option<IpAddr>,
 ) -> anyhow::Result<TcpListener> {
-    let address =
-        if address == "0.0.0.0" && asked_at.is_some_and(|it| it.is_ipv6()) { "::" } else { address };
+    let address = covering(address, asked_at);
     let listener = TcpListener::bind((address, *port)).await;
     let listener = listener.with_context(|| format!("cannot listen on {address} port {port} (webapp)"))?;
     tracing::info!("Listening on http://{}", listener.local_addr()?);
     Ok(listener)
+}
+
+/// The default address is all of IPv4, which a pod that has only IPv6 lacks.
+fn covering(configured: &str, asked_at: Option<IpAddr>) -> &str {
+    if configured == Webapp::default().address && asked_at.is_some_and(|it| it.is_ipv6()) {
+        "::"
+    } else {
+        configured
+    }
 }
 
 impl Web {
@@ -116,4 +124,17 @@ fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>)
 
 fn unavailable(why: &'static str) -> Reply {
     reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, why)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_default_address_follows_the_pods_family() {
+        let chosen = |configured, pod: &str| covering(configured, pod.parse().ok());
+        assert_eq!(chosen("0.0.0.0", "fd00::7"), "::");
+        assert_eq!([chosen("0.0.0.0", "10.0.0.7"), chosen("0.0.0.0", "")], ["0.0.0.0"; 2]);
+        assert_eq!(chosen("127.0.0.1", "fd00::7"), "127.0.0.1");
+    }
 }

@@ -6,6 +6,15 @@ use std::path::Path;
 use std::process::Command;
 
 #[test]
+fn the_unit_is_hardened() {
+    let unit = Path::new(env!("CARGO_MANIFEST_DIR")).join("config/systemd/slipway.service");
+    // The threshold is in tenths of the exposure score.
+    let mut analyze = Command::new("systemd-analyze");
+    let report = analyze.args(["security", "--offline=true", "--threshold=30"]).arg(unit).output().unwrap();
+    assert!(report.status.success(), "{}", String::from_utf8_lossy(&report.stdout));
+}
+
+#[test]
 fn installing_makes_a_missing_directory_and_leaves_one_that_exists_alone() {
     let (source, root) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
     let unit = fs::read_to_string(source.join("config/systemd/slipway.service")).unwrap();

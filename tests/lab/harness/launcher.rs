@@ -63,8 +63,12 @@ impl Launcher {
         Page { status: head[9..12].parse().unwrap(), head: head.to_lowercase(), body: body.to_owned() }
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     pub fn signal(&self, name: &str) {
-        let kill = format!("kill -s {name} {}", self.child.id().unwrap());
+        let kill = format!("kill -s {name} {}", self.pid());
         assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
     }
 

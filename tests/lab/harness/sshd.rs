@@ -41,6 +41,18 @@ impl Sshd {
         Self { port, keys: key_types.iter().map(key).collect(), dir }
     }
 
+    /// The directory of an `ssh` client.
+    pub fn programs(&self) -> PathBuf {
+        self.dir.path().join("sshd/bin")
+    }
+
+    /// Lets its own ed25519 host key log in, and gives that key's file.
+    pub fn authorized_key(&self) -> PathBuf {
+        let state = self.dir.path().join("sshd");
+        std::fs::copy(state.join("ed25519.pub"), state.join("authorized_keys")).unwrap();
+        state.join("ed25519")
+    }
+
     /// A host of its own in front of this sshd.
     pub async fn host(&self) -> Host {
         Host::new(Mood::Like(self.port)).await

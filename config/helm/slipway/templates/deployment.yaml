@@ -25,10 +25,12 @@ spec:
         - name: launcher
           image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          command: [slipway, launcher, -f, -c, /etc/nodepool/nodepool.yaml]
+          # The probes ask at the pod's address, which may be one of IPv6.
+          command: [slipway, launcher, -f, -c, /etc/nodepool/nodepool.yaml, "--asked-at=$(POD_IP)"]
           args: {{ toJson .Values.extraArgs }}
           env:
             - {name: HOME, value: /tmp}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- if .Values.credentialsSecret }}
             - {name: KUBECONFIG, value: /credentials/kubeconfig}
             - {name: OS_CLIENT_CONFIG_FILE, value: /credentials/clouds.yaml}
@@ -63,6 +65,9 @@ spec:
             {{- if .Values.credentialsSecret }}
             - {name: credentials, mountPath: /credentials, readOnly: true}
             {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: config
           configMap: {name: {{ .Values.existingConfigMap | default (include "slipway.name" .) | quote }}}
@@ -73,4 +78,7 @@ spec:
         {{- with .Values.credentialsSecret }}
         - name: credentials
           secret: {secretName: {{ quote . }}}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}

@@ -15,6 +15,9 @@ rules:
   - {apiGroups: [apps], resources: [deployments, replicasets], verbs: {{ $all }}}
   - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: {{ $all }}}
   {{- end }}
+  {{- range .Values.rbac.kubernetes.manifestRules }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end }}
 
 {{- if .Values.rbac.openshift.enabled }}

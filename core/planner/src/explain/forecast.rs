@@ -17,6 +17,7 @@ use crate::reasons::{DeclineReason, DeleteReason, WaitReason, Waiting};
 use crate::snapshot::Snapshot;
 use crate::state::{LauncherState, Observed};
 use crate::step::{NodeStep, Step};
+use crate::supply::slots;
 use crate::{nodes, spares};
 
 /// What would become of a queued request.
@@ -83,6 +84,7 @@ impl Forecast {
         nodes::reconcile(snapshot, &mut ledger);
         spares::expire(snapshot, &mut ledger);
         spares::discard_outdated(snapshot, &mut ledger);
+        slots::discard_unconfigured(snapshot, &mut ledger);
         let waiting = queue::serve(snapshot, &mut ledger, Reasons::Brief).waiting;
         let mut forecast = Self::default();
         for step in ledger.finish().steps {

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use slipway_model::config::Config;
-use slipway_model::records::{Node, NodeState, PoolKey};
+use slipway_model::records::{Drain, Node, NodeState, PoolKey};
 use slipway_model::time::Time;
 use slipway_model::{Mirror, Scope};
-use slipway_types::{Amount, LabelName, Name, NodeId, ProviderStatus, RequestId};
+use slipway_types::{Amount, Error, ErrorKind, Label, LabelName, Name, NodeId, ProviderStatus, RequestId};
 
 use super::forecast::{Fate, Forecast};
 use crate::evaluate::never_fits;
 use crate::input::PlanningInput;
+use crate::peers::Peer;
 use crate::placement::Demand;
+use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
 use crate::state::{LauncherState, ProviderHealth};
 use crate::status::ObservedLauncher;
@@ -28,6 +30,8 @@ pub struct Impact {
     pub stranded: Vec<AffectedNode>,
     /// The new limits that are below the present use.
     pub limits: Vec<PassedLimit>,
+    /// The drains of pools that would be gone. Requests keep waiting for those until they are resumed.
+    pub leftover_drains: Vec<Drain>,
     /// The queued requests.
     pub requests: Vec<RequestFate>,
 }
@@ -97,6 +101,9 @@ impl Impact {
                 && !after.is_run(&node.provider)
         };
         let stranded = nodes.filter(|(_, node)| is_stranded(node));
+        let loses_a_pool = |drain: &Drain| {
+            current.pools().any(|(key, _)| drain.target.has_pool(&key) && new.pool(&key).is_none())
+        };
         let request = |(id, fate): (RequestId, Fate)| {
             let changed = old.requests.get(&id).is_none_or(|it| !it.is_like(&fate));
             Some(RequestFate { labels: mirror.request(&id)?.labels.clone(), request: id, fate, changed })
@@ -108,6 +115,11 @@ impl Impact {
                 .map(|(id, node)| AffectedNode::new(id, node, "no launcher would have its provider"))
                 .collect(),
             limits: passed_limits(before, after),
+            leftover_drains: mirror
+                .drains()
+                .filter(|it| it.is_active(now) && loses_a_pool(it))
+                .cloned()
+                .collect(),
             requests: forecast.requests.into_iter().filter_map(request).collect(),
         }
     }
@@ -153,15 +165,22 @@ fn stand_in(
             .extend(known.and_then(|it| Some((name.clone(), it.fault_starts.get(name)?.clone()))));
     }
     for (key, pool) in config.pools() {
-        let Some(launcher) = running.iter().find(|it| it.state.pools.contains_key(&key)) else { continue };
-        state.pools.entry(key.clone()).and_modify(|it| *it = launcher.state.pools[&key].clone());
+        let launcher = running.iter().find(|it| it.state.pools.contains_key(&key));
+        if let (Some(own), Some(launcher)) = (state.pools.get_mut(&key), launcher) {
+            *own = launcher.state.pools[&key].clone();
+        }
         let Some(ProviderHealth::Up(status)) = state.providers.get_mut(&key.provider) else { continue };
-        // A label's probed cost and its fault hold for as long as its recipe does.
         for (name, label) in &pool.labels {
+            // A label's probed cost and its fault hold for as long as its recipe does.
+            let same =
+                launcher.and_then(|it| it.config.label(&key, name)).filter(|it| it.recipe == label.recipe);
             let probed = (key.pool.clone(), name.clone());
-            match launcher.config.label(&key, name).filter(|it| it.recipe == label.recipe) {
-                Some(same) => _ = status.labels.entry(probed).or_insert_with(|| Ok(same.cost.clone())),
-                None => _ = status.labels.remove(&probed),
+            match (&label.flaw, same) {
+                (Some(flaw), _) => _ = status.labels.insert(probed, Err(Error::new(ErrorKind::Never, flaw))),
+                (None, Some(same)) => {
+                    _ = status.labels.entry(probed).or_insert_with(|| Ok(same.cost.clone()))
+                }
+                (None, None) => _ = status.labels.remove(&probed),
             }
         }
     }
@@ -171,14 +190,19 @@ fn stand_in(
 /// The labels of which some pool could ever serve one node.
 fn servable_labels(input: PlanningInput) -> BTreeSet<LabelName> {
     let snapshot = &Snapshot::new(input);
+    let (uploads, is_live) = (&input.mirror.uploads, input.mirror.synced_since().is_some());
+    let can_serve = |pool: LocalPool, name: &LabelName, label: &Label| {
+        let demand =
+            Demand { labels: std::slice::from_ref(name), tenant: None, may_reuse: true, is_min_ready: false };
+        let lacks_image = is_live
+            && label.image.as_ref().is_some_and(|it| uploads.newest(it, &pool.key.provider).is_none());
+        label.flaw.is_none() && !lacks_image && never_fits(snapshot, pool, demand).is_none()
+    };
     let ours = snapshot.registry.local.iter().flat_map(|pool| {
-        pool.config.labels.keys().filter(|label| {
-            let labels = std::slice::from_ref(*label);
-            never_fits(snapshot, *pool, Demand { labels, tenant: None, may_reuse: true, is_min_ready: false })
-                .is_none()
-        })
+        pool.config.labels.iter().filter(|(name, label)| can_serve(*pool, name, label)).map(|(name, _)| name)
     });
-    ours.chain(snapshot.registry.peers.iter().flat_map(|peer| &peer.supported_labels)).cloned().collect()
+    let peers = snapshot.registry.peers.iter().filter(|peer| !Peer::new(snapshot, peer).is_switched_off());
+    ours.chain(peers.flat_map(|peer| &peer.supported_labels)).cloned().collect()
 }
 
 fn passed_limits(before: PlanningInput, after: PlanningInput) -> Vec<PassedLimit> {

@@ -51,6 +51,8 @@ pub struct LauncherState {
     pub awaited_peers: BTreeMap<PoolKey, Time>,
     /// The attempts that a request has spent in a pool on nodes that it no longer has.
     pub spent_attempts: BTreeMap<(RequestId, PoolKey), u32>,
+    /// When it last took a configuration.
+    pub configured_at: Time,
     /// The providers that have left the file, each since when. Their backends are kept to delete their nodes.
     pub retired: BTreeMap<ProviderName, Time>,
     /// The drains that were active at the last pass.

@@ -47,6 +47,22 @@ pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger) -> Vec<(ProviderName,
     reviewed
 }
 
+/// Deletes the free slots of hosts that the configuration lacks. It is the part of [`reconcile`] that needs no probe.
+pub fn discard_unconfigured(snapshot: &Snapshot, ledger: &mut Ledger) {
+    for (name, host) in snapshot.mirror.index().slots.keys() {
+        let Some(provider) = snapshot.config.providers.get(name) else { continue };
+        if !provider
+            .pools
+            .values()
+            .filter_map(|pool| pool.hosts.as_ref())
+            .any(|hosts| hosts.get(host).is_some())
+        {
+            let (_, free) = records_of(snapshot, name, host);
+            ledger.apply(Vec::from_iter(free.iter().map(|(id, _)| delete(id, DeleteReason::NoSuchSlot))));
+        }
+    }
+}
+
 /// Stores the keys of hosts that are seen for the first time.
 fn first_seen_keys(
     snapshot: &Snapshot,

@@ -138,9 +138,10 @@ fn all_of_our_pools_decline_in_one_write() {
 fn a_pool_that_is_switched_off_declines_only_when_someone_needs_its_answer() {
     let mut scene = Scene::with("", &[("p", "max-servers: 0, priority: 1"), ("q", "")]);
     scene.spare("1", "a").request("200-1", "a", json!({}));
-    assert_eq!(scene.steps(), ["accept 200-1 in q/x: +a"]);
+    let deletion = "delete 1 [its pool is switched off]";
+    assert_eq!(scene.steps(), [deletion, "accept 200-1 in q/x: +a"]);
     scene.peer("n", json!({"priority": 50}));
-    assert_eq!(scene.steps(), ["decline 200-1 [p/x: the pool is switched off by max-servers 0]"]);
+    assert_eq!(scene.steps(), [deletion, "decline 200-1 [p/x: the pool is switched off by max-servers 0]"]);
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn read_config(root: &Section) -> Config {
             image: label.get("diskimage"),
             unmetered: label.has("unmetered"),
             per_request: label.has("per-request"),
-            recipe: None,
+            ..Label::default()
         };
         (name.into(), settings)
     };
@@ -314,6 +314,7 @@ fn describe(step: &Step) -> Option<String> {
     };
     let nodes = step.node_steps().into_iter().map(|(node, step)| match step {
         NodeStep::Delete(cause) => format!("delete {node} [{cause}]"),
+        NodeStep::RecordRecipe(recipe) => format!("record {recipe} in {node}"),
         NodeStep::Identify(id) => format!("identify {id} {node}"),
         NodeStep::Retry(zone) => format!("retry {node} in {}", zone.as_deref().unwrap_or("any zone")),
         NodeStep::Renew(record) => format!("renew {node} as {}", record.new_node(Time::EPOCH).0.get("slot")),

@@ -134,6 +134,7 @@ impl Pool {
                 slipway_driver::Label {
                     cost: label.cost.clone(),
                     checked_before_use: true,
+                    flaw: label.flaw.clone(),
                     recipe: Some(recipe(&(context, &label))),
                     per_request: label.manifests.read_request(),
                     ..Default::default()

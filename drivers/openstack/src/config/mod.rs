@@ -201,6 +201,7 @@ impl Label {
             cost,
             image,
             recipe: Some(recipe(&(shared, self))),
+            flaw: if let Kind::Flawed(why) = &self.kind { Some(why.clone()) } else { None },
             per_request: false,
             checked_before_use: false,
             unmetered: matches!(self.kind, Kind::Capsule(_)),

@@ -1,12 +1,10 @@
 //! The HTTP client for one cloud.
 
-use std::path::Path;
-
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{Request, Response};
 use slipway_http::Client;
-use slipway_http::tls::{Identity, Trust};
+use slipway_http::tls::{Identity, Pem, Trust};
 use url::Url;
 
 use crate::clouds::Connection;
@@ -20,17 +18,11 @@ pub(super) fn client(access: &Connection, max_idle: usize) -> Result<Client, Str
         Some((key, path)) => Trust::system_and(key, path)?,
         None => Trust::system(),
     };
-    let identity = access.key_pair.as_ref().map(|(cert, key)| {
-        let ((cert_name, cert), (key_name, key)) = (read("cert", cert)?, read("key", key)?);
-        Identity::new((&cert_name, &cert), (&key_name, &key))
-    });
+    let identity = access
+        .key_pair
+        .as_ref()
+        .map(|(cert, key)| Identity::new(&Pem::read("cert", cert)?, &Pem::read("key", key)?));
     Client::new(&trust, identity.transpose()?.as_ref(), &access.proxies, max_idle)
-}
-
-fn read(key: &str, path: &Path) -> Result<(String, Vec<u8>), String> {
-    let name = format!("{key} {}", path.display());
-    let bytes = slipway_yaml::read_bytes(path).map_err(|why| format!("cannot read {name}: {why}"))?;
-    Ok((name, bytes))
 }
 
 /// Repeats a redirected call whole, as openstacksdk does. It carries a secret, so only on its host and never from TLS

@@ -8,15 +8,14 @@ use rustls::pki_types::pem::PemObject;
 use rustls::sign::{CertifiedKey, Signer, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 
-use super::{certificates, x509};
+use super::{Pem, x509};
 
 #[derive(Clone, Debug)]
 pub struct Identity(pub(super) Arc<CertifiedKey>);
 
 impl Identity {
-    /// Takes two PEM files, each with what an error calls it.
-    pub fn new((cert_name, cert): (&str, &[u8]), (key_name, key): (&str, &[u8])) -> Result<Self, String> {
-        let chain = certificates(cert).map_err(|why| format!("{cert_name}: {why}"))?;
+    pub fn new(cert: &Pem, Pem { name: key_name, bytes: key }: &Pem) -> Result<Self, String> {
+        let (cert_name, chain) = (&cert.name, cert.certificates()?);
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| format!("{key_name}: no unencrypted PEM private key in it"))?;
         let key = aws_lc_rs::sign::any_supported_type(&key)

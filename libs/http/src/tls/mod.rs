@@ -1,6 +1,7 @@
 //! Whom we trust and who we are, for ZooKeeper, clusters and clouds alike.
 
 mod identity;
+mod pem;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -16,6 +17,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{CertificateError, ClientConfig};
 
 pub use self::identity::Identity;
+pub use self::pem::Pem;
 pub use self::trust::{NameCheck, Trust};
 
 fn crypto() -> CryptoProvider {

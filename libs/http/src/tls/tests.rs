@@ -82,7 +82,8 @@ fn a_server_is_believed_only_with_a_trusted_certificate_that_names_it_and_is_in_
 #[test]
 fn a_client_certificate_of_any_version_needs_its_own_key() {
     let folder = Folder::new();
-    let refusal = |cert, key| Identity::new((cert, &folder.read(cert)), (key, &folder.read(key))).err();
+    let pem = |name: &str| Pem { name: name.to_owned(), bytes: folder.read(name) };
+    let refusal = |cert, key| Identity::new(&pem(cert), &pem(key)).err();
     assert_eq!([refusal("v1.pem", "v1.key"), refusal("ca.pem", "ca.key")], [None, None]);
     assert_eq!(refusal("v1.pem", "ca.key").unwrap(), "v1.pem is no certificate for the key in ca.key");
     assert_eq!(refusal("v1.pem", "ca.pem").unwrap(), "ca.pem: no unencrypted PEM private key in it");

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use slipway_driver::Secret;
-
-use super::entry::Pem;
+use slipway_http::tls::Pem;
 
 /// For a credential that does not say when it ends. It is dropped when the server refuses it.
 const UNLIMITED: Duration = Duration::from_secs(365 * 86_400);

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD_NO_PAD;
 use serde_json::Value;
+use slipway_http::tls::Pem;
 
 /// It has no `Debug`, since it may hold secrets.
 #[derive(Clone, Default, PartialEq)]
@@ -12,13 +13,6 @@ pub(super) struct Entry {
     pub keys: Value,
     /// The file that it is in. Relative paths start beside that.
     pub file: PathBuf,
-}
-
-/// A PEM file, with what messages call it.
-#[derive(Clone, PartialEq)]
-pub(super) struct Pem {
-    pub name: String,
-    pub bytes: Vec<u8>,
 }
 
 impl Entry {
@@ -58,14 +52,6 @@ impl Entry {
             return Ok(Some(Pem { name, bytes }));
         }
         self.path(key).map(|path| Pem::read(key, &path)).transpose()
-    }
-}
-
-impl Pem {
-    pub fn read(key: &str, path: &Path) -> Result<Self, String> {
-        let name = format!("{key} {}", path.display());
-        let bytes = slipway_yaml::read_bytes(path).map_err(|why| format!("cannot read {name}: {why}"))?;
-        Ok(Self { name, bytes })
     }
 }
 

@@ -14,12 +14,12 @@ use base64::prelude::BASE64_STANDARD;
 use http::header::{AUTHORIZATION, HeaderName};
 use http::{HeaderMap, HeaderValue, Request, Response};
 use slipway_driver::{Connection, Secret};
-use slipway_http::tls::{Identity, Trust, certificates};
+use slipway_http::tls::{Identity, Pem, Trust};
 use slipway_http::{Body, Client, Logins, Proxies, lock};
 use url::Url;
 
 use self::credential::Credential;
-use self::entry::{Entry, Pem};
+use self::entry::Entry;
 use self::kubeconfig::Context;
 use self::user::Source;
 
@@ -143,7 +143,7 @@ impl Login {
         let mut current = lock(&self.client);
         if let Some((cert, key)) = key_pair.as_ref().filter(|_| current.1 != *key_pair) {
             *current = (
-                Client::new(&self.trust, Some(&identity(cert, key)?), &self.proxies, self.max_idle)?,
+                Client::new(&self.trust, Some(&Identity::new(cert, key)?), &self.proxies, self.max_idle)?,
                 key_pair.clone(),
             );
         }
@@ -166,13 +166,13 @@ fn read_cluster(cluster: &Entry) -> Result<(Endpoint, Url, Trust), String> {
     if cluster.flag("insecure-skip-tls-verify")? {
         return Ok((Endpoint { url, skip_tls: true, ca: None }, server, Trust::anyone()));
     }
-    let Some(Pem { name, bytes }) = cluster.pem("certificate-authority")? else {
+    let Some(pem) = cluster.pem("certificate-authority")? else {
         return Ok((Endpoint { url, skip_tls: false, ca: None }, server, Trust::system()));
     };
-    let anchors = certificates(&bytes).map_err(|why| format!("{name}: {why}"))?;
+    let anchors = pem.certificates()?;
     // The file may hold a private key too, which is not for jobs.
     let ca = Some(BASE64_STANDARD.encode(String::from_iter(anchors.iter().map(|it| pem_block(it)))));
-    Ok((Endpoint { url, skip_tls: false, ca }, server, Trust::only(name, anchors)))
+    Ok((Endpoint { url, skip_tls: false, ca }, server, Trust::only(pem.name, anchors)))
 }
 
 fn pem_block(der: &[u8]) -> String {
@@ -183,11 +183,7 @@ fn pem_block(der: &[u8]) -> String {
 
 fn own_identity(user: &Entry) -> Result<Option<Identity>, String> {
     let Some(cert) = user.pem("client-certificate")? else { return Ok(None) };
-    identity(&cert, user.pem("client-key")?.as_ref().unwrap_or(&cert)).map(Some)
-}
-
-fn identity(cert: &Pem, key: &Pem) -> Result<Identity, String> {
-    Identity::new((&cert.name, &cert.bytes), (&key.name, &key.bytes))
+    Identity::new(&cert, user.pem("client-key")?.as_ref().unwrap_or(&cert)).map(Some)
 }
 
 fn headers(user: &Entry) -> Result<HeaderMap, String> {

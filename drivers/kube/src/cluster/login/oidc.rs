@@ -10,7 +10,7 @@ use http::{Request, StatusCode};
 use jiff::Timestamp;
 use serde_json::Value;
 use slipway_http::reply::one_line;
-use slipway_http::tls::{Trust, certificates};
+use slipway_http::tls::Trust;
 use slipway_http::{Client, Proxies};
 use tokio::sync::Mutex;
 use url::form_urlencoded;
@@ -123,9 +123,7 @@ impl State {
 
 fn client(config: &Entry) -> Result<Client, String> {
     let trust = match config.pem("idp-certificate-authority")? {
-        Some(pem) => {
-            Trust::only(&pem.name, certificates(&pem.bytes).map_err(|why| format!("{}: {why}", pem.name))?)
-        }
+        Some(pem) => Trust::only(&pem.name, pem.certificates()?),
         None => Trust::system(),
     };
     Client::new(&trust, None, &Proxies::from_variables(|name| std::env::var(name).ok(), None), 1)

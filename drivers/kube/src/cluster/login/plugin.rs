@@ -9,11 +9,12 @@ use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use slipway_http::reply::one_line;
+use slipway_http::tls::Pem;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 
 use super::credential::Credential;
-use super::entry::{Entry, Pem, text};
+use super::entry::{Entry, text};
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
