@@ -4,7 +4,12 @@ const SEEDS: u64 = 250;
 
 #[test]
 fn a_fixed_set_of_histories_keeps_all_promises() {
-    let outcomes = Vec::from_iter((0..SEEDS).map(|seed| (seed, run(seed, None))));
+    let every_other = |first| {
+        std::thread::spawn(move || {
+            Vec::from_iter((first..SEEDS).step_by(2).map(|seed| (seed, run(seed, None))))
+        })
+    };
+    let outcomes = Vec::from_iter([0, 1].map(every_other).into_iter().flat_map(|half| half.join().unwrap()));
     let breaches =
         outcomes.iter().filter_map(|(seed, it)| Some(format!("seed {seed}: {}", it.breach.as_ref()?)));
     assert_eq!(Vec::from_iter(breaches), [""; 0], "to see one: ./dev simulate --replay SEED");

@@ -25,9 +25,9 @@ pub async fn run(
     Ok(ExitCode::SUCCESS)
 }
 
-fn text(Summary { requests, nodes, differed, differences, leaks, unclaimed }: &Summary) -> String {
+fn text(Summary { requests, nodes, differed, differences, undecided, leaks, unclaimed }: &Summary) -> String {
     let mut parts = vec![format!(
-        "Compared {} and {}. Differences: {differed}",
+        "Compared {} and {}. Differences: {differed}. Too early to tell: {undecided}",
         count(*requests, "request"),
         count(*nodes, "node")
     )];

@@ -12,9 +12,8 @@ use slipway_keyscan::HostKey;
 use slipway_launcher::bounded;
 use slipway_model::Mirror;
 use slipway_model::records::{Node, NodeState};
-use tokio::signal::unix::SignalKind;
 
-use super::{Format, as_child, by_signal, first_of, kubeconfig, print, program, snapshot};
+use super::{Format, as_child, kubeconfig, print, program, snapshot};
 use crate::config::Loader;
 
 /// The node's name in the file of known hosts, whatever its address and port.
@@ -72,9 +71,8 @@ fn is_in_cluster(node: &Node) -> bool {
     matches!(node.info().connection_type.as_deref(), Some("kubectl" | "namespace" | "project"))
 }
 
-/// Takes an id without its leading zeros too.
 async fn find(loader: &Loader, id: &NodeId) -> anyhow::Result<(NodeId, Node)> {
-    let id = id.sequence().map_or_else(|| id.clone(), |number| format!("{number:010}").into());
+    let id = id.padded();
     let look = |mirror: &Mirror| mirror.node(&id).cloned();
     let node = snapshot(loader, |store| look(store.mirror())).await?;
     Ok((id.clone(), node.with_context(|| format!("there is no node {id}; `slipway list` shows them"))?))
@@ -152,10 +150,6 @@ pub async fn ssh(args: SshArgs, loader: &Loader) -> anyhow::Result<ExitCode> {
     }
     ssh.args(args.identity.iter().flat_map(|file| ["-i".as_ref(), file.as_os_str()]));
     ssh.args(["-p", &address.port.to_string(), "-l", &address.user, "--", &address.host]).args(&args.command);
-    let signal = first_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
     let mut child = ssh.kill_on_drop(true).spawn().context("cannot run ssh")?;
-    tokio::select! {
-        status = child.wait() => Ok(as_child(status?)),
-        signal = signal => Ok(by_signal(signal.as_raw_value())),
-    }
+    Ok(as_child(child.wait().await?))
 }

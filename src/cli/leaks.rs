@@ -249,15 +249,17 @@ fn origin(resource: &ExternalObject, audit: &Audit) -> &'static str {
     }
 }
 
-/// Whether the file or a launcher has the provider.
-pub(super) fn is_run(config: &Config, mirror: &Mirror, provider: &ProviderName) -> bool {
-    PlanningInput { config, mirror, state: &LauncherState::default(), now: Time::now() }.is_run(provider)
+/// Whether the file or a running launcher has the provider. Otherwise its launcher may still be restarting.
+pub(super) fn is_run_now(config: &Config, mirror: &Mirror, provider: &ProviderName) -> bool {
+    let mut registered = mirror.pools().values().filter_map(|entry| entry.record());
+    config.providers.contains_key(provider) || registered.any(|pool| pool.provider_name == *provider)
 }
 
 fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
+    let input = PlanningInput { config, mirror, state: &LauncherState::default(), now: Time::now() };
     let finding = |id: &NodeId| {
         let node = mirror.node(id)?;
-        let reason = if !is_run(config, mirror, &node.provider) {
+        let reason = if !input.is_run(&node.provider) {
             "its provider is not in this file, and no launcher runs it"
         } else if node.state == NodeState::Deleting && node.state_time + FAILING_AFTER < Time::now() {
             "its deletion keeps failing; the launcher's log says why"

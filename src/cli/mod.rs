@@ -149,13 +149,13 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Manpage => manual::manpage(),
         Command::Explain(args) => explain::run(args, &loader).await,
         Command::Quota(format) => explain::quota(format, &loader).await,
-        Command::Leaks(args) => leaks::run(args, &loader).await,
-        Command::Plan(args) => plan::run(args, &loader).await,
+        Command::Leaks(args) => interruptible(leaks::run(args, &loader)).await,
+        Command::Plan(args) => interruptible(plan::run(args, &loader)).await,
         Command::Reload(args) => reload::run(args).await,
         Command::Drain(args) => drain::drain(args, &loader).await,
         Command::Resume(args) => drain::resume(args, &loader).await,
-        Command::Kubeconfig(args) => held::kubeconfig(args, &loader).await,
-        Command::Ssh(args) => held::ssh(args, &loader).await,
+        Command::Kubeconfig(args) => interruptible(held::kubeconfig(args, &loader)).await,
+        Command::Ssh(args) => interruptible(held::ssh(args, &loader)).await,
         Command::AcceptKey(args) => accept_key::run(args, &loader).await,
         Command::Request(args) => request::run(args, &loader).await,
         Command::Nodepool(command) => command.run(&loader).await,
@@ -201,6 +201,16 @@ async fn next_event(store: &mut Store) -> anyhow::Result<Vec<StoreEvent>> {
         bail!("the ZooKeeper session has expired");
     }
     Ok(events)
+}
+
+/// Drops the command at a signal, and so ends its credential plugins. They have process groups of their own, which
+/// Ctrl-C does not reach.
+async fn interruptible(command: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let signal = first_of(&[SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()])?;
+    tokio::select! {
+        status = command => status,
+        signal = signal => Ok(by_signal(signal.as_raw_value())),
+    }
 }
 
 /// The exit status after a signal, as a shell reports it.

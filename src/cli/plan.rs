@@ -2,32 +2,38 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::{OptionFuture, join_all};
 use serde::Serialize;
-use slipway_driver::limit_key;
-use slipway_launcher::Setup;
+use slipway_driver::{Error, ErrorKind, limit_key};
+use slipway_launcher::{BackendConfig, Setup, bounded};
 use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_model::{Contender, Mirror};
-use slipway_planner::explain::{AffectedNode, Fate, Impact, text};
+use slipway_planner::explain::{AffectedNode, Fate, Impact, Probes, text};
 use slipway_yaml::{Finding, Severity};
+use slipway_zookeeper::AccessMode;
+use tokio::time::timeout;
 
-use super::{Format, print, program, snapshot};
+use super::records::while_reading;
+use super::{Format, print, program, with_store};
 use crate::config::changes::{self, Change};
-use crate::config::{Files, Loader, errors, gate};
+use crate::config::{Files, Loader, Texts, errors, gate};
 
 /// The exit status if jobs would fail or nodes be stranded.
 const HARMFUL: u8 = 3;
 /// The most requests that the text lists.
 const MAX_REQUESTS: usize = 20;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The proposed file. The one given with -c is the current one
     #[arg(value_name = "NEW", value_parser = program::path())]
     new: PathBuf,
-    /// Compare only the files, without trying ZooKeeper
+    /// Compare only the files, without trying ZooKeeper or any backend
     #[arg(long)]
     offline: bool,
     #[command(flatten)]
@@ -40,45 +46,99 @@ struct Report {
     live: bool,
     harmful: bool,
     changes: Vec<Change>,
-    /// What the new file adds to the warnings of `config-validate`.
+    /// What the new file adds to the warnings of `config-validate`, and what could not be checked.
     warnings: Vec<String>,
     #[serde(flatten)]
     impact: Impact,
 }
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let (current, known) = read(loader, &loader.files).context("the current file cannot be used")?;
-    let proposed = read(loader, &Files { main: args.new, ..loader.files.clone() });
-    let (new, findings) = proposed
+    let (current, known) =
+        parse(loader, &readable(&loader.files).read()?).context("the current file cannot be used")?;
+    let proposed = Files { main: args.new, ..loader.files.clone() };
+    let texts = readable(&proposed).read()?;
+    let (new, findings) = parse(loader, &texts)
         .and_then(|(new, findings)| gate::ensure_no_new_error(&known, &findings).map(|()| (new, findings)))
         .context("a launcher would refuse the new file")?;
-    let (old_tree, new_tree) = (&current.zookeeper, &new.zookeeper);
     let mut warnings = gate::new_findings(&known, &findings, |it| it.severity == Severity::Warning);
-    if old_tree != new_tree && !old_tree.is_same_tree(new_tree) {
-        warnings.push(
-            "the new file names another ZooKeeper tree, so no launcher would serve this one".to_owned(),
-        );
-    }
+    warnings.extend(cautions(&current, &known, &new));
 
-    let on = |mirror: &Mirror| Impact::of(&current, &new, mirror, Time::now());
-    let live = match args.offline {
-        true => None,
-        false => snapshot(loader, |store| on(store.mirror())).await.inspect_err(explain_offline).ok(),
-    };
-    let (is_live, impact) =
-        (live.is_some(), live.unwrap_or_else(|| on(&Mirror::new(Contender::new(uuid::Uuid::nil())))));
-    let (harmful, changes) =
-        (impact.does_harm() || old_tree.chroot != new_tree.chroot, changes::between(&current, &new));
-    let report = Report { live: is_live, harmful, changes, warnings, impact };
+    let on = |probes, mirror: &Mirror| Impact::of(&current, &new, probes, mirror, Time::now());
+    let live = with_store(loader, AccessMode::ReadOnly, async |store| {
+        let (probes, doubts) = while_reading(store, probe_changed(&current, &new)).await?;
+        warnings.extend(doubts);
+        Ok(on(probes, store.mirror()))
+    });
+    let live = OptionFuture::from((!args.offline).then_some(live))
+        .await
+        .and_then(|it| it.inspect_err(explain_offline).ok());
+    let is_live = live.is_some();
+    let impact = live.unwrap_or_else(|| on(Probes::new(), &Mirror::new(Contender::new(uuid::Uuid::nil()))));
+    let removed = current.providers.keys().filter(|name| !is_live && !new.providers.contains_key(*name));
+    warnings.extend(
+        removed
+            .map(|name| format!("provider {name} goes, so drain it first, or a restart strands its nodes")),
+    );
+    let harmful = impact.does_harm() || current.zookeeper.chroot != new.zookeeper.chroot;
+    let report =
+        Report { live: is_live, harmful, changes: changes::between(&current, &new), warnings, impact };
     print(if args.format.json { serde_json::to_string(&report)? } else { report.text() })?;
     Ok(if harmful { ExitCode::from(HARMFUL) } else { ExitCode::SUCCESS })
 }
 
 /// A merge gate has neither the secure file nor ZooKeeper's certificates.
-fn read(loader: &Loader, files: &Files) -> anyhow::Result<(Setup, Vec<Finding>)> {
-    let files = Files { secure: files.secure.clone().filter(|path| path.exists()), main: files.main.clone() };
-    let (setup, findings) = files.read()?.parse(loader.drivers, &loader.environment);
+fn readable(files: &Files) -> Files {
+    Files { secure: files.secure.clone().filter(|path| path.exists()), main: files.main.clone() }
+}
+
+fn parse(loader: &Loader, texts: &Texts) -> anyhow::Result<(Setup, Vec<Finding>)> {
+    let (setup, findings) = texts.parse(loader.drivers, &loader.environment);
     Ok((setup.ok_or_else(|| errors(&findings))?, findings))
+}
+
+fn cautions(current: &Setup, known: &[Finding], new: &Setup) -> Vec<String> {
+    let mut cautions = Vec::new();
+    if let Some(error) = known.iter().find(|it| gate::is_error(it)) {
+        cautions
+            .push(format!("the current file may have been refused, and so not be the one in force: {error}"));
+    }
+    if current.zookeeper != new.zookeeper && !current.zookeeper.is_same_tree(&new.zookeeper) {
+        cautions.push(
+            "the new file names another ZooKeeper tree, so no launcher would serve this one".to_owned(),
+        );
+    }
+    cautions
+}
+
+/// Probes the providers whose settings change. A failure counts against the new ones only if the current ones work, since
+/// this host may lack the credentials. The second value has what has failed.
+async fn probe_changed(current: &Setup, new: &Setup) -> (Probes, Vec<String>) {
+    let probe = async |config: &BackendConfig| {
+        let late =
+            |_| Err(Error::new(ErrorKind::Outage, format!("no answer within {} s", PROBE_TIMEOUT.as_secs())));
+        timeout(PROBE_TIMEOUT, bounded(config.backend().probe())).await.unwrap_or_else(late)
+    };
+    let changed = new.backends.iter().filter(|(name, config)| {
+        current.backends.get(*name).is_none_or(|old| old.source != config.source)
+            && !new.providers[*name].has_hosts()
+    });
+    let results = join_all(changed.map(async |(name, config)| {
+        let (result, old) = (probe(config).await, current.backends.get(name));
+        let is_telling =
+            result.is_ok() || OptionFuture::from(old.map(probe)).await.is_some_and(|it| it.is_ok());
+        (name, result, is_telling)
+    }));
+    let (mut probes, mut failures) = (Probes::new(), Vec::new());
+    for (name, result, is_telling) in results.await {
+        let verdict = if is_telling { "would be unreachable" } else { "could not be checked" };
+        failures.extend(result.as_ref().err().map(|error| format!("provider {name} {verdict}: {error}")));
+        let labels = result.iter().flat_map(|status| &status.labels);
+        failures.extend(labels.filter_map(|((pool, label), it)| {
+            Some(format!("label {name}/{pool}/{label}: {}", it.as_ref().err()?))
+        }));
+        probes.extend(is_telling.then(|| (name.clone(), result)));
+    }
+    (probes, failures)
 }
 
 fn explain_offline(error: &anyhow::Error) {
@@ -99,16 +159,13 @@ impl Report {
         });
         let sections = [
             ("Changes", Vec::from_iter(self.changes.iter().map(Change::to_string))),
-            ("New warnings", self.warnings.clone()),
+            ("Warnings", self.warnings.clone()),
             (
                 "Labels that lose their last pool, so that their jobs would fail",
                 lost_labels.iter().map(ToString::to_string).collect(),
             ),
             ("Nodes that would be deleted", deleted.iter().map(node).collect()),
-            (
-                "Nodes that a restart would strand; drain their provider first",
-                stranded.iter().map(node).collect(),
-            ),
+            ("Nodes that a restart would strand", stranded.iter().map(node).collect()),
             ("Limits below the present use, under which new nodes would wait", limits.collect()),
             (
                 "Drains to resume afterwards, or requests keep waiting for their pools",
@@ -130,7 +187,7 @@ impl Report {
         };
         parts.push(format!(
             "{verdict}{}",
-            if self.live { "" } else { " Nodes and requests were not looked at." }
+            if self.live { "" } else { " Nodes, requests and backends were not looked at." }
         ));
         parts.join("\n")
     }

@@ -46,14 +46,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let reloaded =
         timeout(TIMEOUT, ask(pid)).await.with_context(|| format!("launcher {pid} does not answer"))??;
     if args.format.json {
-        let (changes, error) = (reloaded.as_deref().unwrap_or_default(), reloaded.as_ref().err());
-        print(json!({"reloaded": reloaded.is_ok(), "changes": changes, "error": error}))?;
+        let (last, error) = (reloaded.as_ref().ok(), reloaded.as_ref().err());
+        let (since, changes) = last.map(|it| (it.since, &it.changes)).unzip();
+        print(json!({"reloaded": last.is_some(), "since": since, "changes": changes, "error": error}))?;
     }
-    let changes =
+    let last =
         reloaded.map_err(|error| anyhow!("the launcher refuses the file, and keeps the old one: {error}"))?;
     if !args.format.json {
-        changes.iter().try_for_each(print)?;
-        print("The file on disk is in force")?;
+        print(format!("The file on disk has been in force since {}", last.since.with_date()))?;
+        last.changes.iter().try_for_each(|change| print(format!("  {change}")))?;
     }
     Ok(ExitCode::SUCCESS)
 }

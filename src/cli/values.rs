@@ -12,7 +12,9 @@ pub fn length(text: &str) -> Result<Duration, String> {
         text.trim().parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     let length =
         span.ok().and_then(|length| Duration::try_from(length).ok()).filter(|length| length.as_secs() > 0);
-    length.ok_or_else(|| "give a second or more, with a unit of s, m, h, d or w, such as 90m".to_owned())
+    length.ok_or_else(|| {
+        "give a time between a second and some years, with a unit of s, m, h, d or w, such as 90m".to_owned()
+    })
 }
 
 pub fn reason(text: &str) -> Result<String, String> {

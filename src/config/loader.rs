@@ -1,11 +1,12 @@
 //! Loading the configuration for a command, for the launcher's start and for a reload.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context, anyhow};
 use slipway_driver::Driver;
 use slipway_launcher::Setup;
+use slipway_model::text::printable;
 use slipway_yaml::{Finding, Included, Severity};
 use slipway_zookeeper::check_settings;
 
@@ -28,11 +29,25 @@ pub struct Running {
 }
 
 impl Loader {
-    /// Reads the files for a command. The error lists all that is wrong, a line each.
+    /// Reads the files for a command, and like the launcher does without the faulty parts of providers. The error lists
+    /// all that is wrong, a line each.
     pub fn load(&self) -> anyhow::Result<Setup> {
+        static WARNING: Once = Once::new();
         let texts = self.files.read()?;
         let (setup, findings) = texts.parse(self.drivers, &self.environment);
-        usable(setup, &findings, &texts)
+        usable(setup, &findings, &texts).or_else(|faults| {
+            let Some((setup, ..)) = self.sound_part(&texts) else { return Err(faults) };
+            WARNING.call_once(|| {
+                eprintln!("Going on without the faulty part: {}", printable(&format!("{faults:#}")))
+            });
+            usable(Some(setup), &[], &texts)
+        })
+    }
+
+    /// What is left of a file without the faulty parts of its providers, with its warnings and those parts' paths.
+    pub fn sound_part(&self, texts: &Texts) -> Option<(Setup, Vec<Finding>, BTreeSet<String>)> {
+        salvage::sound_part(texts, self.drivers, &self.environment)
+            .filter(|(.., skipped)| !skipped.is_empty())
     }
 
     /// Does without the faulty parts of providers, and then the second value has the faults. `included` gets the files
@@ -50,9 +65,7 @@ impl Loader {
                 (setup, None)
             }
             Err(faults) => {
-                let Some((setup, remaining, skipped)) =
-                    salvage::sound_part(texts, self.drivers, &self.environment)
-                else {
+                let Some((setup, remaining, skipped)) = self.sound_part(texts) else {
                     return Err(faults);
                 };
                 check_settings(&setup.zookeeper).context(texts.main.name.clone())?;

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use slipway_launcher::Setup;
+use slipway_model::time::Time;
 use slipway_yaml::Included;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,8 +21,16 @@ const SETTLE: Duration = Duration::from_millis(100);
 /// The most changes of one reload that are logged.
 const MAX_LOGGED: usize = 100;
 
-/// What a reload has changed, or why it was refused.
-pub type Reloaded = Result<Vec<Change>, String>;
+/// The last change to the configuration, or why the file on disk was refused. The launcher has most often taken the file by
+/// itself before anyone asks.
+pub type Reloaded = Result<LastChange, String>;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct LastChange {
+    /// When it took effect, or else when the launcher started.
+    pub since: Time,
+    pub changes: Vec<Change>,
+}
 
 #[derive(PartialEq)]
 struct Seen {
@@ -50,6 +60,7 @@ pub async fn follow(
     refusal: watch::Sender<Option<String>>,
 ) {
     let (mut last, mut tried) = (Seen { texts: Ok(texts), included }, Instant::now());
+    let mut last_change = LastChange { since: Time::now(), changes: Vec::new() };
     loop {
         let demand = match timeout(POLL, demands.recv()).await {
             Ok(None) => return,
@@ -79,6 +90,9 @@ pub async fn follow(
         match &outcome {
             Ok((changes, new)) => {
                 log(changes);
+                if !changes.is_empty() {
+                    last_change = LastChange { since: Time::now(), changes: changes.clone() };
+                }
                 running = new.clone();
                 setups.send_replace(new.setup.clone());
                 refusal.send_replace(None);
@@ -90,7 +104,7 @@ pub async fn follow(
             }
         }
         if let Some(demand) = demand {
-            let _ = demand.send(outcome.map(|(changes, _)| changes));
+            let _ = demand.send(outcome.map(|_| last_change.clone()));
         }
     }
 }

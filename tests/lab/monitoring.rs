@@ -206,6 +206,8 @@ async fn a_fault_in_one_pool_at_start_costs_only_that_pool_and_shows_until_it_is
     launcher.wait_for_log("Starting without providers[0].pools[1] until").await;
     let health = launcher.get("/health").await;
     assert!(health.status == 503 && health.body.contains("pools[1].max-servers"), "{}", health.body);
+    let (status, nodes, warning) = site.run(&["list"]).await;
+    assert!(status == 0 && nodes.contains("in-use") && warning.contains("pools[1].max-servers"), "{warning}");
     site.configure(&file("40"));
     launcher.wait_for_logs("Registered pool", 2).await;
     site.zuul.get(&["b"]).await;

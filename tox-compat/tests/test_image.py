@@ -72,4 +72,4 @@ def test_chart_runs_the_image_and_launches_a_pod(site, tmp_path, monkeypatch, re
     reloaded = lab.kubectl(
         namespace, "exec", "deployment/slipway", "--", "nodepool", "reload", "--pid=1"
     )
-    assert reloaded == "The file on disk is in force\n"
+    assert reloaded.startswith("The file on disk has been in force since")

@@ -113,9 +113,10 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
         }
         Step::Adopt { nodes, .. } => info!("Adopted the request, with nodes {}", list(nodes)),
         Step::Fulfil { nodes, .. } => info!("Fulfilled with nodes {}", list(nodes)),
-        Step::Decline { reasons, fail, .. } => {
+        Step::Decline { reasons, fail, failure, .. } => {
             reasons.iter().for_each(|(pool, reason)| info!("Declined by {pool}: {reason}"));
-            if *fail {
+            // A min-ready request has no record of its failure, and no job behind it.
+            if *fail && failure.is_some() {
                 warn!("The request has failed, as every pool has declined it");
             }
         }

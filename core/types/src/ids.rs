@@ -139,6 +139,11 @@ impl NodeId {
     pub fn sequence(&self) -> Option<u64> {
         Some(self.as_str()).filter(|id| id.bytes().all(|byte| byte.is_ascii_digit()))?.parse().ok()
     }
+
+    /// The id with the leading zeros that an admin has left out.
+    pub fn padded(&self) -> Self {
+        self.sequence().map_or_else(|| self.clone(), |number| format!("{number:010}").into())
+    }
 }
 
 impl RequestId {

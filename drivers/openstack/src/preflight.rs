@@ -26,8 +26,8 @@ pub async fn run(
             )];
         }
         Err(error) => {
-            let fix =
-                "check the provider's cloud and region-name, that entry of clouds.yaml, and the user's roles";
+            let fix = "check the provider's cloud and region-name, and that entry of clouds.yaml with its cacert and its user's roles. \
+                NO_PROXY avoids a proxy";
             return vec![Diagnosis::fault("login", error, fix)];
         }
     };

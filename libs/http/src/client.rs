@@ -59,6 +59,13 @@ impl Client {
         }
         let proxy = self.proxies.choose(request.url())?;
         let reply = self.inner.execute(request).await.map_err(|error| self.explain(&error));
+        // Without TLS there is no tunnel, so the proxy's refusal comes as the server's reply would.
+        let reply = reply.and_then(|reply| match reply.status() {
+            http::StatusCode::PROXY_AUTHENTICATION_REQUIRED if proxy.is_some() => {
+                Err("proxy authorization required".to_owned())
+            }
+            _ => Ok(reply),
+        });
         reply.map(Into::into).map_err(|why| match proxy {
             Some(proxy) => format!("{why}, through {proxy}"),
             None => why,

@@ -12,6 +12,6 @@ pub mod tls;
 pub use calls::{CallCounts, CallLimits, Calls, NoAnswer, Overload, Terms};
 pub use client::{Body, Client, read_body};
 pub use lock::lock;
-pub use proxy::Proxies;
+pub use proxy::{Proxies, ProxyRules};
 pub use renewal::{LogIn, Logins};
 pub use throttled::ThrottledTime;

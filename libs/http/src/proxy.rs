@@ -1,4 +1,4 @@
-//! Which calls go through a proxy. The variables are read by kubectl's rules, which are Go's.
+//! Which calls go through a proxy. The variables are read by kubectl's rules, which are Go's, or by openstacksdk's.
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -20,7 +20,11 @@ impl Proxy {
         let is_usable =
             |url: &Url| url.has_host() && ["http", "https", "socks5", "socks5h"].contains(&url.scheme());
         // The text may hold a password.
-        let unusable = || format!("{source} must be the URL of an http, https or socks5 proxy");
+        let unusable = || {
+            format!(
+                "{source} must be the URL of an http, https or socks5 proxy, without quotes, and with any password percent-encoded"
+            )
+        };
         Ok(Self {
             url: Url::parse(&text).ok().filter(is_usable).ok_or_else(unusable)?,
             source: source.to_owned(),
@@ -42,6 +46,14 @@ impl fmt::Debug for Proxy {
     }
 }
 
+/// Whose reading of the variables to follow.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ProxyRules {
+    Kubectl,
+    /// The lower-case variable wins, `ALL_PROXY` serves both schemes, and `.example.org` covers `example.org` too.
+    Python,
+}
+
 /// The default has no proxy. One that cannot be used fails only the calls that need it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Proxies {
@@ -52,18 +64,23 @@ pub struct Proxies {
 }
 
 impl Proxies {
-    /// Reads `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, each or else its lower-case form. The variable `fallback`
-    /// serves both schemes.
-    pub fn from_variables(variable: impl Fn(&str) -> Option<String>, fallback: Option<&str>) -> Self {
+    /// Reads `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, in either case.
+    pub fn from_variables(variable: impl Fn(&str) -> Option<String>, rules: ProxyRules) -> Self {
+        let is_python = rules == ProxyRules::Python;
         let either_case = |name: &str| {
             let set = |name: String| variable(&name).filter(|it| !it.trim().is_empty()).map(|it| (name, it));
-            set(name.to_owned()).or_else(|| set(name.to_lowercase()))
+            let (upper, lower) = (set(name.to_owned()), set(name.to_lowercase()));
+            if is_python { lower.or(upper) } else { upper.or(lower) }
         };
         let proxy = |name| {
-            either_case(name).or_else(|| either_case(fallback?)).map(|(name, it)| Proxy::parse(&name, &it))
+            either_case(name)
+                .or_else(|| either_case("ALL_PROXY").filter(|_| is_python))
+                .map(|(name, it)| Proxy::parse(&name, &it))
         };
         let list = either_case("NO_PROXY").unwrap_or_default().1.to_lowercase();
-        let exceptions = list.split(',').map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned);
+        let exceptions =
+            list.split(',').map(str::trim).map(|it| if is_python { it.trim_start_matches('.') } else { it });
+        let exceptions = exceptions.filter(|it| !it.is_empty()).map(str::to_owned);
         Self {
             http: proxy("HTTP_PROXY"),
             https: proxy("HTTPS_PROXY"),
@@ -121,7 +138,9 @@ mod tests {
 
     fn choice(variables: &[(&str, &str)], target: &str) -> Result<Option<String>, String> {
         let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
-        Ok(Proxies::from_variables(variable, None).choose(&target.parse().unwrap())?.map(Proxy::to_string))
+        Ok(Proxies::from_variables(variable, ProxyRules::Kubectl)
+            .choose(&target.parse().unwrap())?
+            .map(Proxy::to_string))
     }
 
     #[test]
@@ -149,6 +168,17 @@ mod tests {
                 choice(&[("HTTPS_PROXY", "squid:3128"), ("no_proxy", list)], &format!("https://{target}"));
             assert_eq!(chosen.unwrap().is_none(), is_direct, "{target} with {list}");
         }
+    }
+
+    #[test]
+    fn python_prefers_lower_case_and_ignores_a_leading_dot() {
+        let variables =
+            [("ALL_PROXY", "upper"), ("all_proxy", "lower"), ("NO_PROXY", "a.test"), ("no_proxy", ".b.test")];
+        let variable = |name: &str| variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned());
+        let proxies = Proxies::from_variables(variable, ProxyRules::Python);
+        let host =
+            |target: &str| proxies.choose(&target.parse().unwrap()).unwrap().and_then(|it| it.url.host_str());
+        assert_eq!(["https://a.test", "https://b.test"].map(host), [Some("lower"), None]);
     }
 
     #[test]

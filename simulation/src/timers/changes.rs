@@ -14,7 +14,7 @@ async fn a_drain_ends_by_itself_and_its_record_goes_after_the_resume_grace() {
     let rig = Rig::with(&[("p", 9)]).await;
     let drain = rig.drain("p", 1000);
     assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, 1000.0);
-    assert_after(rig.until(|| rig.read(&drain).is_null()).await, 600.0);
+    assert_after(rig.until(|| rig.stage.lock().tree.get(&drain).is_none()).await, 600.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,7 +12,7 @@ use slipway_zookeeper::Store;
 use tokio::time::{Instant, timeout_at};
 
 use super::with_store;
-use crate::cli::leaks::{STRANDED_ADVICE, is_run};
+use crate::cli::leaks::{STRANDED_ADVICE, is_run_now};
 use crate::cli::records::{self, Unavailable};
 use crate::cli::{Format, next_event, print, values};
 use crate::config::Loader;
@@ -76,10 +76,18 @@ pub async fn hold(loader: &Loader, HoldArgs { id, reason, length, format }: Hold
     if let Some(most) = config.max_hold_age.filter(|most| length > Some(*most)) {
         eprintln!("The hold ends sooner, at the max-hold-age of {} s", most.as_secs());
     }
-    let hold = |node: NodeDraft| node.state(NodeState::Hold, Time::now()).held_for(reason.as_deref(), length);
+    // Without the flags that Nodepool lacks, it does just as Nodepool does.
+    let is_plain = reason.is_none() && length.is_none() && !format.json;
+    let id = if is_plain { id } else { id.padded() };
+    let hold = |node: NodeDraft| {
+        let keeps_its_end = reason.is_some() && length.is_none() && node.0.get("state") == "hold";
+        let node = if keeps_its_end { node } else { node.state(NodeState::Hold, Time::now()) };
+        node.held_for(reason.as_deref(), length)
+    };
     with_store(loader, async |store| match change(store, &id, LockAfter::Unlock, hold).await? {
-        true => print_row(store, &id, length.map(|_| HoldEnds::under(&config)), format),
-        false => print_not_found(&id, format),
+        true => print_row(store, &id, (!is_plain).then(|| HoldEnds::under(&config)), format),
+        false if is_plain => print_not_found(&id, format),
+        false => bail!("there is no node {id}"),
     })
     .await
 }
@@ -90,7 +98,7 @@ pub async fn delete(loader: &Loader, id: &str, format: Format) -> anyhow::Result
         if !change(store, &id, LockAfter::Unlock, deleting).await? {
             return print_not_found(&id, format);
         }
-        if store.mirror().node(&id).is_some_and(|node| !is_run(&config, store.mirror(), &node.provider)) {
+        if store.mirror().node(&id).is_some_and(|node| !is_run_now(&config, store.mirror(), &node.provider)) {
             eprintln!("No launcher seems to have the provider of node {id}. If it stays, {STRANDED_ADVICE}");
         }
         print_row(store, &id, None, format)

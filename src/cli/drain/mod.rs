@@ -19,7 +19,8 @@ use slipway_planner::explain::text;
 use slipway_zookeeper::{AccessMode, Store};
 use tokio::time::timeout;
 
-use self::target::{Named, as_arguments};
+use self::target::Named;
+pub use self::target::as_arguments;
 use super::records::commit;
 use super::{Format, next_event, print, tell_progress, values, with_store};
 use crate::config::Loader;
@@ -150,7 +151,10 @@ fn whoami() -> String {
     let user = ["SUDO_USER", "USER", "LOGNAME"]
         .into_iter()
         .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    let user = user.unwrap_or_else(|| format!("uid {}", nix::unistd::getuid()));
+    let uid = nix::unistd::getuid();
+    let user = user
+        .or_else(|| Some(nix::unistd::User::from_uid(uid).ok()??.name))
+        .unwrap_or_else(|| uid.to_string());
     format!("{user}@{}", gethostname::gethostname().to_string_lossy())
 }
 
@@ -174,6 +178,9 @@ fn remarks(target: &DrainTarget, mirror: &Mirror) -> Vec<String> {
     let deaf = concerned.filter(|pool| !pool.component.is_slipway());
     let mut remarks =
         Vec::from_iter(deaf.map(|pool| format!("Nodepool runs {} too, and ignores drains", pool.key())));
+    if mirror.pools().is_empty() {
+        remarks.push("No launcher is running, so no node is deleted until one does".to_owned());
+    }
     let is_drained = |pool: &Registration| all_active(mirror).any(|drain| drain.target.has_pool(&pool.key()));
     let open = registered(mirror).filter(|pool| !is_drained(pool) || !pool.component.is_slipway());
     let labels = registered(mirror)

@@ -37,7 +37,10 @@ impl Named {
         let names = BTreeSet::from_iter(candidates.iter().map(as_typed));
         let hint = match names.iter().find(|name| name.ends_with(&format!("/{wanted}"))) {
             Some(pool) => format!("; did you mean {pool}?"),
-            None => suggestion(wanted, &names),
+            // A mistyped pool must not lead to all of its provider.
+            None => {
+                suggestion(wanted, names.iter().filter(|name| name.contains('/') == wanted.contains('/')))
+            }
         };
         bail!("there is no {what} {wanted}{hint}")
     }

@@ -19,6 +19,7 @@ use slipway_yaml::{Finding, Severity};
 use slipway_zookeeper::{AccessMode, MissingChroot, Store};
 
 use super::{certificates, sample};
+use crate::cli::drain::as_arguments;
 use crate::cli::{Format, leaks, open, print};
 use crate::config::Loader;
 
@@ -29,7 +30,7 @@ pub(super) async fn run(format: Format, loader: &Loader) -> anyhow::Result<ExitC
     let texts = loader.files.read()?;
     let (config, findings) = texts.parse(loader.drivers, &loader.environment);
     let mut areas = vec![("configuration".to_owned(), configuration(&texts.main.name, &findings))];
-    if let Some(config) = &config {
+    if let Some(config) = &config.or_else(|| Some(loader.sound_part(&texts)?.0)) {
         let (mut found, tree) =
             tokio::join!(certificates::check(&config.zookeeper), open(loader, AccessMode::ReadOnly));
         found.extend(session(config, &tree));
@@ -115,7 +116,13 @@ fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
 /// The drains and the open circuit breakers, which hold launches back however sound the rest is.
 fn pauses(mirror: &Mirror) -> Vec<Diagnosis> {
     let Overview { drains, breakers, .. } = Fleet::new(mirror, Time::now(), true).overview();
-    let drains = drains.iter().map(|drain| Diagnosis::warning("drain", drain, "`slipway resume` ends it"));
+    let drains = drains.iter().map(|drain| {
+        Diagnosis::warning(
+            "drain",
+            drain,
+            format!("`slipway resume {}` ends it", as_arguments(&drain.target)),
+        )
+    });
     let breakers = breakers.iter().map(|it| {
         let message = format!(
             "it holds up {} in {}: {}",
@@ -130,7 +137,7 @@ fn pauses(mirror: &Mirror) -> Vec<Diagnosis> {
 
 fn stranded(config: &Config, mirror: &Mirror) -> Option<Diagnosis> {
     let nodes = mirror.nodes().iter().filter_map(|(id, entry)| Some((id, &entry.record()?.provider)));
-    let mut stranded = nodes.filter(|(_, provider)| !leaks::is_run(config, mirror, provider));
+    let mut stranded = nodes.filter(|(_, provider)| !leaks::is_run_now(config, mirror, provider));
     let (first, provider) = stranded.next()?;
     let message = format!(
         "{} of providers that no launcher has, such as node {first} of {provider}",
@@ -139,7 +146,7 @@ fn stranded(config: &Config, mirror: &Mirror) -> Option<Diagnosis> {
     Some(Diagnosis::warning(
         "nodes",
         message,
-        format!("for each that `slipway leaks` lists, {}", leaks::STRANDED_ADVICE),
+        format!("unless their launcher is restarting, {}", leaks::STRANDED_ADVICE),
     ))
 }
 

@@ -34,7 +34,7 @@ pub(super) async fn run(command: Command, loader: &Loader) -> anyhow::Result<Exi
         Command::ResourceMap(format) => map::run(format, &config(loader)?),
         Command::ResourceTemplate(args) => template::run(&args, &config(loader)?),
         Command::Resource(command) => resource::run(command, &config(loader)?, loader).await,
-        Command::Doctor(format) => doctor::run(format, loader).await,
+        Command::Doctor(format) => super::interruptible(doctor::run(format, loader)).await,
     }
 }
 

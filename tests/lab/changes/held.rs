@@ -31,8 +31,11 @@ async fn a_held_nodes_kubeconfig_has_the_token_that_its_job_had() {
     let listed = kubectl.args(["get", "secrets", "-o", "name"]).output().await.unwrap();
     assert_eq!(String::from_utf8_lossy(&listed.stdout), "secret/zuul-worker\n");
 
-    let held = json_of(&site, &["hold", &id, "--reason", "a core dump", "--for", "2d"]).await;
+    let held = json_of(&site, &["hold", &id, "--reason", "a crash", "--for", "2d"]).await;
     assert!((172_000.0..172_800.0).contains(&(held[0]["hold_ends"].as_f64().unwrap() - now())));
+    let renamed = json_of(&site, &["hold", "0", "--reason", "a core dump"]).await;
+    assert_eq!(renamed[0]["hold_ends"], held[0]["hold_ends"]);
+    assert!(refusal_of(&site, &["hold", "9", "--for", "1h"], 1).await.contains("no node 0000000009"));
     let listed = json_of(&site, &["list", "--detail", "--hold-ends"]).await;
     assert_eq!(
         (&listed[0]["comment"], &listed[0]["hold_ends"]),

@@ -50,6 +50,10 @@ async fn plan_tells_what_becomes_of_nodes_and_requests_and_changes_nothing() {
         (3, json!(job.ids), &json!([]))
     );
 
+    let (status, lost) = plan(&site, &file("SITE", 5).replace("driver:", "context: typo, driver:")).await;
+    assert_eq!((status, &lost["lost_labels"]), (3, &json!(["big", "pod", "small", "stuck"])));
+    assert!(lost["warnings"][0].as_str().unwrap().contains("would be unreachable"), "{lost}");
+
     let (status, lacking) =
         plan(&site, &file("SITE", 5).replace("{name: big, type: namespace, cpu: 4}, ", "")).await;
     assert_eq!((status, &lacking["lost_labels"]), (3, &json!(["big"])));

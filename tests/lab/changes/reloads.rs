@@ -69,8 +69,9 @@ async fn a_reload_with_a_new_error_is_refused_and_the_command_says_so() {
         assert_eq!(json_of(&site, &["quota"]).await["pools"][0]["limits"], json!({"instances": 1}));
     }
     site.configure(&file("max-servers: 2"));
-    assert_eq!(json_of(&site, &["reload", "--pid", &pid]).await["reloaded"], true);
     launcher.wait_for_log("max-servers from 1 to 2").await;
+    let reloaded = json_of(&site, &["reload", "--pid", &pid]).await;
+    assert_eq!(reloaded["changes"][0]["keys"], json!([{"key": "max-servers", "from": 1, "to": 2}]));
     assert_eq!(launcher.get("/health").await.status, 200);
     assert!(
         refusal_of(&site, &["reload", "--pid", &std::process::id().to_string()], 1)

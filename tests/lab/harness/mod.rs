@@ -37,13 +37,17 @@ pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) ->
 }
 
 pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
-    let deadline = std::time::Instant::now() + limit;
+    let began = std::time::Instant::now();
     loop {
         if let Some(answer) = probe().await {
             return answer;
         }
-        assert!(std::time::Instant::now() < deadline, "gave up waiting for {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
+        assert!(began.elapsed() < limit, "gave up waiting for {what}");
+        // The servers need the processor more than a long wait needs a prompt end.
+        tokio::time::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(20), Duration::from_millis(100)),
+        )
+        .await;
     }
 }
 

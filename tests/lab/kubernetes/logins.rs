@@ -79,7 +79,8 @@ async fn an_oidc_login_outlasts_a_lost_connection_and_spends_no_refresh_token_tw
 #[tokio::test]
 async fn a_plugin_that_hangs_is_ended_with_its_children_before_the_next_starts() {
     let mut site = Site::new().await;
-    let script = format!("sleep 600 & echo $! >>{}; wait", site.path("pids").display());
+    let script =
+        format!("echo open a browser >&2; sleep 600 & echo $! >>{}; wait", site.path("pids").display());
     let mut kubeconfig = Access::admin().kubeconfig();
     kubeconfig["users"][0]["user"] = json!({"exec": {"command": "/bin/sh", "args": ["-c", script], "env": [{"name": "PATH", "value": "/bin"}]}});
     install_kubeconfig(&mut site, &kubeconfig.to_string());
@@ -94,8 +95,18 @@ async fn a_plugin_that_hangs_is_ended_with_its_children_before_the_next_starts()
         |pid: &String| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty());
     until("a third start", async || pids().len() >= 3).await;
     assert!(!pids()[..2].iter().any(runs));
+    launcher
+        .wait_for_log(r#"plugin /bin/sh, which had not finished. Its error output: "open a browser""#)
+        .await;
     launcher.stop().await;
     until("the last to end", async || !pids().iter().any(runs)).await;
+
+    site.configure(&config(""));
+    let (before, mut doctor) = (pids().len(), site.spawn(&["-c", "nodepool.yaml", "doctor"]));
+    until("the command's plugin", async || pids().len() > before).await;
+    doctor.signal("INT");
+    assert_eq!(doctor.exit_code().await, Some(130));
+    until("that to end", async || !pids().iter().any(runs)).await;
 }
 
 #[tokio::test]

@@ -54,19 +54,27 @@ async fn a_node_is_deleted_in_the_cluster_that_its_record_names_or_not_at_all() 
 
 #[tokio::test]
 async fn a_launch_that_is_adopted_after_a_move_leaves_nothing_in_the_old_cluster() {
-    join_all([("kubernetes", "/namespaces/*"), ("openshiftpods", "/pods/*")].map(async |(driver, nodes)| {
+    // Under another context's name the label has another recipe, so the launch starts again with a new node.
+    let cases = [
+        ("kubernetes", "/namespaces/*", "ci", "0000000000"),
+        ("openshiftpods", "/pods/*", "ci", "0000000000"),
+        ("kubernetes", "/namespaces/*", "new", "0000000001"),
+    ];
+    join_all(cases.map(async |(driver, nodes, context, id)| {
         let mut site = Site::new().await;
         let (old, new) = (Cluster::proxy().await, Cluster::proxy().await);
-        install_contexts(&mut site, &[("old", &old), ("new", &new)]);
+        install_contexts(&mut site, &[("ci", &old)]);
         let _held = old.hold("POST", "/secrets");
-        let launcher = site.start(&pod_config(&site, driver, "context: old").await).await;
+        let launcher = site.start(&pod_config(&site, driver, "context: ci").await).await;
         let request = site.zuul.submit(&["custom"]).await;
         old.wait_for("the token", |call| call.is("POST", "/secrets")).await;
         launcher.stop().await;
 
-        let _launcher = site.start(&pod_config(&site, driver, "context: new").await).await;
+        install_contexts(&mut site, &[("old", &old), (context, &new)]);
+        let _launcher = site.start(&pod_config(&site, driver, &format!("context: {context}")).await).await;
         let lease = site.zuul.take(&request).await;
-        assert_eq!((&*lease.ids[0], &lease.nodes[0]["cluster_url"]), ("0000000000", &json!(new.url)));
+        assert_eq!((&*lease.ids[0], &lease.nodes[0]["cluster_url"]), (id, &json!(new.url)));
+        until("only that node to be left", async || site.zuul.nodes().await.len() == 1).await;
         assert_eq!(old.calls(|call| call.is("DELETE", nodes)).len(), 1, "{driver}");
     }))
     .await;

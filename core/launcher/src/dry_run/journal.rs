@@ -29,6 +29,8 @@ pub struct Summary {
     pub differed: usize,
     /// The first of these.
     pub differences: Vec<Difference>,
+    /// How many requests and nodes the incumbent had yet to act on.
+    pub undecided: usize,
     /// The resources that the sweep would delete, each as `PROVIDER: NAME`.
     pub leaks: BTreeSet<String>,
     /// The resources without a record that it would leave alone.
@@ -63,7 +65,8 @@ pub struct Journal {
 
 impl Journal {
     pub fn on_pass(&mut self, forecast: Forecast, input: PlanningInput) {
-        for (id, fate) in forecast.requests {
+        let is_a_jobs = |id: &RequestId| input.mirror.request(id).is_some_and(|it| !it.is_min_ready());
+        for (id, fate) in forecast.requests.into_iter().filter(|(id, _)| is_a_jobs(id)) {
             let new = || Opinion { fate: fate.clone(), logged: Vec::new(), was_kept_waiting: false };
             let opinion = self.requests.entry(id.clone()).or_insert_with(new);
             if !opinion.logged.iter().any(|it| it.is_like(&fate)) {
@@ -124,11 +127,11 @@ impl Journal {
     }
 
     pub fn close(mut self, now: Time) -> Summary {
-        for (id, (reason, _)) in self.doomed.iter().filter(|(_, (_, since))| *since + KEPT_AFTER <= now) {
+        for (id, (reason, _)) in self.doomed.extract_if(.., |_, (_, since)| *since + KEPT_AFTER <= now) {
             self.summary.nodes += 1;
             self.summary.differ(format!("node {id}"), format!("delete it, as {reason}"), "kept it");
         }
-        self.summary
+        Summary { undecided: self.requests.len() + self.doomed.len(), ..self.summary }
     }
 }
 

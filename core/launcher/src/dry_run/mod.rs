@@ -119,7 +119,8 @@ fn keep_looking(
         async move {
             sleep(pause).await;
             let began = clock();
-            let (status, audit) = tokio::join!(backend.probe(), audit_of(&provider, &backend, &*session));
+            let status = backend.probe().await;
+            let audit = if status.is_ok() { audit_of(&provider, &backend, &*session).await } else { None };
             let pause = if status.is_ok() { LOOK_INTERVAL } else { RETRY };
             Some((Look { provider, began, status, audit }, pause))
         }

@@ -1,13 +1,15 @@
 //! What a new file would do to a site: the planner's decisions with it, beside those with the current one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use slipway_model::config::Config;
 use slipway_model::records::{Drain, Node, NodeState, PoolKey};
 use slipway_model::time::Time;
 use slipway_model::{Mirror, Scope};
-use slipway_types::{Amount, Error, ErrorKind, Label, LabelName, Name, NodeId, ProviderStatus, RequestId};
+use slipway_types::{
+    Amount, Error, ErrorKind, Label, LabelName, Name, NodeId, ProviderName, ProviderStatus, RequestId,
+};
 
 use super::forecast::{Fate, Forecast};
 use crate::evaluate::never_fits;
@@ -18,6 +20,9 @@ use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
 use crate::state::{LauncherState, ProviderHealth};
 use crate::status::ObservedLauncher;
+
+/// The results of probes, by provider.
+pub type Probes = BTreeMap<ProviderName, Result<ProviderStatus, Error>>;
 
 /// The effects of a new file.
 #[derive(Clone, Debug, Serialize)]
@@ -80,12 +85,24 @@ pub struct RequestFate {
 }
 
 impl Impact {
-    /// Compares the two files on this mirror. An empty one leaves only what the files themselves show.
-    pub fn of(current: &Config, new: &Config, mirror: &Mirror, now: Time) -> Self {
+    /// Compares the two files on this mirror. An empty one leaves only what the files themselves show. `probes` has what
+    /// the backends of changed providers have answered to the new settings.
+    pub fn of(current: &Config, new: &Config, probes: Probes, mirror: &Mirror, now: Time) -> Self {
         let running = ObservedLauncher::all(mirror);
         let replaced = replaced_pools(current, new, &running);
         let [old_state, mut new_state] =
             [current, new].map(|config| stand_in(config, &replaced, &running, now));
+        for (name, result) in &probes {
+            let down = |error: &Error| ProviderHealth::Down {
+                since: now,
+                message: error.to_string(),
+                is_overdue: true,
+            };
+            new_state.providers.insert(
+                name.clone(),
+                result.as_ref().map_or_else(down, |status| ProviderHealth::Up(status.clone())),
+            );
+        }
         let removed = current.providers.keys().filter(|name| !new.providers.contains_key(*name));
         new_state.retired.extend(removed.map(|name| (name.clone(), now)));
         let before = PlanningInput { config: current, mirror, state: &old_state, now };
@@ -109,11 +126,9 @@ impl Impact {
             Some(RequestFate { labels: mirror.request(&id)?.labels.clone(), request: id, fate, changed })
         };
         Self {
-            lost_labels: &servable_labels(before) - &servable_labels(after),
+            lost_labels: &servable_labels(before, &Probes::new()) - &servable_labels(after, &probes),
             deleted: deleted.collect(),
-            stranded: stranded
-                .map(|(id, node)| AffectedNode::new(id, node, "no launcher would have its provider"))
-                .collect(),
+            stranded: stranded.map(|(id, node)| AffectedNode::new(id, node, remedy(node))).collect(),
             limits: passed_limits(before, after),
             leftover_drains: mirror
                 .drains()
@@ -135,6 +150,14 @@ impl AffectedNode {
     fn new(id: &NodeId, node: &Node, reason: impl ToString) -> Self {
         let (label, pool) = (node.label(), node.pool_key());
         Self { id: id.clone(), label, pool, state: node.state, reason: reason.to_string() }
+    }
+}
+
+fn remedy(stranded: &Node) -> &'static str {
+    match stranded.state {
+        NodeState::Hold => "delete it first",
+        NodeState::Used | NodeState::Deleting => "let its deletion end first",
+        _ => "drain its provider and wait first",
     }
 }
 
@@ -188,7 +211,7 @@ fn stand_in(
 }
 
 /// The labels of which some pool could ever serve one node.
-fn servable_labels(input: PlanningInput) -> BTreeSet<LabelName> {
+fn servable_labels(input: PlanningInput, probes: &Probes) -> BTreeSet<LabelName> {
     let snapshot = &Snapshot::new(input);
     let (uploads, is_live) = (&input.mirror.uploads, input.mirror.synced_since().is_some());
     let can_serve = |pool: LocalPool, name: &LabelName, label: &Label| {
@@ -196,7 +219,12 @@ fn servable_labels(input: PlanningInput) -> BTreeSet<LabelName> {
             Demand { labels: std::slice::from_ref(name), tenant: None, may_reuse: true, is_min_ready: false };
         let lacks_image = is_live
             && label.image.as_ref().is_some_and(|it| uploads.newest(it, &pool.key.provider).is_none());
-        label.flaw.is_none() && !lacks_image && never_fits(snapshot, pool, demand).is_none()
+        let probed =
+            pool.health.status().and_then(|status| status.labels.get(&(pool.key.pool.clone(), name.clone())));
+        let is_refused = probed
+            .is_some_and(|it| it.as_ref().is_err_and(|error| error.kind == ErrorKind::Never))
+            || probes.get(&pool.key.provider).is_some_and(Result::is_err);
+        label.flaw.is_none() && !is_refused && !lacks_image && never_fits(snapshot, pool, demand).is_none()
     };
     let ours = snapshot.registry.local.iter().flat_map(|pool| {
         pool.config.labels.iter().filter(|(name, label)| can_serve(*pool, name, label)).map(|(name, _)| name)

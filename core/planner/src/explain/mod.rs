@@ -17,7 +17,7 @@ pub mod text;
 pub use breakers::BreakerLine;
 pub use fleet::Fleet;
 pub use forecast::{Fate, Forecast};
-pub use impact::{AffectedNode, Impact, PassedLimit, RequestFate};
+pub use impact::{AffectedNode, Impact, PassedLimit, Probes, RequestFate};
 pub use overview::{Overview, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};
 pub use request::{Explanation, NodeLine, PoolLine, Search};

@@ -113,7 +113,7 @@ pub fn overview(it: &Overview, now: Time) -> String {
 /// Renders a table of drains.
 pub fn drains(drains: &[Drain]) -> String {
     let row = |Drain { target, reason, by, since, until }: &Drain| {
-        let until = until.map_or_else(|| "resumed".to_owned(), Time::with_date);
+        let until = until.map_or_else(|| "it is resumed".to_owned(), Time::with_date);
         [target.to_string(), by.clone(), since.with_date(), until, reason.clone()]
     };
     table(["DRAINED", "BY", "SINCE", "UNTIL", "REASON"], drains.iter().map(row))

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use slipway_driver::Secret;
-use slipway_http::Proxies;
+use slipway_http::{Proxies, ProxyRules};
 use url::Url;
 
 use super::files::Surroundings;
@@ -96,7 +96,7 @@ impl Connection {
             key_pair: cloud.text("cert")?.map(|cert| (path(cert), path(key.unwrap_or(cert)))),
             proxies: Proxies::from_variables(
                 |name| surroundings.variable(name).map(Into::into),
-                Some("ALL_PROXY"),
+                ProxyRules::Python,
             ),
             timeout: cloud.positive("api_timeout")?.map(seconds),
             routes,

@@ -15,7 +15,7 @@ use http::header::{AUTHORIZATION, HeaderName};
 use http::{HeaderMap, HeaderValue, Request, Response};
 use slipway_driver::{Connection, Secret};
 use slipway_http::tls::{Identity, Pem, Trust};
-use slipway_http::{Body, Client, Logins, Proxies, lock};
+use slipway_http::{Body, Client, Logins, Proxies, ProxyRules, lock};
 use url::Url;
 
 use self::credential::Credential;
@@ -71,7 +71,7 @@ impl Login {
         let (endpoint, server, trust) = read_cluster(&cluster).map_err(within(&cluster))?;
         let proxies = match cluster.text("proxy-url") {
             Some(url) => Proxies::always("proxy-url", &url),
-            None => Proxies::from_variables(|name| std::env::var(name).ok(), None),
+            None => Proxies::from_variables(|name| std::env::var(name).ok(), ProxyRules::Kubectl),
         };
         let client =
             Client::new(&trust, own_identity(&user).map_err(within(&user))?.as_ref(), &proxies, max_idle)?;

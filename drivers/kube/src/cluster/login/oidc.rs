@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use slipway_http::reply::one_line;
 use slipway_http::tls::Trust;
-use slipway_http::{Client, Proxies};
+use slipway_http::{Client, Proxies, ProxyRules};
 use tokio::sync::Mutex;
 use url::form_urlencoded;
 
@@ -126,7 +126,12 @@ fn client(config: &Entry) -> Result<Client, String> {
         Some(pem) => Trust::only(&pem.name, pem.certificates()?),
         None => Trust::system(),
     };
-    Client::new(&trust, None, &Proxies::from_variables(|name| std::env::var(name).ok(), None), 1)
+    Client::new(
+        &trust,
+        None,
+        &Proxies::from_variables(|name| std::env::var(name).ok(), ProxyRules::Kubectl),
+        1,
+    )
 }
 
 async fn exchange(

@@ -19,11 +19,23 @@ use super::entry::{Entry, text};
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
 
 /// Ends a plugin and all that it has started, unless it has ended by itself.
-struct ProcessGroup(Option<Pid>);
+struct Running<'a> {
+    name: &'a str,
+    group: Option<Pid>,
+    /// Its error output so far.
+    complaint: Vec<u8>,
+}
 
-impl Drop for ProcessGroup {
+impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.0.into_iter().for_each(|group| _ = killpg(group, Signal::SIGKILL));
+        let Some(group) = self.group else { return };
+        let _ = killpg(group, Signal::SIGKILL);
+        // The call that ran out of time can say only that the cluster gave no answer.
+        let complaint = one_line(&String::from_utf8_lossy(&self.complaint));
+        tracing::warn!(
+            "Ended the credential plugin {}, which had not finished. Its error output: {complaint:?}",
+            self.name
+        );
     }
 }
 
@@ -40,24 +52,23 @@ pub(super) async fn run(exec: &Entry, cluster: &Entry) -> Result<Credential, Str
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let cannot_run = |error| format!("cannot run the credential plugin {name}: {error}");
     let mut child = command.kill_on_drop(true).spawn().map_err(cannot_run)?;
-    let mut group = ProcessGroup(child.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw));
-    let (output, complaint) = tokio::join!(read(child.stdout.take()), read(child.stderr.take()));
+    let group = child.id().and_then(|id| id.try_into().ok()).map(Pid::from_raw);
+    let (mut running, mut output) = (Running { name: &name, group, complaint: Vec::new() }, Vec::new());
+    tokio::join!(read(child.stdout.take(), &mut output), read(child.stderr.take(), &mut running.complaint));
     let status = child.wait().await.map_err(cannot_run)?;
-    group.0 = None;
+    running.group = None;
     if !status.success() {
-        let complaint = String::from_utf8_lossy(&complaint);
+        let complaint = String::from_utf8_lossy(&running.complaint);
         return Err(one_line(&format!("the credential plugin failed ({status}): {complaint}")));
     }
     credential(&output).ok_or_else(|| "the credential plugin printed no ExecCredential".to_owned())
 }
 
-async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
-    let mut bytes = Vec::new();
+async fn read(pipe: Option<impl AsyncRead + Unpin>, bytes: &mut Vec<u8>) {
     if let Some(pipe) = pipe {
         // What could not be read shows as a missing credential.
-        let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await;
+        let _ = pipe.take(MAX_OUTPUT_BYTES).read_to_end(bytes).await;
     }
-    bytes
 }
 
 fn exec_info(exec: &Entry, cluster: &Entry) -> Result<Value, String> {

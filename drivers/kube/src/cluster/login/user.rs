@@ -44,7 +44,17 @@ impl Source {
         if let Some(known) = all.iter().find(|it| is_this(it) && it.user == *user) {
             return Ok(known.logins.clone());
         }
-        let logins = Arc::new(Logins::new(Self::read(user, cluster)?));
+        let source = Self::read(user, cluster)?;
+        let has_other = ["client-certificate", "client-certificate-data", "username"]
+            .iter()
+            .any(|key| user.text(key).is_some());
+        // It may be meant, as behind `kubectl proxy`.
+        if matches!(source, Self::None) && !has_other && !name.is_empty() {
+            tracing::warn!(
+                "The kubeconfig has no user {name}, or no credential for it, so calls are anonymous"
+            );
+        }
+        let logins = Arc::new(Logins::new(source));
         all.retain(|it| !is_this(it));
         all.push(Known {
             name: name.to_owned(),
