@@ -21,12 +21,13 @@ providers:
     labels: [{name: vm, cloud-image: jammy, flavor-name: small}, {name: built, diskimage: noble, min-ram: 1}]
 ";
 
+fn read(contents: String) -> Setup {
+    let (setup, findings) =
+        Texts { main: Text { name: "f".into(), contents }, secure: None }.parse(DRIVERS, &[]);
+    setup.unwrap_or_else(|| panic!("{findings:?}"))
+}
+
 fn after(old: &str, new: &str) -> Vec<Change> {
-    let read = |contents: String| {
-        let (setup, findings) =
-            Texts { main: Text { name: "f".into(), contents }, secure: None }.parse(DRIVERS, &[]);
-        setup.unwrap_or_else(|| panic!("{findings:?}"))
-    };
     assert!(FILE.contains(old), "{old}");
     between(&read(FILE.to_owned()), &read(FILE.replacen(old, new, 1)))
 }
@@ -80,4 +81,15 @@ fn a_change_names_its_part_and_keys_and_shows_no_secret() {
     ] {
         assert_eq!(Vec::from_iter(after(old, new).iter().map(Change::to_string)).join("|"), expected);
     }
+}
+
+/// Nodes store their recipes, so a change to these would replace every site's spare nodes at its upgrade.
+#[test]
+fn recipes_stay_the_same_from_release_to_release() {
+    let setup = read(FILE.to_owned());
+    let recipes = setup
+        .pools()
+        .flat_map(|(_, pool)| pool.labels.values())
+        .map(|label| label.recipe.as_deref().unwrap());
+    assert_eq!(Vec::from_iter(recipes), ["37f81ea64a50", "8e582108f28e", "62bd65df8a55"]);
 }
