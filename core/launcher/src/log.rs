@@ -42,6 +42,7 @@ impl WaitLog {
     /// Returns when the next line is due.
     pub fn on_pass(&mut self, waiting: &[Waiting], mirror: &Mirror, now: Time) -> Option<Time> {
         self.passes += 1;
+        let mut next_due = None;
         for wait in waiting {
             let kind = wait.main().map(|(_, reason)| reason.kind());
             let new = || KnownWait { kind, due: Some(now + WORTH_LOGGING), pass: 0 };
@@ -53,9 +54,12 @@ impl WaitLog {
             if known.due.take_if(|due| *due <= now).is_some() {
                 about(&wait.request, mirror).in_scope(|| info!("The request waits. {wait}"));
             }
+            next_due = known.due.into_iter().chain(next_due).min();
         }
-        self.waits.retain(|_, known| known.pass == self.passes);
-        self.waits.values().filter_map(|known| known.due).min()
+        if self.waits.len() > waiting.len() {
+            self.waits.retain(|_, known| known.pass == self.passes);
+        }
+        next_due
     }
 }
 

@@ -82,6 +82,11 @@ impl QueuePosition {
         Self { priority, relative_priority: request.relative_priority, number: id.number(), id: id.clone() }
     }
 
+    /// What decides its order against all but a twin. A heap of these compares without following pointers.
+    pub fn rank(&self) -> (u32, i64, usize) {
+        (self.priority, self.relative_priority, self.number)
+    }
+
     /// Zuul no longer revises such a request's relative priority, so it would never move up as the others do.
     fn of_accepted(id: &RequestId, request: &Request) -> Self {
         Self { relative_priority: request.relative_priority.min(0), ..Self::of(id, request) }

@@ -226,7 +226,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn is_taken(&self, key: impl Into<Key>) -> bool {
-        self.taken.contains(&key.into())
+        !self.taken.is_empty() && self.taken.contains(&key.into())
     }
 
     /// Whether a step has the request. It may also be taken because its last step was rejected a moment ago.

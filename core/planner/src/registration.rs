@@ -47,6 +47,7 @@ pub fn pools(snapshot: &Snapshot) -> Vec<Step> {
             supported_labels: local.config.labels.keys().cloned().collect(),
             priority: local.priority(),
             paused: current.is_some_and(|(_, current)| current.paused),
+            heartbeat: Default::default(),
         };
         steps.push(Step::Register { znode: current.map(|(znode, _)| znode.clone()), pool });
     }
@@ -95,7 +96,7 @@ pub fn heartbeats(snapshot: &Snapshot) -> Decision {
     let (stored, now) = (snapshot.mirror.heartbeats(), snapshot.now);
     let renew = |(pool, registration): (&PoolKey, &&Registration)| {
         let labels = &registration.supported_labels;
-        let known = stored.get(&Heartbeat::znode_name(pool, labels)).filter(|entry| entry.record().is_some());
+        let known = stored.get(&registration.heartbeat).filter(|entry| entry.record().is_some());
         match known.map(|entry| entry.changed + HEARTBEAT_INTERVAL) {
             Some(due) if now < due => Decision::recheck([due]),
             _ => Step::Heartbeat(Heartbeat { pool: pool.clone(), labels: labels.clone(), seen: now }).into(),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Add, AddAssign, Mul, Sub, SubAssign};
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -82,9 +83,22 @@ impl<'de> Deserialize<'de> for Amount {
 /// Amounts by resource name. As a cost or a use, a missing name is zero; as a limit, it is unlimited.
 ///
 /// They are in the order of their names. A pass copies and compares thousands, which a list does faster than a tree.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, Eq, Deserialize)]
 #[serde(from = "BTreeMap<Name, Amount>")]
 pub struct Resources(Vec<(Name, Amount)>);
+
+/// The names that every label's cost has. They are shared, so that comparing two costs reads no text.
+static USUAL_NAMES: LazyLock<[Name; 3]> =
+    LazyLock::new(|| [Resources::CORES, Resources::INSTANCES, Resources::RAM].map(Name::from));
+
+impl PartialEq for Resources {
+    fn eq(&self, other: &Self) -> bool {
+        let is_same = |(one, other): (&(Name, Amount), &(Name, Amount))| {
+            one.1 == other.1 && (Name::ptr_eq(&one.0, &other.0) || one.0 == other.0)
+        };
+        self.0.len() == other.0.len() && self.0.iter().zip(&other.0).all(is_same)
+    }
+}
 
 impl From<BTreeMap<Name, Amount>> for Resources {
     fn from(amounts: BTreeMap<Name, Amount>) -> Self {
@@ -108,7 +122,7 @@ impl Resources {
 
     /// The cost of one node. Zuul expects all three keys, with 0 for what is unknown.
     pub fn instance(cores: Amount, ram_mib: Amount) -> Self {
-        Self::from_iter([(Self::INSTANCES, Amount::from(1)), (Self::CORES, cores), (Self::RAM, ram_mib)])
+        Self(USUAL_NAMES.iter().cloned().zip([cores, Amount::from(1), ram_mib]).collect())
     }
 
     /// The amount, if the name is there.

@@ -91,6 +91,9 @@ pub struct Registration {
     /// The pool is full or down, so pools of a worse priority do not leave requests to it.
     #[serde(default, deserialize_with = "null_as_default")]
     pub paused: bool,
+    /// The znode of its heartbeat. Each pass needs it, so it is worked out once, when the record is read.
+    #[serde(skip)]
+    pub heartbeat: Name,
 }
 
 fn default_priority() -> i64 {
@@ -111,7 +114,8 @@ impl Registration {
 
 impl Record for Registration {
     fn parse(_name: &str, document: Document) -> Result<Self, String> {
-        document.view()
+        let pool: Self = document.view()?;
+        Ok(Self { heartbeat: Heartbeat::znode_name(&pool.key(), &pool.supported_labels), ..pool })
     }
 }
 

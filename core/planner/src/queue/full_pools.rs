@@ -67,10 +67,16 @@ impl<'a> FullPools<'a> {
         if class.labels.is_empty() || class.provider.is_some() || class.is_min_ready || class.is_too_large {
             return None;
         }
-        if !self.sets.contains_key(pools) {
-            self.sets.insert(pools.clone(), self.as_one(pools)?);
+        let best = match self.sets.get(pools) {
+            Some(known) => known,
+            None => {
+                let best = self.as_one(pools)?;
+                self.sets.entry(pools.clone()).or_insert(best)
+            }
+        };
+        if class.labels.len() > best.max_nodes {
+            return None;
         }
-        let best = self.sets.get(pools).filter(|full| class.labels.len() <= full.max_nodes)?;
         let limited = class
             .tenant
             .as_ref()

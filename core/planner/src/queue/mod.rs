@@ -63,20 +63,21 @@ enum Source<'a> {
 
 /// Merges the classes, and leaves each at its first request that has to wait. So a pass costs the same however long
 /// the queue is.
-pub fn serve(snapshot: &Snapshot, ledger: &mut Ledger, reasons: Reasons) -> Served {
+pub fn serve<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger, reasons: Reasons) -> Served {
     let breakers = snapshot.registry.local.iter().flat_map(|pool| pool.breakers.iter());
     ledger.apply(Decision::recheck(breakers.flat_map(|it| [it.until, it.turn_ends])));
     ledger.apply(Decision::recheck(snapshot.state.awaited_peers.values().map(|since| *since + SILENT_AFTER)));
+    let head = |position: &'a QueuePosition, source: usize| Reverse((position.rank(), position, source));
     let (mut sources, mut heads) = (Vec::new(), Vec::new());
     for (class, queue) in &snapshot.mirror.index().queue {
         let mut rest = queue.positions.iter();
-        heads.extend(rest.next().map(|first| Reverse((first, sources.len()))));
+        heads.extend(rest.next().map(|first| head(first, sources.len())));
         sources.push(Source::Class(class, queue, rest));
     }
     let offers =
         if heads.is_empty() { PoolsByLabel::default() } else { PoolsByLabel::new(&snapshot.registry) };
     for (position, reservation) in reservation::for_nodepools_requests(snapshot) {
-        heads.push(Reverse((position, sources.len())));
+        heads.push(head(position, sources.len()));
         sources.push(Source::Nodepool(reservation));
     }
     let mut heads = BinaryHeap::from(heads);
@@ -88,13 +89,13 @@ pub fn serve(snapshot: &Snapshot, ledger: &mut Ledger, reasons: Reasons) -> Serv
         served: Served::default(),
         steps_to_come: 0,
     };
-    while let Some(Reverse((position, index))) = heads.pop() {
+    while let Some(Reverse((_, position, index))) = heads.pop() {
         match &mut sources[index] {
             Source::Nodepool(reservation) => ledger.apply(std::mem::take(reservation)),
             Source::Class(..) if ledger.spare_steps() <= walk.steps_to_come => return walk.served,
             Source::Class(class, queue, rest) => {
                 if walk.visit(ledger, &position.id, (class, queue), rest.len()) == Next::InClass {
-                    heads.extend(rest.next().map(|next| Reverse((next, index))));
+                    heads.extend(rest.next().map(|next| head(next, index)));
                 }
             }
         }
