@@ -27,6 +27,8 @@ SAMPLE_SECONDS = 0.5
 MOST_AT_REST = 100
 # Each of three providers keeps as many as it has lately needed at once: 32 calls, and its watches.
 MOST_CLUSTER_CONNECTIONS = 3 * (32 + 3)
+# The buffers of one of those, for TLS and for HTTP.
+MIB_PER_CONNECTION = 0.125
 
 
 @dataclass
@@ -92,7 +94,7 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
     until("all pools", lambda: len(site.registrations()) == 3 * 3 + 2)
     until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
     warming_up = site.judge().launches
-    memory, files = Gauge("Memory in MiB", 3, []), Gauge("Other open files", 2, [])
+    memory, files = Gauge("Other heap in MiB", 3, []), Gauge("Other open files", 2, [])
     connections = Gauge("Connections to the cluster", 0, [], MOST_CLUSTER_CONNECTIONS)
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
@@ -114,10 +116,13 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
             del kills[0]
         if load.ended < steady:
             end = time.time()
-            memory.samples.append((end, survivor.memory_info().rss / 2**20))
             ports = [it.raddr.port for it in survivor.net_connections() if it.raddr]
             pooled = sum(port not in site.servers.ports for port in ports)
             connections.samples.append((end, pooled))
+            # Neither the pool nor the code, which is paged in as it first runs, is a leak.
+            pages = survivor.memory_info()
+            heap = (pages.rss - pages.shared) / 2**20
+            memory.samples.append((end, heap - pooled * MIB_PER_CONNECTION))
             files.samples.append((end, survivor.num_fds() - pooled))
         # One of them is foreign.
         pods = site.servers.pods(site.own).values()

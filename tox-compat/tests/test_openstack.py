@@ -11,7 +11,7 @@ LABELS = ["floating", "private", "volume", "built"]
 # These differ between any two records.
 OWN_KEYS = {"state_time", "created_time"}
 # Only Slipway writes these, in records and in a server's metadata.
-STAMP_KEYS = {"slipway_site", "slipway_record"}
+SLIPWAYS_KEYS = {"slipway_site", "slipway_record", "slipway_recipe", "slipway_job"}
 SERVER_KEYS = [
     "name",
     "metadata",
@@ -92,7 +92,7 @@ def describe(site, project, node_id):
     }
 
     def rename(fields):
-        shared = {k: v for k, v in fields.items() if k not in STAMP_KEYS}
+        shared = {k: v for k, v in fields.items() if k not in SLIPWAYS_KEYS}
         return {k: names.get(v, v) if isinstance(v, str) else v for k, v in shared.items()}
 
     return json.loads(json.dumps(facts), object_hook=rename)
