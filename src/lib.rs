@@ -2,6 +2,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod history;
 pub mod observe;
 mod panics;
 

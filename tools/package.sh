@@ -26,6 +26,7 @@ lay_out_package() { # TREE
     install -Dm644 config/systemd/tmpfiles.conf "$1/usr/lib/tmpfiles.d/slipway.conf"
     install -Dm644 -t "$share/doc/slipway/examples" config/*.yaml
     install -Dm644 -t "$share/doc/slipway/examples/environment" config/environment/*
+    install -Dm644 -t "$share/doc/slipway/examples/monitoring" config/monitoring/{alerts.yaml,dashboard.json}
     rm "$share/doc/slipway/examples/demo.yaml" # It works only in the lab.
     install -Dm644 LICENSE "$share/doc/slipway/copyright"
     install -D -t "$1/DEBIAN" tools/deb/{postinst,prerm}

@@ -37,6 +37,7 @@ pub fn services(stage: &Stage, host: usize) -> Services {
         unique: Arc::new(move || uuid::Uuid::from_u128(for_ids.lock().dice.u128(..))),
         hostname: format!("host{host}").into(),
         metrics: Arc::new(NoMetrics),
+        recorder: None,
     }
 }
 

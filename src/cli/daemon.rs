@@ -19,6 +19,7 @@ use super::pidfile::{self, PidFile};
 use super::program::{self, Logging};
 use super::{Format, dry_run, first_of, reload};
 use crate::config::{self, Loader};
+use crate::history::{History, Places, sampling};
 use crate::observe::log::{self, Destination};
 use crate::observe::web::{self, Web};
 use crate::observe::{Meter, Statsd};
@@ -131,7 +132,7 @@ async fn serve(
     Ok(ExitCode::SUCCESS)
 }
 
-/// Runs the launcher with its web server and its metrics.
+/// Runs the launcher with its web server, its metrics and its history.
 async fn launch(
     args: &Args,
     loader: &Loader,
@@ -149,23 +150,38 @@ async fn launch(
         None
     });
     let meter = Meter { statsd: statsd.clone(), ..Meter::default() };
+    let (clock, places) = (steady_clock(), Places::from_environment());
+    let history = History::start(places.clone(), clock.clone())?;
     let services = Services {
         connector: Arc::new(ZooKeeper::FOR_DAEMON),
-        clock: steady_clock(),
+        clock,
         unique: Arc::new(uuid::Uuid::new_v4),
         hostname: gethostname::gethostname().to_string_lossy().into(),
         metrics: Arc::new(meter.clone()),
+        recorder: Some(Arc::new(history.clone())),
     };
     let launcher = Launcher::new(setup, services);
     let inspector = launcher.inspector();
-    let web = Web { inspector: inspector.clone(), meter, refused_reload, status: Default::default() };
+    sampling::start(reloads.clone(), inspector.clone(), history.clone())?;
+    let (setups, past) = (reloads.clone(), web::past::Past::new(places));
+    let web = Web {
+        inspector: inspector.clone(),
+        meter,
+        refused_reload,
+        setups,
+        history: history.clone(),
+        past,
+        status: Default::default(),
+    };
     let serve = OptionFuture::from(listener.map(|listener| web.serve(listener)));
     let report = OptionFuture::from(statsd.as_ref().map(|statsd| statsd.report(inspector)));
     tokio::select! {
         Some(never) = serve => match never {},
         Some(never) = report => match never {},
+        never = history.keep() => match never {},
         () = launcher.run(reloads, stop) => {}
     }
+    history.close();
     statsd.iter().for_each(Statsd::flush);
     Ok(ExitCode::SUCCESS)
 }

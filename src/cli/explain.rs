@@ -1,14 +1,19 @@
 //! `slipway explain` and `slipway quota`.
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
-use serde_json::json;
+use anyhow::anyhow;
+use serde_json::{Value, json};
+use slipway_driver::NodeId;
+use slipway_model::text::printable;
 use slipway_model::time::Time;
-use slipway_planner::explain::{Fleet, Search, text};
+use slipway_planner::explain::{Explanation, Fleet, Search, Term, text};
 
-use super::{Format, print, snapshot};
+use super::{Format, print, snapshot, values};
 use crate::config::Loader;
+use crate::history::story::{NodeStory, RequestStory};
+use crate::history::{Filter, Places, Reader};
 
 /// A tenant can have thousands.
 const MAX_MATCHES: usize = 50;
@@ -16,8 +21,11 @@ const MAX_MATCHES: usize = 50;
 #[derive(clap::Args)]
 pub struct Args {
     /// Such as 200-0000000042. With no argument at all, the queue is summarised
-    #[arg(conflicts_with_all = ["event", "job", "tenant"])]
+    #[arg(conflicts_with_all = ["event", "job", "tenant", "node"])]
     request_id: Option<String>,
+    /// Tell this node's story, also after it has gone
+    #[arg(long, value_name = "ID", conflicts_with_all = ["event", "job", "tenant"])]
+    node: Option<String>,
     /// Zuul's event id, or its start
     #[arg(long)]
     event: Option<String>,
@@ -27,44 +35,165 @@ pub struct Args {
     /// The tenant's name
     #[arg(long)]
     tenant: Option<String>,
+    /// Leave out what ended earlier: a length such as 2h, or a date
+    #[arg(long, value_name = "WHEN", value_parser = values::moment)]
+    since: Option<Time>,
     #[command(flatten)]
     format: Format,
 }
 
+/// One request or node, as it is printed.
+struct Answer {
+    json: Value,
+    text: String,
+}
+
+impl Answer {
+    fn of_live(it: &Explanation) -> Self {
+        Self { json: json!(it), text: text::explanation(it, Time::now()) }
+    }
+
+    fn of_request(it: &RequestStory) -> Self {
+        Self { json: json!(it), text: it.text() }
+    }
+
+    fn of_node(it: &NodeStory) -> Self {
+        Self { json: json!(it), text: it.text() }
+    }
+}
+
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
-    let output = snapshot(loader, |store| {
-        let now = Time::now();
-        explain(args, &Fleet::new(store.mirror(), now, true), now)
-    });
-    print(output.await??)?;
+    let Args { request_id, node, event, job, tenant, since, format } = args;
+    let history = || Reader::open(&Places::from_environment(), &*loader.load()?);
+    let Answer { json, text } = match (request_id, node) {
+        (Some(id), _) => request(Term::new(&id).request().unwrap_or(&id), loader, history).await?,
+        (_, Some(id)) => self::node(&Term::new(&id).id().into(), since, loader, history).await?,
+        _ if event.is_some() || job.is_some() || tenant.is_some() || since.is_some() => {
+            let event = event
+                .map(|event| Term::new(&event))
+                .map(|term| term.text.clone().unwrap_or_else(|| term.id().to_owned()));
+            search(&Search { event, job, tenant, since }, loader, history).await?
+        }
+        _ => {
+            let overview = with_fleet(loader, |fleet| fleet.overview()).await?;
+            Answer { json: json!(overview), text: text::overview(&overview, Time::now()) }
+        }
+    };
+    print(if format.json { json.to_string() } else { text })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn explain(
-    Args { request_id, event, job, tenant, format }: Args,
-    fleet: &Fleet,
-    now: Time,
-) -> anyhow::Result<String> {
-    const FORGOTTEN: &str =
-        "Requests that were served or cancelled leave no trace, and old failures are dropped";
-    if let Some(id) = request_id {
-        let found = fleet
-            .explain(&id.as_str().into())
-            .with_context(|| format!("there is no request {id}. {FORGOTTEN}"))?;
-        return Ok(if format.json { json!(found).to_string() } else { text::explanation(&found, now) });
+async fn with_fleet<T>(loader: &Loader, look: impl FnOnce(&Fleet) -> T) -> anyhow::Result<T> {
+    snapshot(loader, |store| look(&Fleet::new(store.mirror(), Time::now(), true))).await
+}
+
+/// The error for a search that has found nothing, with whichever source could not be asked.
+fn nothing(what: String, live: Option<anyhow::Error>, past: Option<anyhow::Error>) -> anyhow::Error {
+    live.unwrap_or_else(|| match past {
+        Some(error) => anyhow!("{what} in ZooKeeper, and {error:#}"),
+        None => anyhow!("{what} in ZooKeeper or in the history"),
+    })
+}
+
+fn warn_of_zookeeper(error: Option<&anyhow::Error>) {
+    error
+        .into_iter()
+        .for_each(|error| eprintln!("This is from the history alone: {}", printable(&format!("{error:#}"))));
+}
+
+async fn request(
+    id: &str,
+    loader: &Loader,
+    history: impl Fn() -> anyhow::Result<Reader>,
+) -> anyhow::Result<Answer> {
+    let live = with_fleet(loader, |fleet| fleet.explain(&id.into())).await;
+    if let Some(found) = live.as_ref().ok().and_then(Option::as_ref).filter(|it| it.state != "gone") {
+        return Ok(Answer::of_live(found));
     }
-    if event.is_none() && job.is_none() && tenant.is_none() {
-        let overview = fleet.overview();
-        return Ok(if format.json { json!(overview).to_string() } else { text::overview(&overview, now) });
+    let past = history().and_then(|reader| {
+        let row = reader.requests(Filter::Id(id), Time::EPOCH, 0..1)?.rows.pop();
+        row.map(|row| reader.request_story(row, true)).transpose()
+    });
+    match (live, past) {
+        (live, Ok(Some(story))) => {
+            warn_of_zookeeper(live.as_ref().err());
+            Ok(Answer::of_request(&story))
+        }
+        (Ok(Some(gone)), _) => Ok(Answer::of_live(&gone)),
+        (live, past) => Err(nothing(format!("there is no request {id}"), live.err(), past.err())),
     }
-    let ids = fleet.find(&Search { event, job, tenant });
-    ensure!(!ids.is_empty(), "no request matches. {FORGOTTEN}");
-    if ids.len() > MAX_MATCHES {
-        eprintln!("{} requests match; these are the first {MAX_MATCHES}", ids.len());
+}
+
+async fn node(
+    id: &NodeId,
+    since: Option<Time>,
+    loader: &Loader,
+    history: impl Fn() -> anyhow::Result<Reader>,
+) -> anyhow::Result<Answer> {
+    let past = history().and_then(|reader| {
+        let row = reader.nodes(Filter::Id(id), since.unwrap_or_default(), 0..1)?.rows.pop();
+        row.map(|row| reader.node_story(row, true, Time::now())).transpose()
+    });
+    if let Ok(Some(story)) = &past {
+        return Ok(Answer::of_node(story));
     }
-    let found = Vec::from_iter(ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id)));
-    let texts = found.iter().map(|it| text::explanation(it, now));
-    Ok(if format.json { json!(found).to_string() } else { Vec::from_iter(texts).join("\n\n---\n") })
+    match snapshot(loader, |store| store.mirror().node(id).cloned()).await {
+        Ok(Some(node)) => {
+            past.err().into_iter().for_each(|error| {
+                eprintln!("This is from its record alone: {}", printable(&format!("{error:#}")))
+            });
+            Ok(Answer::of_node(&NodeStory::of_record(id, &node, Time::now())))
+        }
+        live => Err(nothing(format!("there is no node {id}"), live.err(), past.err())),
+    }
+}
+
+async fn search(
+    search: &Search,
+    loader: &Loader,
+    history: impl Fn() -> anyhow::Result<Reader>,
+) -> anyhow::Result<Answer> {
+    let live = with_fleet(loader, |fleet| {
+        let ids = fleet.find(search);
+        (
+            Vec::from_iter(ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id))),
+            BTreeSet::from_iter(ids),
+        )
+    });
+    let (live, live_error) =
+        live.await.map_or_else(|error| (Default::default(), Some(error)), |found| (found, None));
+    let (mut explained, live_ids) = live;
+    // The history has most of ZooKeeper's failures too, so enough are read to fill the list without them.
+    let past = history().and_then(|reader| {
+        let page =
+            reader.requests(Filter::Search(search), search.since.unwrap_or_default(), 0..2 * MAX_MATCHES)?;
+        let (twins, rows): (Vec<_>, Vec<_>) = page.rows.into_iter().partition(|row| {
+            live_ids.contains(&row.id)
+                && explained.iter().all(|it| it.about.request != row.id || it.state != "gone")
+        });
+        let stories = rows.into_iter().map(|row| reader.request_story(row, true));
+        Ok((stories.collect::<anyhow::Result<Vec<_>>>()?, page.total - twins.len()))
+    });
+    let (stories, past_total) = past.as_ref().map_or((&[][..], 0), |(stories, total)| (stories, *total));
+    let replaced = explained
+        .extract_if(.., |it| stories.iter().any(|story| story.about.request == it.about.request))
+        .count();
+    let mut answers =
+        Vec::from_iter(explained.iter().map(Answer::of_live).chain(stories.iter().map(Answer::of_request)));
+    if answers.is_empty() {
+        return Err(nothing("no request matches".to_owned(), live_error, past.err()));
+    }
+    warn_of_zookeeper(live_error.as_ref());
+    if search.event.is_some() {
+        answers.sort_by_key(|answer| answer.json["state"] != "failed");
+    }
+    let total = live_ids.len() - replaced + past_total;
+    if total > MAX_MATCHES {
+        eprintln!("About {total} requests match; these are the first {MAX_MATCHES}");
+    }
+    let (json, texts): (Vec<_>, Vec<_>) =
+        answers.into_iter().take(MAX_MATCHES).map(|it| (it.json, it.text)).unzip();
+    Ok(Answer { json: json.into(), text: texts.join("\n\n---\n") })
 }
 
 pub async fn quota(format: Format, loader: &Loader) -> anyhow::Result<ExitCode> {

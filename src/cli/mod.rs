@@ -18,6 +18,8 @@ mod program;
 mod records;
 mod reload;
 mod request;
+mod top;
+mod usage;
 mod validate;
 mod values;
 
@@ -70,10 +72,14 @@ enum Command {
     Request(request::Args),
     #[command(flatten)]
     Nodepool(commands::Command),
-    /// Tell why a request waits or has failed
+    /// Tell why a request waits or has failed, or what became of a request or a node
     Explain(explain::Args),
     /// Show use against limits, by tenant and by pool
     Quota(Format),
+    /// Show who has used how much, from the history
+    Usage(usage::Args),
+    /// Show what the nodes of running jobs use now
+    Top(Format),
     /// List resources that have no record and records that no launcher removes, or delete some
     Leaks(leaks::Args),
     /// Show what a new file would change on this site, changing nothing
@@ -149,6 +155,8 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Manpage => manual::manpage(),
         Command::Explain(args) => explain::run(args, &loader).await,
         Command::Quota(format) => explain::quota(format, &loader).await,
+        Command::Usage(args) => usage::run(args, &loader),
+        Command::Top(format) => interruptible(top::run(format, &loader)).await,
         Command::Leaks(args) => interruptible(leaks::run(args, &loader)).await,
         Command::Plan(args) => interruptible(plan::run(args, &loader)).await,
         Command::Reload(args) => reload::run(args).await,

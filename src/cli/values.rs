@@ -1,8 +1,11 @@
-//! The values of `--for` and `--reason`, which `drain` and `hold` share.
+//! The values of options that several commands share.
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo};
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+use jiff::{Span, SpanRelativeTo, Timestamp};
+use slipway_model::time::Time;
 
 const MAX_REASON_LENGTH: usize = 1000;
 
@@ -14,6 +17,20 @@ pub fn length(text: &str) -> Result<Duration, String> {
         span.ok().and_then(|length| Duration::try_from(length).ok()).filter(|length| length.as_secs() > 0);
     length.ok_or_else(|| {
         "give a time between a second and some years, with a unit of s, m, h, d or w, such as 90m".to_owned()
+    })
+}
+
+/// Reads a [`length`] as that long ago, or a date with or without a time. It is in UTC unless it has an offset.
+pub fn moment(text: &str) -> Result<Time, String> {
+    let in_utc = |_| text.trim().parse::<DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
+    let date = text
+        .trim()
+        .parse::<Timestamp>()
+        .or_else(in_utc)
+        .map(|it| Time::from_seconds(it.as_duration().as_secs_f64()));
+    let time = length(text).map(|length| Time::now().before(length).max(Time::EPOCH)).or(date);
+    time.map_err(|_| {
+        "give a length with a unit of s, m, h, d or w, such as 30d, or a date such as 2031-04-01".to_owned()
     })
 }
 
@@ -36,5 +53,12 @@ mod tests {
             [7200, 5400, 5400, 259_200, 604_800].map(Some)
         );
         assert_eq!(["120", "0s", "-2h", "1 month", "", "9999999999999h"].map(seconds), [None; 6]);
+    }
+
+    #[test]
+    fn a_date_is_in_utc_unless_it_says_otherwise() {
+        let seconds = |text| moment(text).ok().map(Time::seconds);
+        let texts = ["1970-01-02", "1970-01-02 01:00", "1970-01-02T01:00+01:00", "30", "yesterday"];
+        assert_eq!(texts.map(seconds), [Some(86_400.0), Some(90_000.0), Some(86_400.0), None, None]);
     }
 }

@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use slipway_driver::{Recipe, limit_key};
 use slipway_launcher::Setup;
+use slipway_model::config::History;
 use slipway_pyformat::to_str;
 
 /// The keys whose text is shown. Any other text, and any list or mapping, may hold a secret.
 const SHOWN: &str = "chroot cloud cloud-image context cpu diskimage driver flavor-name image image-id image-name \
-    job-credentials listen_address memory region-name storage type username";
+    job-credentials listen_address memory path region-name storage type usage-source username";
 
 /// One part of the file that differs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +138,10 @@ impl Outline {
         let webapp =
             json!({"listen_address": webapp.address, "port": webapp.port, "details": webapp.details});
         self.add(false, &["webapp"], "settings", webapp);
+        let History { enabled, path, days, max_size } = &setup.history;
+        let path = path.as_ref().map(|path| path.to_string_lossy());
+        let history = json!({"enabled": enabled, "path": path, "days": days, "max-size": max_size});
+        self.add(false, &["history"], "settings", history);
         for (name, limits) in &setup.tenants {
             self.add(
                 false,

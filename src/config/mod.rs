@@ -17,6 +17,7 @@ mod tests;
 mod zookeeper;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use files::{Files, Text, Texts};
@@ -24,7 +25,7 @@ pub use loader::{Loader, Running, errors};
 pub use reload::{Reloaded, follow};
 use slipway_driver::{Amount, Driver, Name, ProviderName, Resources, recipe};
 use slipway_launcher::Setup;
-use slipway_model::config::{Config, DiskImage, LabelPolicy, Provider, Webapp};
+use slipway_model::config::{Config, DiskImage, History, LabelPolicy, Provider, Webapp};
 use slipway_yaml::{Names, Section, suggestion};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
@@ -58,6 +59,7 @@ fn read(root: &Section, secure: zookeeper::Overrides, drivers: &[&dyn Driver]) -
     let config = Config {
         zookeeper: zookeeper::read(root, secure),
         webapp: webapp(root),
+        history: history(root),
         max_hold_age: age_limit(root, "max-hold-age"),
         tenants,
         providers,
@@ -95,6 +97,31 @@ fn webapp(root: &Section) -> Webapp {
         address: webapp.get("listen_address").unwrap_or(default.address),
         port: webapp.get("port").unwrap_or(default.port),
         details: webapp.get("details").unwrap_or(default.details),
+    }
+}
+
+fn history(root: &Section) -> History {
+    let default = History::default();
+    let Some(history) = root.section("history") else { return default };
+    let path = history.get::<PathBuf>("path");
+    if path.as_ref().is_some_and(|path| !path.is_absolute()) {
+        history.error(
+            "path",
+            "expected an absolute path, since the launcher and the commands run in different directories",
+        );
+    }
+    let above_zero = |key| {
+        let number = history.get::<i64>(key)?;
+        if number < 1 {
+            history.error(key, "expected a whole number above 0; `enabled: false` switches the history off");
+        }
+        Some(saturate(number))
+    };
+    History {
+        enabled: history.get("enabled").unwrap_or(default.enabled),
+        days: above_zero("days").unwrap_or(default.days),
+        max_size: above_zero("max-size").unwrap_or(default.max_size),
+        path,
     }
 }
 

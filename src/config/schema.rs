@@ -10,6 +10,7 @@ const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/config/nodepool.schema.
 /// Every mapping of settings outside a provider.
 const SAMPLE: &str = "
 webapp: {}
+history: {}
 zookeeper-servers: [{host: a}]
 zookeeper-tls: {ca: a}
 labels: [{name: a}, {name: b}]

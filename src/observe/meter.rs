@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use slipway_driver::{Error, ErrorKind, ProviderName, lock};
-use slipway_launcher::Metrics;
+use slipway_launcher::{Answer, Metrics};
 use slipway_model::records::{Node, RequestState};
 use slipway_model::time::Time;
 
@@ -59,17 +59,17 @@ impl Metrics for Meter {
             Some(error) if error.kind == ErrorKind::NoRoom => "error.quota".to_owned(),
             Some(error) => format!("error.{}", error.category.unwrap_or("unknown")),
         };
-        self.totals.launched(&node.pool_key(), &result, spent);
+        self.totals.launched(node, &result, spent);
         self.statsd.iter().for_each(|statsd| statsd.launched(node, &result, spent));
     }
 
-    fn settled(&self, state: RequestState, created: Time, now: Time) {
-        let waited = now.since(created);
-        self.totals.settled(state, waited);
+    fn settled(&self, answer: &Answer, now: Time) {
+        let waited = now.since(answer.arrived);
+        self.totals.settled(answer, waited);
         self.waits.add(Settled {
             time: now,
             seconds: waited.as_secs_f32(),
-            failed: state == RequestState::Failed,
+            failed: answer.state == RequestState::Failed,
         });
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::harness::Site;
 
 /// Runs a command that has to succeed, and reads its output as JSON.
-async fn json_of(site: &Site, arguments: &[&str]) -> Value {
+pub async fn json_of(site: &Site, arguments: &[&str]) -> Value {
     let (status, output, errors) = site.run(&[arguments, &["--json"]].concat()).await;
     assert_eq!(status, 0, "{errors}");
     serde_json::from_str(&output).unwrap()

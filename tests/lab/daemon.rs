@@ -32,7 +32,12 @@ async fn site() -> Site {
 
 fn command(site: &Site, name: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(site.path(name));
-    command.args(arguments).envs(site.env.clone()).env("HOME", site.path("")).current_dir(site.path(""));
+    command
+        .args(arguments)
+        .envs(site.env.clone())
+        .env("HOME", site.path(""))
+        .env_remove("XDG_STATE_HOME")
+        .current_dir(site.path(""));
     command.stdin(Stdio::null()).kill_on_drop(true);
     command
 }

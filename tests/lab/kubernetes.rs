@@ -212,7 +212,7 @@ pub fn install_kubeconfig(site: &mut Site, text: &str) {
     site.env.push(("KUBECONFIG".into(), site.path("kubeconfig").display().to_string()));
 }
 
-async fn site_with_proxy() -> (Site, Proxy) {
+pub async fn site_with_proxy() -> (Site, Proxy) {
     let mut site = Site::new().await;
     let access = Access { token: site.account.token.clone(), ..Access::admin() };
     let proxy = access.install_behind_proxy(&mut site).await;

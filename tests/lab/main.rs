@@ -9,6 +9,7 @@ mod commands;
 mod daemon;
 mod explaining;
 mod harness;
+mod history;
 mod kubernetes;
 mod limits;
 mod monitoring;

@@ -47,7 +47,7 @@ async fn a_request_is_fulfilled_with_whole_records_and_a_report_and_leaves_nothi
     let keys = "allocated_to attributes az cloud cluster_url comment connection_port connection_type created_time \
         driver_data external_id hold_expiration hold_job host_id host_keys hostname image_id interface_ip launcher \
         node_properties pool private_ipv4 provider public_ipv4 public_ipv6 python_path region requestor resources \
-        shell_type slipway_recipe slipway_site slot ssh_port state state_time tenant_name type user_data username";
+        shell_type slipway_job slipway_recipe slipway_site slot ssh_port state state_time tenant_name type user_data username";
     let node = &lease.nodes[1];
     assert_eq!(Vec::from_iter(node.as_object().unwrap().keys()), Vec::from_iter(keys.split_whitespace()));
     let values = json!([node["tenant_name"], node["requestor"], node["host_keys"], node["ssh_port"]]);

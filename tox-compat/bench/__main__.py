@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import bursts, calls, full_pool, growth, kinds, latency, listings, outages
+from bench import bursts, calls, full_pool, growth, history, kinds, latency, listings, outages
 from bench.chart import chart
 from bench.figures import misses, tables
 from bench.run import Run
@@ -27,6 +27,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "scoped": latency.scoped,
     "calls": calls.per_request,
     "listings": listings.large_site,
+    "history": history.reports,
     "fleet": bursts.fleet,
     "kinds": kinds.unrelated_handover,
     "nova": latency.nova,

@@ -59,6 +59,23 @@ class Browser:
         element = f"document.querySelector({json.dumps(selector)})"
         return str(self.evaluate(f"{element}?.checkVisibility() ? {element}.innerText : ''"))
 
+    def click(self, selector: str) -> None:
+        """Focus it first, as a pointer or a keyboard would."""
+        self.evaluate(
+            f"it = document.querySelector({json.dumps(selector)}); it.focus(); it.click()"
+        )
+
+    def type(self, selector: str, text: str) -> None:
+        """Replace what an input has."""
+        self.evaluate(
+            f"it = document.querySelector({json.dumps(selector)}); it.focus(); it.select()"
+        )
+        self.call("Input.insertText", text=text)
+
+    def resize(self, width: int, height: int) -> None:
+        size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": width < 700}
+        self.call("Emulation.setDeviceMetricsOverride", **size)
+
     def await_text(self, selector: str, words: str) -> None:
         until(f"{words!r} in {selector}", lambda: words in self.text(selector))
 

@@ -29,6 +29,7 @@ EVERYTHING = {
     "extraVolumes": [{"name": "plugins", "emptyDir": {}}],
     "extraVolumeMounts": [{"name": "plugins", "mountPath": "/plugins"}],
 }
+CLAIM = {"history": {"size": "3Gi", "storageClass": "fast"}, "dashboard": {"enabled": True}}
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,7 @@ def grants(manifests):
     }
 
 
-@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+@pytest.mark.parametrize("values", [{}, EVERYTHING, CLAIM], ids=["defaults", "everything", "claim"])
 def test_chart_is_accepted_in_a_restricted_namespace(helm, site, values):
     helm("lint", values, "--strict")
     manifests = site.dir / "chart.yaml"
@@ -120,3 +121,32 @@ def test_chart_without_a_configuration_says_so():
     done = subprocess.run([helm, "template", CHART], capture_output=True, text=True)
     assert done.returncode == 1
     assert "--set-file config=nodepool.yaml" in done.stderr
+
+
+def test_chart_ships_the_rules_and_the_dashboard(helm):
+    enabled = {"enabled": True}
+    objects = by_kind(helm("template", {"prometheusRule": enabled, "dashboard": enabled}))
+    shipped = ROOT / "config/monitoring"
+    assert objects["PrometheusRule"]["spec"] == yaml.safe_load(
+        (shipped / "alerts.yaml").read_text()
+    )
+    assert objects["ConfigMap"]["data"] == {
+        "slipway.json": (shipped / "dashboard.json").read_text()
+    }
+    assert objects["ConfigMap"]["metadata"]["labels"]["grafana_dashboard"] == "1"
+
+
+def test_chart_grants_the_rights_of_one_usage_source(helm):
+    roles = (ROOT / "config/rbac/usage.yaml").read_text().split("\n---\n")
+    for source, role in zip(["metrics-api", "kubelet"], roles, strict=True):
+        assert grants(helm("template", {"rbac": {"usageSource": source}})) == grants(role) != set()
+
+
+def test_chart_keeps_the_history_on_a_claim_that_one_pod_has(helm):
+    objects = by_kind(helm("template", {"history": {"size": "3Gi"}}))
+    deployment, claim = objects["Deployment"]["spec"], objects["PersistentVolumeClaim"]["metadata"]
+    volume = {"name": "history", "persistentVolumeClaim": {"claimName": claim["name"]}}
+    assert volume in deployment["template"]["spec"]["volumes"]
+    assert deployment["strategy"] == {"type": "Recreate"}
+    with pytest.raises(RuntimeError):
+        helm("template", {"history": {"size": "3Gi"}, "replicas": 2})

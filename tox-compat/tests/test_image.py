@@ -73,3 +73,5 @@ def test_chart_runs_the_image_and_launches_a_pod(site, tmp_path, monkeypatch, re
         namespace, "exec", "deployment/slipway", "--", "nodepool", "reload", "--pid=1"
     )
     assert reloaded.startswith("The file on disk has been in force since")
+    usage = namespace, "exec", "deployment/slipway", "--", "slipway", "usage", "--json"
+    until("the job in the history", lambda: json.loads(lab.kubectl(*usage))["rows"])

@@ -1,12 +1,13 @@
 """An unmodified Zuul runs jobs on the launcher's nodes."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 import yaml
 
-from harness.lab import ROOT, until
+from harness.lab import ROOT, output, until
 from harness.launchers import Program
 from harness.site import IMAGE, POD
 
@@ -36,14 +37,40 @@ SIDECAR_POD = {
 }
 
 
-def test_job_runs_on_a_plain_pod(site_with_zuul, program):
+def assert_one_job_in_usage(site, state):
+    usage = Program.SLIPWAY.cli, "-c", site.config, "usage", "--by=tenant,project,job", "--json"
+    (row,) = json.loads(output("env", f"XDG_STATE_HOME={state}", *usage))["rows"]
+    assert (row["tenant"], row["project"], row["nodes"]) == ("lab", "local/job", 1)
+    assert row["job"] and row["node_hours"] > 0 and row["wait_median_seconds"] > 0
+
+
+def test_job_runs_on_a_plain_pod(site_with_zuul, program, tmp_path):
     site = site_with_zuul
     site.configure(site.provider([POD]))
-    with site.launcher(program):
+    with site.launcher(program, XDG_STATE_HOME=str(tmp_path)):
         log = site.run_job("pod")
         assert "ran 42 on pod " in log
         assert log.endswith(": SUCCESS\n")
         site.await_empty()
+    if program is Program.SLIPWAY:
+        assert_one_job_in_usage(site, tmp_path)
+
+
+def test_job_on_nodepools_pod_appears_in_usage_with_its_project(
+    site_with_zuul, tmp_path, monkeypatch
+):
+    site = site_with_zuul
+    site.configure(site.provider([POD]))
+    with site.launcher(Program.NODEPOOL):
+        # Slipway only watches: its file has no provider.
+        monkeypatch.setattr(site, "config", tmp_path / "watcher.yaml")
+        site.configure()
+        watcher = site.start(Program.SLIPWAY, XDG_STATE_HOME=str(tmp_path))
+        until("the recording", lambda: "Recording the history" in watcher.log.read_text())
+        site.run_job("pod")
+        watcher.stop()
+        site.await_empty()
+    assert_one_job_in_usage(site, tmp_path)
 
 
 def test_job_reaches_the_first_container_of_a_sidecar_pod(site_with_zuul, program):

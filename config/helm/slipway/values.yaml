@@ -31,6 +31,14 @@ env: []  # Such as {name: STATSD_HOST, value: statsd}.
 extraVolumes: []
 extraVolumeMounts: []
 
+# The volume for the history. With neither a size nor a claim it is an emptyDir, which goes with its pod. A claim needs
+# `replicas: 1`, and has the old pod stop before the new one starts.
+history:
+  size: ""  # Such as 3Gi, which holds the default history.max-size. The claim outlasts the release.
+  storageClass: ""
+  existingClaim: ""
+  fsGroup: 10001  # Lets the launcher write to a claim. Null on OpenShift, which assigns its own.
+
 # The launcher's rights in this cluster. It has none but those of the drivers switched on here.
 rbac:
   kubernetes:
@@ -43,11 +51,19 @@ rbac:
   openshiftpods:
     namespaces: []  # The pools' names.
     scopedCredentials: true  # Set to false with `job-credentials: launcher`.
+  # The providers' `usage-source`. `kubelet` grants nodes/proxy, which can run a command in any container of the cluster.
+  usageSource: none
 
 serviceMonitor:
   enabled: false  # Needs the Prometheus Operator.
   interval: 30s
   labels: {}
+prometheusRule:
+  enabled: false  # The alert rules. Needs the Prometheus Operator.
+  labels: {}
+dashboard:
+  enabled: false  # A ConfigMap, which Grafana's sidecar finds by these labels.
+  labels: {grafana_dashboard: "1"}
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}

@@ -8,8 +8,10 @@ use slipway_driver::{Alert, Error, ErrorKind, ProviderName};
 use slipway_model::time::Time;
 use slipway_model::{OpResult, Ticket, ZkError};
 use slipway_planner::audit::LastSeen;
-use slipway_planner::{LauncherState, NodeWork, Plan, PlanningInput, ProviderHealth, Waiting, plan};
-use slipway_zookeeper::StoreEvent;
+use slipway_planner::{
+    LauncherState, NodeStep, NodeWork, Plan, PlanningInput, ProviderHealth, Waiting, plan,
+};
+use slipway_zookeeper::{Store, StoreEvent};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -19,12 +21,14 @@ use crate::event::Event;
 use crate::inspect::{Inspector, MAX_QUEUED_QUERIES, Query, View};
 use crate::log::{self, Subject, WaitLog};
 use crate::pace::Pace;
+use crate::panics::contained_now;
+use crate::recorder::{News, Update};
 use crate::services::Services;
 use crate::setup::Setup;
 use crate::status::StatusPublisher;
 use crate::sweep::{self, Sweep};
 use crate::tasks::{TaskKey, Tasks};
-use crate::{nodes, transaction};
+use crate::{jobs, nodes, transaction};
 
 /// The time for handing requests back on the way out, and again for closing the session.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
@@ -56,6 +60,8 @@ pub struct Launcher {
     /// The configuration or the session is new, so any fixed host may lack records or have too many.
     review_all_hosts: bool,
     waiting: Vec<Waiting>,
+    /// What the history is to be told after the next pass.
+    news: Vec<News>,
     passes: u64,
     inspector: Inspector,
     queries: mpsc::Receiver<Query>,
@@ -79,6 +85,7 @@ impl Launcher {
             subjects: BTreeMap::new(),
             review_all_hosts: true,
             waiting: Vec::new(),
+            news: Vec::new(),
             passes: 0,
             inspector: Inspector(inspector),
             queries,
@@ -187,9 +194,23 @@ impl Launcher {
         }
     }
 
-    /// Plans, and sets every step and task going. Returns when to plan again at the latest.
+    /// Returns when to plan again at the latest.
     fn pass(&mut self) -> Option<Time> {
         let now = self.now();
+        let wake_at = self.act(now);
+        let revisions = self.connection.store().map(Store::take_revisions).unwrap_or_default();
+        jobs::log_starts(&revisions, &self.setup);
+        let (news, mirror) = (std::mem::take(&mut self.news), self.connection.mirror().ok());
+        if let Some(recorder) = &self.services.recorder {
+            contained_now(|| {
+                recorder.record(Update { config: &self.setup, mirror, revisions: &revisions, news, now })
+            });
+        }
+        wake_at
+    }
+
+    /// Plans, and sets every step and task going.
+    fn act(&mut self, now: Time) -> Option<Time> {
         self.catch_up(now)?;
         let mirror = self.connection.mirror().ok()?;
         self.status.refresh(&self.setup, mirror, &mut self.state, now);
@@ -267,7 +288,7 @@ impl Launcher {
             }
             self.waiting = waiting;
         }
-        self.wait_log.on_pass(&self.waiting, store.mirror(), now)
+        self.wait_log.on_pass(&self.waiting, store.mirror(), &mut self.news, now)
     }
 
     /// Waits for something to happen and takes in all that has, so that a burst causes one pass.
@@ -324,14 +345,19 @@ impl Launcher {
         }
         log::committed(&step, subject.as_ref());
         self.state.on_step_done(&step, now);
-        self.services.metrics.settled(step.settles()?, subject?.arrived?, now);
+        for (node, step) in step.node_steps() {
+            if let NodeStep::Delete(reason) = step {
+                self.news.push(News::Deleting { node: node.clone(), reason: reason.clone() });
+            }
+        }
+        self.services.metrics.settled(&subject?.answer?, now);
         Some(())
     }
 
     fn on_event(&mut self, event: Event) {
         let now = self.now();
         self.status.invalidate();
-        let Self { state, backends, tasks, .. } = self;
+        let Self { state, backends, tasks, news, .. } = self;
         let mirror = self.connection.store().map(|store| store.mirror());
         // The backend may be down altogether, which a probe shows.
         let probe_after = |provider: &ProviderName, error: Option<&Error>, state: &LauncherState| {
@@ -354,7 +380,18 @@ impl Launcher {
                 backends.probe_in(&provider, Duration::ZERO)
             }
             Event::Alerted { alert: Alert::Suspect(node), .. } => _ = state.suspects.insert(node),
+            Event::Alerted { provider, alert: Alert::Mishap { node, stamp, mishap } } => {
+                if mirror.is_some_and(|mirror| jobs::is_under_job(&node, &provider, stamp.as_ref(), mirror)) {
+                    news.push(News::Mishap { node: node.clone(), mishap });
+                }
+                state.suspects.insert(node);
+            }
             Event::Listed { provider, result: Ok(mut listing) } => {
+                if let (Some(mirror), Some(running), Some(_)) =
+                    (mirror, backends.get(&provider), &self.services.recorder)
+                {
+                    jobs::look_for_missing(&provider, &listing, mirror, running, tasks);
+                }
                 state.on_stuck(&provider, std::mem::take(&mut listing.stuck));
                 self.sweep.on_listing(provider, listing, tasks)
             }
@@ -374,6 +411,7 @@ impl Launcher {
             }
             Event::Swept { provider, kind, count } => self.services.metrics.swept(&provider, &kind, count),
             Event::Waiting { node, launch, reason, is_unscheduled } => {
+                news.push(News::LaunchWaits { node: node.clone(), reason: reason.clone() });
                 state.on_wait(node, launch, reason, is_unscheduled, now)
             }
             Event::Created { node, external_id: id } => {
@@ -388,6 +426,9 @@ impl Launcher {
                 {
                     self.services.metrics.launched(node, error, attempt.spent);
                 }
+                news.extend(
+                    error.map(|error| News::LaunchFailed { node: node.clone(), error: error.to_string() }),
+                );
                 probe_after(&launch.pool.provider, error, state);
                 state.on_attempt(&node, &launch, attempt, now);
             }

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use slipway_driver::{Name, ProviderName, RequestId};
+use slipway_driver::{LabelName, Name, ProviderName, RequestId};
 use slipway_model::Mirror;
 use slipway_model::records::SiteOrigin;
+use slipway_model::text::{line, short};
 use slipway_model::time::Time;
-use slipway_planner::{NodeSource, NodeStep, Step, Waiting};
+use slipway_planner::{NodeSource, NodeStep, Step, WaitReason, Waiting};
 use tracing::{Span, info, info_span, warn};
+
+use crate::recorder::News;
+use crate::services::Answer;
 
 /// Most waits are over in milliseconds, and are worth no line.
 pub const WORTH_LOGGING: Duration = Duration::from_secs(1);
@@ -39,8 +43,14 @@ impl WaitLog {
         self.standby = standby;
     }
 
-    /// Returns when the next line is due.
-    pub fn on_pass(&mut self, waiting: &[Waiting], mirror: &Mirror, now: Time) -> Option<Time> {
+    /// Adds each line to `news` too. Returns when the next is due.
+    pub fn on_pass(
+        &mut self,
+        waiting: &[Waiting],
+        mirror: &Mirror,
+        news: &mut Vec<News>,
+        now: Time,
+    ) -> Option<Time> {
         self.passes += 1;
         let mut next_due = None;
         for wait in waiting {
@@ -53,6 +63,8 @@ impl WaitLog {
             known.pass = self.passes;
             if known.due.take_if(|due| *due <= now).is_some() {
                 about(&wait.request, mirror).in_scope(|| info!("The request waits. {wait}"));
+                let kind = kind.unwrap_or(WaitReason::NO_POOL);
+                news.push(News::Waits { request: wait.request.clone(), kind, reason: wait.to_string() });
             }
             next_due = known.due.into_iter().chain(next_due).min();
         }
@@ -76,22 +88,42 @@ fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
 /// have deleted the request by the time that we look at the reply.
 pub struct Subject {
     span: Span,
-    /// When the request was made. `None` for a min-ready request, which no job waits for.
-    pub arrived: Option<Time>,
+    /// The job and the tenant, as the end of a sentence.
+    whose: String,
+    /// `None` unless the step ends a request that a job waits for.
+    pub answer: Option<Answer>,
 }
 
 impl Subject {
     pub fn of(step: &Step, mirror: &Mirror) -> Option<Self> {
         let id = step.request()?;
-        let arrived = mirror.requests().get(id).and_then(|entry| {
-            Some(entry.record().filter(|request| !request.is_min_ready())?.created.unwrap_or(entry.seen))
-        });
-        Some(Self { span: about(id, mirror), arrived })
+        let mut subject = Self { span: about(id, mirror), whose: String::new(), answer: None };
+        let request = mirror.request(id).filter(|request| !request.is_min_ready());
+        if let Some((request, state)) = request.zip(step.settles()) {
+            let arrived = request.created.unwrap_or(mirror.requests().get(id)?.seen);
+            let nodes = if let Step::Fulfil { nodes, .. } = step { &nodes[..] } else { &[] };
+            let is_spare = |node| mirror.node(node).is_some_and(|node| node.is_spare_for(arrived));
+            let offered =
+                |label: &LabelName| (!nodes.is_empty() || mirror.offers(label)).then(|| label.clone());
+            let (labels, spares) =
+                (request.labels.iter().map(offered).collect(), nodes.iter().map(is_spare).collect());
+            subject.answer = Some(Answer { state, arrived, labels, spares });
+            subject.whose = whose(request.job().as_deref(), None, request.tenant.as_deref());
+        }
+        Some(subject)
     }
+}
+
+/// Such as `, for job lint, tenant lab`. What is unknown is left out.
+pub fn whose(job: Option<&str>, project: Option<&str>, tenant: Option<&str>) -> String {
+    let known = [("job", job), ("project", project), ("tenant", tenant)].into_iter();
+    let parts = list(known.filter_map(|(what, name)| Some(format!("{what} {}", line(&short(name?))))));
+    if parts.is_empty() { parts } else { format!(", for {parts}") }
 }
 
 pub fn committed(step: &Step, subject: Option<&Subject>) {
     let _request = subject.map(|subject| subject.span.enter());
+    let whose = subject.map_or("", |subject| &subject.whose);
     match step {
         Step::NewSite(SiteOrigin::Copied) => warn!(
             "This tree is a copy of one under another chroot, and now has a site id of its own. The resources of the \
@@ -116,12 +148,12 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             info!("Accepted by {pool}, with {}", list(sources.iter().map(source)));
         }
         Step::Adopt { nodes, .. } => info!("Adopted the request, with nodes {}", list(nodes)),
-        Step::Fulfil { nodes, .. } => info!("Fulfilled with nodes {}", list(nodes)),
+        Step::Fulfil { nodes, .. } => info!("Fulfilled with nodes {}{whose}", list(nodes)),
         Step::Decline { reasons, fail, failure, .. } => {
             reasons.iter().for_each(|(pool, reason)| info!("Declined by {pool}: {reason}"));
             // A min-ready request has no record of its failure, and no job behind it.
             if *fail && failure.is_some() {
-                warn!("The request has failed, as every pool has declined it");
+                warn!("The request has failed{whose}, as every pool has declined it");
             }
         }
         Step::HandBack { why, .. } => info!("Put the request back in the queue: {why}"),

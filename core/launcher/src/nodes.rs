@@ -12,7 +12,7 @@ use crate::backends::{Backends, Running};
 use crate::calls::{bounded, delete, launch};
 use crate::event::Event;
 use crate::log::WORTH_LOGGING;
-use crate::spec::launch_spec;
+use crate::spec::{launch_spec, ready_node};
 use crate::tasks::{Reporter, TaskKey, Tasks};
 
 /// Returns the node's work from now on.
@@ -99,7 +99,7 @@ pub fn start_check(id: &NodeId, input: PlanningInput, backends: &Backends, tasks
     let record = input.mirror.node(id)?;
     let (provider, backend) = (record.provider.clone(), backends.get(&record.provider)?.backend.clone());
     let label = input.offered_label(record)?.0.clone();
-    let node = ReadyNode { resource: record.external_ref(id), label, info: record.info() };
+    let node = ReadyNode { label, ..ready_node(id, record) };
     let check = async move {
         let result = bounded(backend.check(&node)).await.map(Box::new);
         Some(Event::Checked { provider, node: node.resource.node, result })

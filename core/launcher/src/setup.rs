@@ -5,7 +5,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_driver::{Backend, CallLimits, Calls, ExternalKind, LaunchTimeout, Name, ProviderName, Settings};
+use slipway_driver::{
+    Backend, CallLimits, Calls, ExternalKind, LaunchTimeout, Name, ProviderName, Sampler, Settings,
+};
 use slipway_model::config::Config;
 
 /// All that a launcher is started or reloaded with.
@@ -41,6 +43,11 @@ impl BackendConfig {
     /// A backend for a command, with a gate of its own for calls.
     pub fn backend(&self) -> Arc<dyn Backend> {
         self.settings.clone().backend(Calls::new(self.call_limits))
+    }
+
+    /// The provider's sampler, with a gate of its own for calls. `None` if it has none.
+    pub fn sampler(&self) -> Option<Box<dyn Sampler>> {
+        self.settings.clone().sampler(Calls::new(self.call_limits))
     }
 
     /// What metrics call such resources, such as `instances`.

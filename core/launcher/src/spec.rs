@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use slipway_driver::{ImageUpload, LaunchSpec, NodeId};
+use slipway_driver::{ImageUpload, LaunchSpec, NodeId, ReadyNode};
 use slipway_model::records::Node;
 use slipway_planner::PlanningInput;
 
@@ -35,4 +35,9 @@ pub fn image_upload(node: &Node, PlanningInput { config, mirror, .. }: PlanningI
         python_path: image.python_path,
         shell_type: image.shell_type,
     })
+}
+
+/// A node as its driver is told of it, under its first label.
+pub fn ready_node(id: &NodeId, node: &Node) -> ReadyNode {
+    ReadyNode { resource: node.external_ref(id), label: node.label(), info: node.info() }
 }

@@ -14,6 +14,8 @@ pub enum TaskKey {
     /// The node's launch or its deletion.
     Node(NodeId),
     Check(NodeId),
+    /// The search for a node that a job has and a listing lacks.
+    Search(NodeId),
     Probe(ProviderName),
     Alerts(ProviderName),
     Listings(ProviderName),

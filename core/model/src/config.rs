@@ -17,6 +17,8 @@ pub struct Config {
     pub zookeeper: ZooKeeper,
     /// The web server's settings.
     pub webapp: Webapp,
+    /// Where and how long the history is kept.
+    pub history: History,
     /// The top-level labels.
     pub labels: BTreeMap<LabelName, LabelPolicy>,
     /// The top-level diskimages, without those that are only parents.
@@ -171,6 +173,25 @@ pub struct Webapp {
 impl Default for Webapp {
     fn default() -> Self {
         Self { address: "0.0.0.0".to_owned(), port: 8005, details: false }
+    }
+}
+
+/// The settings of the history of requests and nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct History {
+    /// Whether the launcher records it.
+    pub enabled: bool,
+    /// The database's file. `None` leaves the choice to the environment.
+    pub path: Option<PathBuf>,
+    /// How many days a record is kept after its end.
+    pub days: u32,
+    /// The bound on the file's size, in MiB.
+    pub max_size: u32,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { enabled: true, path: None, days: 90, max_size: 2048 }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A record's JSON, kept as text so that what we don't understand is written back exactly as it came.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -47,6 +48,12 @@ impl Document {
     /// Parses the keys that `T` has.
     pub fn view<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
         serde_json::from_str(&self.0).map_err(|error| error.to_string())
+    }
+
+    /// The key's value, or null if it is absent.
+    pub fn get(&self, key: &str) -> Value {
+        let keys: BTreeMap<Cow<str>, &RawValue> = self.view().unwrap_or_default();
+        keys.get(key).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
     }
 
     /// A copy to change.

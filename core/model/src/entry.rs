@@ -39,7 +39,7 @@ pub struct Entry<T> {
     /// When we last saw the record change, by our clock.
     pub changed: Time,
     /// A hash of the znode's data, or `None` if we have none of it.
-    digest: Option<u64>,
+    pub(super) digest: Option<u64>,
 }
 
 impl<T> Entry<T> {

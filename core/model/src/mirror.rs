@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use slipway_types::{HostId, KnownKeys, Name, NodeId, ProviderName, RequestId};
+use slipway_types::{HostId, KnownKeys, LabelName, Name, NodeId, ProviderName, RequestId};
 
 use super::entry::{Change, Edit, Entry, effect};
 use super::images::Uploads;
@@ -15,6 +15,7 @@ use super::records::{
     Baseline, Drain, Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration,
     RememberedKeys, Request, Site,
 };
+use crate::Revision;
 use crate::time::Time;
 
 /// One session's copy of the tree.
@@ -46,6 +47,8 @@ pub struct Mirror {
     first_synced: Option<Time>,
     /// How far node ids had got when this session connected.
     pub baseline: Baseline,
+    /// The changes since [`Self::take_revisions`] was last called. `None` until its first call.
+    revisions: Option<Vec<Revision>>,
 }
 
 impl Mirror {
@@ -73,6 +76,7 @@ impl Mirror {
             synced_since: None,
             first_synced: None,
             baseline: Baseline::default(),
+            revisions: None,
         }
     }
 
@@ -104,6 +108,11 @@ impl Mirror {
     /// The registry of pools, by znode name.
     pub fn pools(&self) -> &BTreeMap<Name, Entry<Registration>> {
         &self.pools
+    }
+
+    /// Whether a registered pool offers the label.
+    pub fn offers(&self, label: &LabelName) -> bool {
+        self.pools.values().filter_map(Entry::record).any(|pool| pool.supported_labels.contains(label))
     }
 
     /// The pools' heartbeats, by znode name.
@@ -254,6 +263,11 @@ impl Mirror {
         std::mem::take(&mut self.index.touched_hosts)
     }
 
+    /// Returns the changes to requests, nodes and failures since the last call, in order. None is kept before the first.
+    pub fn take_revisions(&mut self) -> Vec<Revision> {
+        self.revisions.replace(Vec::new()).unwrap_or_default()
+    }
+
     /// Marks the key as stale until [`Self::settle_read`] is called for it.
     pub fn owe_read(&mut self, key: Key) {
         *self.stale.entry(key).or_default() += 1;
@@ -305,6 +319,33 @@ impl Mirror {
     }
 
     fn change(&mut self, key: &Key, changes: &[Change], now: Time) {
+        if self.revisions.is_none() {
+            return self.edit(key, changes, now);
+        }
+        let (before, was) =
+            (self.digest(key), if let Key::Node(id) = key { self.node(id).map(|it| it.state) } else { None });
+        self.edit(key, changes, now);
+        let revision = match key {
+            _ if self.digest(key) == before => None,
+            Key::Request(id) => Some(Revision::Request(id.clone(), self.request(id).cloned())),
+            Key::Node(id) => Some(Revision::Node { id: id.clone(), was, node: self.node(id).cloned() }),
+            Key::Failure(id) => self.failures.get(id).and_then(Entry::record).cloned().map(Revision::Failure),
+            _ => None,
+        };
+        self.revisions.get_or_insert_default().extend(revision);
+    }
+
+    /// A hash of the record's content, if it is of a kind that has revisions.
+    fn digest(&self, key: &Key) -> Option<u64> {
+        match key {
+            Key::Request(id) => self.requests.get(id)?.digest,
+            Key::Node(id) => self.nodes.get(id)?.digest,
+            Key::Failure(id) => self.failures.get(id)?.digest,
+            _ => None,
+        }
+    }
+
+    fn edit(&mut self, key: &Key, changes: &[Change], now: Time) {
         let edit = Edit { key, changes, us: &self.us, now };
         let index = &mut self.index;
         match key {

@@ -52,6 +52,16 @@ impl Time {
         self.0
     }
 
+    /// The seconds since the epoch.
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+
+    /// The moment that is `span` earlier.
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros().try_into().unwrap_or(i64::MAX)))
+    }
+
     /// The date and the time of day, for a moment that may be far.
     pub fn with_date(self) -> String {
         jiff::Timestamp::from_microsecond(self.0)
@@ -82,7 +92,7 @@ impl std::fmt::Display for Time {
 
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_f64(self.0 as f64 / 1e6)
+        serializer.serialize_f64(self.seconds())
     }
 }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use slipway_types::{
     Connection, Error, ErrorKind, ExternalRef, Inventory, KnownKeys, LabelName, NodeId, NodeInfo,
-    ProviderStatus, Result,
+    ProviderStatus, Result, Stamp,
 };
 
 use crate::launch::LaunchSpec;
+use crate::mishap::Mishap;
 use crate::preview::Diagnosis;
 use crate::progress::Progress;
 
@@ -187,6 +188,15 @@ impl dyn Backend + '_ {
 pub enum Alert {
     /// The node may be dead. It is checked if it is spare.
     Suspect(NodeId),
+    /// As [`Self::Suspect`], where the backend knows what has happened. If a job has the node, the history records it.
+    Mishap {
+        /// The node that the resource names.
+        node: NodeId,
+        /// The resource's stamp. Another site may have a node of the same id.
+        stamp: Option<Stamp>,
+        /// What has happened.
+        mishap: Mishap,
+    },
     /// A probe would now give another result.
     Changed,
 }

@@ -11,6 +11,7 @@ use slipway_yaml::Section;
 use crate::backend::Backend;
 use crate::launch::LaunchSpec;
 use crate::preview::Part;
+use crate::usage::Sampler;
 
 /// One value of a provider's `driver` key.
 pub trait Driver: Sync {
@@ -49,6 +50,11 @@ pub trait Settings: Debug + Send + Sync {
     /// Makes the backend. It does no I/O and cannot fail: a backend connects on first use, and again after a fault.
     /// Whatever it runs in the background must end when it is dropped.
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend>;
+
+    /// Makes the sampler, if the provider can tell what its nodes use and is set to. It does no I/O.
+    fn sampler(self: Arc<Self>, _calls: Calls) -> Option<Box<dyn Sampler>> {
+        None
+    }
 
     /// What a launch would send, in order, built by the launch's own code. Does no I/O.
     fn preview(&self, launch: &LaunchSpec) -> Result<Vec<Part>>;

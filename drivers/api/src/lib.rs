@@ -11,6 +11,7 @@
 mod backend;
 mod config;
 mod launch;
+mod mishap;
 mod preview;
 mod progress;
 pub mod quantity;
@@ -18,12 +19,14 @@ mod recipe;
 mod retries;
 mod sample;
 mod template;
+mod usage;
 
 pub use backend::{
     Alert, Backend, BuiltImage, Checking, Credentials, FixedHosts, Images, Launching, Preflight, ReadyNode,
 };
 pub use config::{Driver, ProviderConfig, Settings};
 pub use launch::{ImageUpload, LaunchSpec};
+pub use mishap::{Mishap, MishapKind};
 pub use preview::{Diagnosis, HIDDEN, Level, Part};
 pub use progress::{Awaited, Progress};
 pub use recipe::{recipe, recipe_of_text};
@@ -31,3 +34,4 @@ pub use retries::Retries;
 pub use slipway_http::{CallCounts, CallLimits, Calls, lock};
 pub use slipway_types::*;
 pub use template::Templates;
+pub use usage::{Sample, Sampler, Samples};

@@ -27,4 +27,5 @@ mod sizes;
 pub mod stuck;
 mod teardown;
 pub mod tenancy;
+pub mod usage;
 pub mod watch;

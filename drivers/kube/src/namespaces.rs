@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use slipway_driver::{
     Alert, Backend, Calls, Checking, Connection, Credentials, Diagnosis, Error, ErrorKind, ExternalObject,
     ExternalRef, Inventory, LaunchSpec, Launching, NodeId, NodeInfo, Part, Preflight, Progress,
-    ProviderStatus, ReadyNode, Result, Settings, Stamp,
+    ProviderStatus, ReadyNode, Result, Sampler, Settings, Stamp,
 };
 use tokio::task::spawn_blocking;
 
@@ -26,7 +26,7 @@ use crate::preflight::Doctor;
 use crate::roles::Roles;
 use crate::tenancy::Tenancy;
 use crate::watch::Watcher;
-use crate::{access, held, labels, polling, preview, pull_secrets, readiness, stuck, teardown};
+use crate::{access, held, labels, polling, preview, pull_secrets, readiness, stuck, teardown, usage};
 
 /// How long a launch waits for the name of an earlier attempt's namespace. Then its request gets another node.
 pub const NAME_TIMEOUT: Duration = Duration::from_secs(30);
@@ -47,6 +47,10 @@ impl<T> fmt::Debug for NamespaceSettings<T> {
 impl<T: Tenancy> Settings for NamespaceSettings<T> {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(Namespaces::new(self.provider.clone(), calls, (self.tenancy)(&self.provider)))
+    }
+
+    fn sampler(self: Arc<Self>, calls: Calls) -> Option<Box<dyn Sampler>> {
+        usage::sampler(&self.provider, calls, usage::Extent::Namespace)
     }
 
     fn variables(&self, launch: &LaunchSpec) -> serde_json::Value {

@@ -35,7 +35,7 @@ pub struct Pods {
     cluster: Arc<Cluster>,
     provider: Arc<Provider>,
     watcher: Watcher,
-    suspects: Mutex<mpsc::Receiver<NodeId>>,
+    alerts: Mutex<mpsc::Receiver<Alert>>,
 }
 
 /// A pod that exists, and may not be ready yet.
@@ -49,15 +49,17 @@ pub struct Starting {
 
 impl Pods {
     pub fn new(cluster: Arc<Cluster>, provider: Arc<Provider>) -> Self {
-        let (suspect, suspects) = mpsc::channel(UNREAD_ALERTS);
+        let (sender, alerts) = mpsc::channel(UNREAD_ALERTS);
         let on_change = move |pod: &Object, deleted: bool| {
-            let is_bad = deleted || !matches!(readiness::pod(pod), Readiness::Ready(_));
-            if let Some(node) = labels::value(pod, labels::NODE_ID).filter(|_| is_bad) {
-                let _ = suspect.try_send(node.into());
-            }
+            let Some(node) = labels::value(pod, labels::NODE_ID).map(NodeId::from) else { return };
+            let _ = sender.try_send(match readiness::mishap(pod, deleted) {
+                Some(mishap) => Alert::Mishap { node, stamp: labels::stamp(pod), mishap },
+                None if matches!(readiness::pod(pod), Readiness::Ready(_)) => return,
+                None => Alert::Suspect(node),
+            });
         };
         let watcher = Watcher::observed(cluster.clone(), Collection::all::<Pod>(), &provider.name, on_change);
-        Self { cluster, provider, watcher, suspects: Mutex::new(suspects) }
+        Self { cluster, provider, watcher, alerts: Mutex::new(alerts) }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -100,8 +102,8 @@ impl Pods {
 
     /// The next pod that a watch saw go or turn bad, other than while we were launching or deleting it.
     pub async fn alert(&self) -> Alert {
-        match self.suspects.lock().await.recv().await {
-            Some(node) => Alert::Suspect(node),
+        match self.alerts.lock().await.recv().await {
+            Some(alert) => alert,
             None => std::future::pending().await,
         }
     }

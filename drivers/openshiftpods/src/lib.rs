@@ -14,9 +14,10 @@ mod scoped;
 use std::sync::Arc;
 
 use slipway_driver::{
-    Backend, Calls, Driver, LaunchSpec, Part, ProviderConfig, ProviderName, Result, Settings,
+    Backend, Calls, Driver, LaunchSpec, Part, ProviderConfig, ProviderName, Result, Sampler, Settings,
 };
 use slipway_kube::config::{Dialect, Provider};
+use slipway_kube::usage;
 use slipway_yaml::Section;
 
 use crate::backend::SharedNamespaces;
@@ -69,6 +70,10 @@ struct PodProvider {
 impl Settings for PodProvider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(SharedNamespaces::new(self.provider.clone(), self.credentials, calls))
+    }
+
+    fn sampler(self: Arc<Self>, calls: Calls) -> Option<Box<dyn Sampler>> {
+        usage::sampler(&self.provider, calls, usage::Extent::Pod)
     }
 
     fn preview(&self, launch: &LaunchSpec) -> Result<Vec<Part>> {

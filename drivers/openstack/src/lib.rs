@@ -23,7 +23,8 @@ mod zun;
 use std::sync::Arc;
 
 use slipway_driver::{
-    Backend, Calls, Driver, LaunchSpec, LaunchTimeout, Part, ProviderConfig, ProviderName, Result, Settings,
+    Backend, Calls, Driver, LaunchSpec, LaunchTimeout, Part, ProviderConfig, ProviderName, Result, Sampler,
+    Settings,
 };
 use slipway_yaml::Section;
 
@@ -61,6 +62,10 @@ impl Driver for OpenStack {
 impl Settings for Provider {
     fn backend(self: Arc<Self>, calls: Calls) -> Arc<dyn Backend> {
         Arc::new(Project::new(self, calls))
+    }
+
+    fn sampler(self: Arc<Self>, calls: Calls) -> Option<Box<dyn Sampler>> {
+        self.reads_diagnostics.then(|| Box::new(nova::Diagnostics::new(self, calls)) as _)
     }
 
     fn preview(&self, launch: &LaunchSpec) -> Result<Vec<Part>> {

@@ -197,6 +197,9 @@ async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Stor
     let mut found = checked.unwrap_or_else(|error| {
         vec![Diagnosis::fault("checks", error, "check the backend, and run this again")]
     });
+    if let Some(sampler) = setup.backends[name].sampler().filter(|_| status.is_ok()) {
+        found.extend(bounded(async { Ok(sampler.diagnose().await) }).await.unwrap_or_default());
+    }
     if status.is_ok() {
         found.extend(ownership(name, &*backend, tree).await.unwrap_or_else(|error| {
             Some(Diagnosis::warning(

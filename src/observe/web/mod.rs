@@ -4,6 +4,8 @@
 mod connection;
 mod health;
 mod listings;
+pub mod past;
+mod query;
 pub mod status;
 
 use std::convert::Infallible;
@@ -17,7 +19,7 @@ use http::{HeaderValue, StatusCode};
 use http_body_util::Full;
 use hyper::body::Bytes;
 use nix::sys::resource::{Resource, getrlimit};
-use slipway_launcher::Inspector;
+use slipway_launcher::{Inspector, Setup};
 use slipway_model::config::Webapp;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -25,7 +27,9 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use self::listings::Cache;
+use self::query::Query;
 use super::{Meter, prometheus};
+use crate::history::History;
 
 const MAX_CONNECTIONS: u64 = 256;
 
@@ -39,6 +43,9 @@ pub struct Web {
     pub inspector: Inspector,
     pub meter: Meter,
     pub status: status::Turns,
+    pub history: History,
+    pub past: past::Past,
+    pub setups: watch::Receiver<Arc<Setup>>,
     /// Why the configuration's files are not in force, while they are not.
     pub refused_reload: watch::Receiver<Option<String>>,
 }
@@ -90,13 +97,23 @@ impl Web {
         connection::converse(stream, answer).await;
     }
 
+    fn setup(&self) -> Arc<Setup> {
+        self.setups.borrow().clone()
+    }
+
     async fn route(&self, request: &Request, cache: &Cache) -> Option<Reply> {
         if let Some(listing) = listings::listing(request) {
             return cache.answer(listing, request, &self.inspector).await;
         }
         Some(match request.uri.path() {
             "/status.json" => self.status().await?,
-            "/explain.json" => self.look_up(request).await?,
+            "/explain.json" => self.look_up(Query::of(request)).await?,
+            "/nodes.json" => self.table(status::Table::Nodes, Query::of(request)).await?,
+            "/requests.json" => self.table(status::Table::Requests, Query::of(request)).await?,
+            "/failures.json" => self.table(status::Table::Failures, Query::of(request)).await?,
+            "/past-nodes.json" => self.past.nodes(self.setup(), Query::of(request)).await,
+            "/past-requests.json" => self.past.requests(self.setup(), Query::of(request)).await,
+            "/usage.json" => self.past.usage(self.setup()).await,
             path if let Some(file) = status::file(path) => file,
             "/ready" if self.inspector.query(|view| view.passes > 0).await? => listings::ready(request),
             "/ready" => unavailable("the launcher is starting"),
@@ -105,7 +122,11 @@ impl Web {
                 self.inspector.query(|view| health::report(view, refusal)).await?
             }
             "/metrics" => {
-                let metrics = self.meter.totals.with(self.inspector.query(prometheus::gauges).await?);
+                let is_refused = self.refused_reload.borrow().is_some();
+                let program =
+                    prometheus::Program::read(&self.setup(), is_refused, self.history.condition()).await;
+                let gauges = self.inspector.query(move |view| prometheus::gauges(view, &program)).await?;
+                let metrics = self.meter.totals.with(gauges);
                 reply(StatusCode::OK, prometheus::CONTENT_TYPE, metrics)
             }
             _ => reply(StatusCode::NOT_FOUND, TEXT, "Not found"),
@@ -120,6 +141,14 @@ fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>)
         [(CONTENT_TYPE, content_type), (X_CONTENT_TYPE_OPTIONS, "nosniff"), (CACHE_CONTROL, "no-store")];
     reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     reply
+}
+
+fn json_reply(body: &impl serde::Serialize) -> Reply {
+    reply(StatusCode::OK, JSON, serde_json::to_vec(body).unwrap_or_default())
+}
+
+fn json_error(status: StatusCode, error: &str) -> Reply {
+    reply(status, JSON, serde_json::json!({"error": error}).to_string())
 }
 
 fn unavailable(why: &'static str) -> Reply {

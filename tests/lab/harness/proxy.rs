@@ -60,6 +60,8 @@ pub enum Mishap {
         code: u16,
         message: &'static str,
     },
+    /// In place of an API that the lab lacks.
+    Answer(Value),
     /// As a proxy that has lost its route answers.
     BareNotFound,
     Overload {
@@ -199,6 +201,7 @@ async fn answer(state: &State, request: Request<Incoming>) -> anyhow::Result<Res
                 .header(header::CONTENT_TYPE, "application/json")
                 .body(body.into())?
         }
+        Some(Mishap::Answer(body)) => Response::new(body.to_string().into_bytes().into()),
         Some(Mishap::BareNotFound) => {
             Response::builder().status(404).body(b"404 page not found\n".to_vec().into())?
         }

@@ -105,6 +105,7 @@ impl Site {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_slipway"));
+        command.env("XDG_STATE_HOME", self.path("state")).env_remove("STATE_DIRECTORY");
         command.args(arguments).envs(self.env.clone()).current_dir(self.dir.path());
         command.stdin(Stdio::null()).kill_on_drop(true);
         command

@@ -183,7 +183,7 @@ impl Zuul {
         for node_id in &ids {
             self.patch(
                 &format!("/nodepool/nodes/{node_id}"),
-                json!({"state": "in-use", "state_time": now()}),
+                json!({"state": "in-use", "state_time": now(), "user_data": {"project_name": "example.org/web"}}),
             )
             .await;
         }

@@ -64,3 +64,17 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, get]}
 - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create, get]}
 {{- end }}
+
+{{/* The name of the history's claim. Empty if it has none. */}}
+{{- define "slipway.historyClaim" -}}
+{{- if .Values.history.existingClaim }}{{ .Values.history.existingClaim }}
+{{- else if .Values.history.size }}{{ include "slipway.name" . }}{{ end }}
+{{- end }}
+
+{{/* As slipway.metadata. Takes the root context, a suffix for the name, and more labels. */}}
+{{- define "slipway.labelledMetadata" -}}
+{{- $root := index . 0 -}}
+name: {{ include "slipway.name" $root }}{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels: {{ include "slipway.labels" $root | fromYaml | merge (dict) (index . 2) | toJson }}
+{{- end }}

@@ -1,8 +1,14 @@
+{{- $claim := include "slipway.historyClaim" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "slipway.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if $claim }}
+  {{- if gt (int .Values.replicas) 1 }}{{ fail "a claim for the history needs replicas: 1; install a second release for a second launcher" }}{{ end }}
+  # SQLite cannot share a file between machines.
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "slipway.selector" . | nindent 6 }}
   template:
@@ -21,6 +27,10 @@ spec:
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+        {{- if and $claim .Values.history.fsGroup }}
+        fsGroup: {{ int64 .Values.history.fsGroup }}
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
       containers:
         - name: launcher
           image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
@@ -30,6 +40,7 @@ spec:
           args: {{ toJson .Values.extraArgs }}
           env:
             - {name: HOME, value: /tmp}
+            - {name: STATE_DIRECTORY, value: /var/lib/slipway}
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- if .Values.credentialsSecret }}
             - {name: KUBECONFIG, value: /credentials/kubeconfig}
@@ -62,6 +73,7 @@ spec:
             - {name: config, mountPath: /etc/nodepool, readOnly: true}
             - {name: tls, mountPath: /tls, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: history, mountPath: /var/lib/slipway}
             {{- if .Values.credentialsSecret }}
             - {name: credentials, mountPath: /credentials, readOnly: true}
             {{- end }}
@@ -75,6 +87,12 @@ spec:
           secret: {secretName: {{ required "set tlsSecret" .Values.tlsSecret | quote }}}
         - name: tmp
           emptyDir: {}
+        - name: history
+          {{- if $claim }}
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
+          {{- else }}
+          emptyDir: {}
+          {{- end }}
         {{- with .Values.credentialsSecret }}
         - name: credentials
           secret: {secretName: {{ quote . }}}

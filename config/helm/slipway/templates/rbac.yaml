@@ -35,3 +35,16 @@ rules:
   {{- include "slipway.credentialRules" $ | nindent 2 }}
   {{- end }}
 {{- end }}
+
+{{- if eq .Values.rbac.usageSource "metrics-api" }}
+{{- include "slipway.role" (list $ "usage" "") }}
+rules:
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+{{- else if eq .Values.rbac.usageSource "kubelet" }}
+{{- include "slipway.role" (list $ "usage" "") }}
+rules:
+  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+{{- else if ne .Values.rbac.usageSource "none" }}
+{{- fail "rbac.usageSource is none, metrics-api or kubelet" }}
+{{- end }}

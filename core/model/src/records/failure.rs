@@ -5,10 +5,9 @@ use slipway_types::{LabelName, Name, RequestId, TenantName};
 
 use super::{PoolKey, Record, Request};
 use crate::Document;
+use crate::text::short;
 use crate::time::Time;
 
-/// Text from a request can be of any length.
-const MAX_NAME_LENGTH: usize = 256;
 const MAX_LABELS: usize = 100;
 
 /// The declines of one request.
@@ -45,12 +44,11 @@ pub struct About {
 impl About {
     /// Describes a request, cutting overlong texts short.
     pub fn new(id: &RequestId, request: &Request) -> Self {
-        let short = |text: &str| Name::from(String::from_iter(text.chars().take(MAX_NAME_LENGTH)));
         Self {
             request: id.clone(),
             labels: request.labels.iter().take(MAX_LABELS).map(|label| short(label).into()).collect(),
             tenant: request.tenant.as_deref().map(|tenant| short(tenant).into()),
-            job: request.document.edit().get("requestor_data")["job_name"].as_str().map(short),
+            job: request.job(),
             event: request.event_id.as_deref().map(short),
             created: request.created,
         }

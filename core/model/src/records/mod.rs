@@ -21,7 +21,7 @@ use serde_json::Value;
 pub use self::breaker::{BreakerCause, BreakerState};
 pub use self::drain::{Drain, DrainTarget};
 pub use self::failure::{About, Decline, Failure};
-pub use self::node::{NewNode, Node, NodeDraft, NodeState};
+pub use self::node::{Job, NewNode, Node, NodeDraft, NodeState};
 pub use self::pool::{Component, Heartbeat, PoolKey, Registration};
 pub use self::report::{Declined, NodeReport, Report, TenantUse};
 pub use self::request::{MAX_REQUEST_BYTES, MIN_READY_REQUESTOR, Request, RequestDraft, RequestState};

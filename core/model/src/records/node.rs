@@ -11,6 +11,7 @@ use slipway_types::{
 };
 
 use super::{PoolKey, Record, Request, if_fitting, null_as_default, slot};
+use crate::text::short;
 use crate::time::Time;
 use crate::{Document, Draft};
 
@@ -54,6 +55,20 @@ impl fmt::Display for NodeState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// The key of a node's [`Job`]. Zuul deletes the request, which alone names the job, as soon as it has the nodes.
+const JOB_KEY: &str = "slipway_job";
+
+/// The job that a node was allocated for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    /// The job's request.
+    pub request: RequestId,
+    /// The job's name.
+    pub name: Option<Name>,
+    /// The id of Zuul's event.
+    pub event: Option<Name>,
 }
 
 /// A node's record.
@@ -177,6 +192,27 @@ impl Node {
         self.state == NodeState::Ready && self.allocated_to.is_none()
     }
 
+    /// Whether the node, as it is when it is handed over, has saved a request of this time a launch.
+    pub fn is_spare_for(&self, requested: Time) -> bool {
+        self.is_spare() || (self.state == NodeState::Ready && self.state_time < requested)
+    }
+
+    /// How much of a resource the node has asked for. `None` if that is unknown, for which its record has 0.
+    pub fn size(&self, resource: &str) -> Option<f64> {
+        self.resources.get(resource).filter(|amount| *amount > Amount::ZERO).map(Amount::as_f64)
+    }
+
+    /// The job that the node is allocated for. `None` if Nodepool or an earlier release has allocated it.
+    pub fn job(&self) -> Option<Job> {
+        let job = Job::deserialize(self.document.get(JOB_KEY)).ok();
+        job.filter(|job| Some(&job.request) == self.allocated_to.as_ref())
+    }
+
+    /// The project of the node's job. Zuul tells it only as the job starts.
+    pub fn project(&self) -> Option<Name> {
+        self.document.get("user_data")["project_name"].as_str().map(short)
+    }
+
     /// The tenant that pays for the node. A spare has none, although Nodepool leaves the last tenant's name on it.
     pub fn charged_tenant(&self) -> Option<&TenantName> {
         self.tenant.as_ref().filter(|_| !self.is_spare())
@@ -285,6 +321,10 @@ impl NodeDraft {
             .set("allocated_to", id)
             .set("tenant_name", &request.tenant)
             .set("requestor", &request.requestor);
+        if !request.is_min_ready() {
+            let event = request.event_id.as_deref().map(short);
+            self.0.set(JOB_KEY, Job { request: id.clone(), name: request.job(), event });
+        }
         self
     }
 
@@ -315,7 +355,7 @@ impl NodeDraft {
 
     /// Frees the node of its request and its tenant.
     pub fn deallocate(mut self) -> Self {
-        self.0.set("allocated_to", ()).set("tenant_name", ()).set("requestor", ());
+        self.0.set("allocated_to", ()).set("tenant_name", ()).set("requestor", ()).remove(JOB_KEY);
         self
     }
 

@@ -7,6 +7,7 @@ use serde_json::json;
 use slipway_types::{LabelName, Name, NodeId, PoolId, ProviderName, RequestFacts, RequestId, TenantName};
 
 use super::{Record, Report, if_fitting, null_as_default, odd_request};
+use crate::text::short;
 use crate::time::Time;
 use crate::{Document, Draft};
 
@@ -132,6 +133,16 @@ impl Request {
             created_time: all.get("created_time").as_f64(),
             tenant_name: self.tenant.clone(),
         }
+    }
+
+    /// The name of Zuul's job, cut short if it is overlong.
+    pub fn job(&self) -> Option<Name> {
+        self.document.get("requestor_data")["job_name"].as_str().map(short)
+    }
+
+    /// When the state was set, by the writer's clock.
+    pub fn state_time(&self) -> Option<Time> {
+        self.document.get("state_time").as_f64().map(Time::from_seconds)
     }
 
     /// The request's `report`, if it has one. Nodepool drops the key when it rewrites a request.

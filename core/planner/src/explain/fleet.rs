@@ -1,5 +1,6 @@
 //! Running every launcher's planner from outside.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
@@ -24,9 +25,11 @@ pub struct Fleet<'a> {
     /// Whether job names and backends' words are given.
     pub(super) details: bool,
     launchers: Vec<ObservedLauncher>,
-    /// Each launcher's outlooks, by class and queue position.
-    pub(super) outlooks: Vec<BTreeMap<RequestClass, BTreeMap<QueuePosition, Outlook>>>,
+    outlooks: OnceCell<Vec<Outlooks>>,
 }
+
+/// One launcher's outlooks, by class and queue position.
+type Outlooks = BTreeMap<RequestClass, BTreeMap<QueuePosition, Outlook>>;
 
 /// What one launcher's planner makes of a request.
 pub(super) struct Outlook {
@@ -44,18 +47,22 @@ pub(super) struct Reason {
 }
 
 impl<'a> Fleet<'a> {
-    /// Runs every launcher's planner. `details` allows job names and backends' words in the answers.
+    /// Finds the launchers in the mirror. `details` allows job names and backends' words in the answers.
     pub fn new(mirror: &'a Mirror, now: Time, details: bool) -> Self {
         let launchers = ObservedLauncher::all(mirror);
-        let mut fleet = Self { mirror, now, details, launchers, outlooks: Vec::new() };
+        let mut fleet = Self { mirror, now, details, launchers, outlooks: OnceCell::new() };
         // With no launcher of ours, one without pools still tells what the registry means for each request.
         if fleet.launchers.is_empty() {
             let mut nobody = ObservedLauncher::default();
             nobody.state.observed = Some(Observed::default());
             fleet.launchers.push(nobody);
         }
-        fleet.outlooks = fleet.inputs().map(outlooks).collect();
         fleet
+    }
+
+    /// Runs every launcher's planner, once.
+    pub(super) fn outlooks(&self) -> &[Outlooks] {
+        self.outlooks.get_or_init(|| self.inputs().map(outlooks).collect())
     }
 
     pub(super) fn inputs(&self) -> impl Iterator<Item = PlanningInput<'_>> {
@@ -71,7 +78,7 @@ impl<'a> Fleet<'a> {
     pub(super) fn reasons(&self, id: &RequestId, request: &Request) -> Vec<Reason> {
         let (class, place) = (RequestClass::of(request), QueuePosition::of(id, request));
         let mut reasons = Vec::new();
-        for (ObservedLauncher { state, .. }, outlooks) in self.launchers.iter().zip(&self.outlooks) {
+        for (ObservedLauncher { state, .. }, outlooks) in self.launchers.iter().zip(self.outlooks()) {
             let nearest = outlooks.get(&class).and_then(|class| class.range(..=&place).next_back());
             let Some((_, outlook)) = nearest.filter(|(other, it)| it.blocks || **other == place) else {
                 continue;
@@ -103,7 +110,7 @@ impl<'a> Fleet<'a> {
 }
 
 /// Runs the queue phase of a launcher's planner.
-fn outlooks(input: PlanningInput) -> BTreeMap<RequestClass, BTreeMap<QueuePosition, Outlook>> {
+fn outlooks(input: PlanningInput) -> Outlooks {
     let snapshot = Snapshot::new(input);
     let mut ledger = Ledger::new(&snapshot);
     let waiting = queue::serve(&snapshot, &mut ledger, Reasons::Exact).waiting;

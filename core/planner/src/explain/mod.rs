@@ -10,6 +10,7 @@ mod impact;
 mod overview;
 mod quota;
 mod request;
+mod search;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -18,6 +19,7 @@ pub use breakers::BreakerLine;
 pub use fleet::Fleet;
 pub use forecast::{Fate, Forecast};
 pub use impact::{AffectedNode, Impact, PassedLimit, Probes, RequestFate};
-pub use overview::{Overview, RequestLine, WaitGroup};
+pub use overview::{Overview, Page, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};
-pub use request::{Explanation, NodeLine, PoolLine, Search};
+pub use request::{Explanation, NodeLine, PoolLine};
+pub use search::{Search, Term};

@@ -1,16 +1,18 @@
 //! The whole queue by reason, and recent failures.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use serde::Serialize;
 use slipway_model::records::{About, Drain, NodeState, Request, RequestState};
 use slipway_model::time::Time;
-use slipway_model::{QueuePosition, RequestClass, Scope};
+use slipway_model::{QueuePosition, RequestClass};
 use slipway_types::{LabelName, Name, RequestId, TenantName};
 
 use super::breakers::BreakerLine;
 use super::fleet::Fleet;
 use super::request::{Explanation, NodeLine};
+use super::search::{Findable, Term};
 use crate::WaitReason;
 
 const MAX_FAILURES: usize = 20;
@@ -30,6 +32,27 @@ pub struct Overview {
     pub drains: Vec<Drain>,
     /// The recent failures, the newest first.
     pub failures: Vec<Explanation>,
+    /// The number of failures on record, of which `failures` has the first.
+    pub failed: usize,
+}
+
+/// A part of a long list.
+#[derive(Clone, Debug, Serialize)]
+pub struct Page<T> {
+    /// The length of the whole list.
+    pub total: usize,
+    /// The part that was asked for.
+    pub rows: Vec<T>,
+}
+
+impl<T> Page<T> {
+    /// Makes rows of only the `part` of `all`.
+    pub fn of<I>(all: Vec<I>, part: Range<usize>, row: impl FnMut(I) -> Option<T>) -> Self {
+        Self {
+            total: all.len(),
+            rows: all.into_iter().skip(part.start).take(part.len()).filter_map(row).collect(),
+        }
+    }
 }
 
 /// Requests that wait for the same thing.
@@ -68,7 +91,7 @@ pub struct RequestLine {
 /// What a request waits for.
 struct Cause {
     kind: Name,
-    /// The tenant or pool that it is about.
+    /// What tells it from other causes of its kind.
     subject: String,
     reason: String,
 }
@@ -108,30 +131,38 @@ impl<'a> Fleet<'a> {
         }
         let mut groups = Vec::from_iter(groups.into_values());
         groups.sort_by_key(|group| std::cmp::Reverse(group.count));
-        let is_open = |id| self.mirror.request(id).is_some_and(Request::is_open);
-        let failures = self
-            .failures()
-            .filter(|it| it.failed && !is_open(&it.about.request))
-            .take(MAX_FAILURES)
-            .map(|it| self.explain_gone(it));
+        let Page { total: failed, rows: failures } = self.recent_failures(None, 0..MAX_FAILURES);
         let queued = queue.values().map(|queue| queue.positions.len()).sum();
         let breakers = self.inputs().flat_map(|it| BreakerLine::all(it.state, self.details)).collect();
-        Overview { queued, launching, groups, breakers, drains: self.drains(), failures: failures.collect() }
+        Overview { queued, launching, groups, breakers, drains: self.drains(), failures, failed }
     }
 
-    /// The `most` oldest open requests.
-    pub fn longest_waiting(&self, most: usize) -> Vec<RequestLine> {
-        let mut open = Vec::from_iter(self.open_requests());
+    /// A part of the failures on record that match, the newest first.
+    pub fn recent_failures(&self, term: Option<&Term>, part: Range<usize>) -> Page<Explanation> {
+        let found = term.map(|term| BTreeSet::from_iter(self.look_up(term)));
+        let is_wanted = |id| {
+            !self.mirror.request(id).is_some_and(Request::is_open)
+                && found.as_ref().is_none_or(|found| found.contains(id))
+        };
+        let failed = Vec::from_iter(self.failures().filter(|it| it.failed && is_wanted(&it.about.request)));
+        Page::of(failed, part, |it| Some(self.explain_gone(it)))
+    }
+
+    /// A part of the open requests that match, the oldest first.
+    pub fn longest_waiting(&self, term: Option<&Term>, part: Range<usize>) -> Page<RequestLine> {
+        let mut open = Vec::from_iter(self.open_requests().filter(|(_, id, request)| {
+            term.is_none_or(|term| self.is_request(term, &Findable::of(id, request, &|| request.job())))
+        }));
         open.sort_by_key(|(since, ..)| *since);
         let line = |(since, id, request)| {
             let Cause { kind, reason, .. } = self.cause(id, request);
-            RequestLine { about: self.about(About::new(id, request)), since, kind, reason }
+            Some(RequestLine { about: self.about(About::new(id, request)), since, kind, reason })
         };
-        open.into_iter().take(most).map(line).collect()
+        Page::of(open, part, line)
     }
 
-    /// Up to `most` nodes: first any that may be stuck, then held ones, each the longest in its state first.
-    pub fn notable_nodes(&self, most: usize) -> Vec<NodeLine> {
+    /// A part of the nodes that match: first any that may be stuck, then held ones, each the longest in its state first.
+    pub fn notable_nodes(&self, term: Option<&Term>, part: Range<usize>) -> Page<NodeLine> {
         let rank = |state| match state {
             NodeState::Init | NodeState::Building | NodeState::Testing => 0,
             NodeState::Hold => 2,
@@ -140,9 +171,10 @@ impl<'a> Fleet<'a> {
             _ => 1,
         };
         let nodes = self.mirror.nodes().iter().filter_map(|(id, entry)| Some((id, entry.record()?)));
+        let nodes = nodes.filter(|(id, node)| term.is_none_or(|term| self.is_node(term, id, node)));
         let mut nodes = Vec::from_iter(nodes.map(|(id, node)| (rank(node.state), node.state_time, id)));
         nodes.sort();
-        self.nodes(nodes.into_iter().take(most).map(|(.., id)| id))
+        Page::of(nodes, part, |(.., id)| self.nodes([id]).pop())
     }
 
     fn open_requests(&self) -> impl Iterator<Item = (Time, &'a RequestId, &'a Request)> + use<'a> {
@@ -155,7 +187,7 @@ impl<'a> Fleet<'a> {
     /// A cause can change only at a request that a planner has looked at, just after it, or at a lock. So it is
     /// worked out a few times for a class of thousands.
     fn runs(&self, class: &RequestClass, places: &'a BTreeSet<QueuePosition>) -> Vec<Run<'a>> {
-        let outlooks = Vec::from_iter(self.outlooks.iter().filter_map(|it| it.get(class)));
+        let outlooks = Vec::from_iter(self.outlooks().iter().filter_map(|it| it.get(class)));
         let (mut runs, mut was_special) = (Vec::<Run>::new(), false);
         for place in places {
             let Some(entry) = self.mirror.requests().get(&place.id) else { continue };
@@ -189,12 +221,17 @@ impl<'a> Fleet<'a> {
             return Cause { kind: kind.into(), subject: String::new(), reason: reason.to_owned() };
         };
         let (pool, reason) = (&main.pool, self.say(&main.wait));
-        let (subject, reason) = match &main.wait {
-            WaitReason::Limit(scope @ (Scope::Tenant(_) | Scope::Pool(_)), _)
-            | WaitReason::Behind(scope @ (Scope::Tenant(_) | Scope::Pool(_))) => (scope.to_string(), reason),
-            WaitReason::Drained(drain) => (drain.target.to_string(), reason),
-            _ => (pool.to_string(), format!("{pool}: {reason}")),
+        let (subject, is_of_scope) = match &main.wait {
+            // The figures in the reason differ from request to request.
+            WaitReason::Limit(scope, shortfall) | WaitReason::Full(scope, Some(shortfall)) => {
+                (format!("{scope} {}", shortfall.resource), true)
+            }
+            WaitReason::Behind(_) | WaitReason::Full(_, None) | WaitReason::Drained(_) => {
+                (reason.clone(), true)
+            }
+            _ => (format!("{pool}: {reason}"), false),
         };
+        let reason = if is_of_scope { reason } else { subject.clone() };
         Cause { kind: main.wait.kind().into(), subject, reason }
     }
 }

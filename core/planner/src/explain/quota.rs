@@ -45,7 +45,7 @@ pub struct PoolUse {
     pub driver: Option<Name>,
     /// The hosts of the launchers that have registered it.
     pub launchers: BTreeSet<Name>,
-    /// The pool's state: `up`, `paused`, `drained`, `starting`, `down` or `unregistered`.
+    /// The pool's state: `up`, `paused`, `drained`, `switched-off`, `starting`, `down` or `unregistered`.
     pub state: &'static str,
     /// Why the pool is paused or down, if details are allowed.
     pub reason: Option<String>,
@@ -108,21 +108,23 @@ impl Fleet<'_> {
                 inputs.iter().find_map(|it| it.state.pools.get(&pool)?.breakers.iter().find(|it| it.is_open));
             let is_drained = fallback.if_active(fallback.pool_drain(&pool)).is_some()
                 && entries.iter().all(|it| it.component.is_slipway());
+            let (scope, backend) = (Scope::Pool(pool.clone()), Scope::Provider(pool.provider.clone()));
+            let limits = lowest(&inputs, &scope);
             let (state, reason) = match healths.min_by_key(|health| !matches!(health, ProviderHealth::Up(_)))
             {
                 _ if is_drained => ("drained", None),
                 _ if entries.is_empty() => ("unregistered", None),
+                _ if limits.allows_no_node() => ("switched-off", None),
                 Some(health @ ProviderHealth::Down { message, .. }) => (health.name(), Some(message.clone())),
                 Some(health @ ProviderHealth::Starting) => (health.name(), None),
                 _ if entries.iter().all(|it| it.paused) => ("paused", breaker.map(|it| it.reason.clone())),
                 _ => ("up", None),
             };
-            let (scope, backend) = (Scope::Pool(pool.clone()), Scope::Provider(pool.provider.clone()));
             PoolUse {
                 launchers: entries.iter().filter_map(|it| it.component.hostname.clone()).collect(),
                 reason: reason.filter(|_| self.details),
                 used: inputs[0].used(&scope),
-                limits: lowest(&inputs, &scope),
+                limits,
                 backend_used: inputs[0].used(&backend),
                 backend_limits: lowest(&inputs, &backend),
                 pool,

@@ -69,45 +69,15 @@ pub struct NodeLine {
     pub since: Time,
     /// The tenant that is charged.
     pub tenant: Option<TenantName>,
+    /// The request that it is allocated to.
+    pub request: Option<RequestId>,
+    /// Its job, if that is known and details are allowed.
+    pub job: Option<Name>,
     /// What its launch is waiting for, if details are allowed.
     pub reason: Option<String>,
 }
 
-/// A search for requests. All that is given has to match.
-#[derive(Clone, Debug, Default)]
-pub struct Search {
-    /// Zuul's event id, or its start.
-    pub event: Option<String>,
-    /// The job's name.
-    pub job: Option<String>,
-    /// The tenant's name.
-    pub tenant: Option<String>,
-}
-
-impl Search {
-    /// `job` is asked last, since a request has to be parsed for it.
-    fn matches(&self, event: Option<&str>, tenant: Option<&str>, job: impl FnOnce() -> Option<Name>) -> bool {
-        self.event.as_deref().is_none_or(|start| event.is_some_and(|id| id.starts_with(start)))
-            && self.tenant.as_deref().is_none_or(|it| tenant == Some(it))
-            && self.job.as_deref().is_none_or(|it| job().as_deref() == Some(it))
-    }
-}
-
 impl Fleet<'_> {
-    /// Requests that exist in the order of their ids, then those that are gone, the newest first.
-    pub fn find(&self, search: &Search) -> Vec<RequestId> {
-        let live = self.mirror.requests().iter().filter(|(id, entry)| {
-            entry.record().is_some_and(|it| {
-                search.matches(it.event_id.as_deref(), it.tenant.as_deref(), || About::new(id, it).job)
-            })
-        });
-        let gone = self.failures().map(|it| &it.about).filter(|it| {
-            self.mirror.request(&it.request).is_none()
-                && search.matches(it.event.as_deref(), it.tenant.as_deref(), || it.job.clone())
-        });
-        live.map(|(id, _)| id).chain(gone.map(|it| &it.request)).cloned().collect()
-    }
-
     /// The failure records, the newest first.
     pub(super) fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.mirror
@@ -291,6 +261,8 @@ impl Fleet<'_> {
                 state: node.state,
                 since: node.state_time,
                 tenant: node.charged_tenant().cloned(),
+                request: node.allocated_to.clone(),
+                job: self.details.then(|| node.job()?.name).flatten(),
                 reason: note.map(|it| it.reason.clone()),
             })
         };

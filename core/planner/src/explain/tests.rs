@@ -145,7 +145,7 @@ fn a_long_class_is_counted_whole_and_a_locked_request_apart() {
     let groups = fleet.overview().groups;
     let groups = Vec::from_iter(groups.iter().map(|it| format!("{} {} {}", it.count, it.kind, it.oldest)));
     assert_eq!(groups, ["29 pool-limit 200-25", "1 locked 200-10"]);
-    assert_eq!(fleet.longest_waiting(1)[0].about.request.to_string(), "200-25");
+    assert_eq!(fleet.longest_waiting(None, 0..1).rows[0].about.request.to_string(), "200-25");
 }
 
 #[test]

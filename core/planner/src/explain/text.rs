@@ -29,10 +29,13 @@ pub fn count(count: usize, thing: &str) -> String {
 }
 
 /// Renders rows under a header, each cell on one line.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table(
+    header: impl IntoIterator<Item = impl ToString>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> String {
     let mut table = Table::new();
-    table.load_style(NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| line(&cell))));
+    table.load_style(NOTHING).set_header(header.into_iter().map(|name| name.to_string()));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(|cell| line(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
@@ -70,9 +73,10 @@ pub fn explanation(it: &Explanation, now: Time) -> String {
     Vec::from_iter(lines.iter().map(|text| line(text))).join("\n")
 }
 
-fn node(NodeLine { id, label, pool, state, since, reason, .. }: &NodeLine, now: Time) -> String {
+fn node(NodeLine { id, label, pool, state, since, job, reason, .. }: &NodeLine, now: Time) -> String {
+    let job = job.as_ref().map(|job| format!(", job {job}")).unwrap_or_default();
     let reason = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("node {id} ({label} in {pool}), {state} for {}{reason}", ago(*since, now))
+    format!("node {id} ({label} in {pool}), {state} for {}{job}{reason}", ago(*since, now))
 }
 
 /// Renders the queue by reason, and recent failures.

@@ -19,7 +19,7 @@ use futures::{FutureExt, StreamExt};
 use slipway_model::paths::{self, Key};
 use slipway_model::time::{Clock, Time};
 use slipway_model::{
-    Contender, Mirror, OpResult, Read, ReadResult, Rejection, Ticket, Txn, Uploads, ZkError,
+    Contender, Mirror, OpResult, Read, ReadResult, Rejection, Revision, Ticket, Txn, Uploads, ZkError,
 };
 use slipway_types::{HostId, Name, ProviderName};
 use tokio::time::{Sleep, sleep};
@@ -146,6 +146,11 @@ impl Store {
     /// The hosts, with their providers, whose slots have changed since the last call.
     pub fn take_touched_hosts(&mut self) -> BTreeSet<(ProviderName, HostId)> {
         self.mirror.take_touched_hosts()
+    }
+
+    /// [`Mirror::take_revisions`].
+    pub fn take_revisions(&mut self) -> Vec<Revision> {
+        self.mirror.take_revisions()
     }
 
     /// Waits until something has happened, and gives all that has. Cancelling it loses nothing.

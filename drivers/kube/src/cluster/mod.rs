@@ -137,6 +137,12 @@ impl Cluster {
         }
     }
 
+    /// Reads a path that is no collection of stored objects. Its parts must be escaped already.
+    pub async fn read_path<T: DeserializeOwned>(&self, path: &str) -> Result<T, Fault> {
+        let request = http::Request::get(path).body(Vec::new());
+        self.fetch(request.map_err(|error| Fault::Unsendable(error.to_string()))?).await
+    }
+
     pub async fn create(&self, manifest: &Manifest) -> Result<Object, Fault> {
         let body = manifest.body.to_string().into_bytes();
         let Lean(created) =

@@ -34,7 +34,31 @@ pub struct Provider {
     pub attempts: u32,
     /// Over all attempts.
     pub launch_timeout: Duration,
+    pub usage_source: Option<UsageSource>,
     pub pools: BTreeMap<PoolName, Pool>,
+}
+
+/// Who is asked what pods use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UsageSource {
+    MetricsApi,
+    Kubelet,
+}
+
+impl UsageSource {
+    const KEY: &str = "usage-source";
+
+    fn read(provider: &Section) -> Option<Self> {
+        match provider.get::<String>(Self::KEY)?.as_str() {
+            "metrics-api" => return Some(Self::MetricsApi),
+            "kubelet" => return Some(Self::Kubelet),
+            "none" => {}
+            other => {
+                provider.error(Self::KEY, format!("expected metrics-api, kubelet or none, found {other:?}"))
+            }
+        }
+        None
+    }
 }
 
 #[derive(Debug)]
@@ -60,6 +84,7 @@ impl Provider {
                 .get::<i64>("launch-retries")
                 .map_or(3, |n| n.max(1).try_into().unwrap_or(u32::MAX)),
             launch_timeout: launch_timeout(provider).unwrap_or(LAUNCH_TIMEOUT),
+            usage_source: UsageSource::read(provider),
             pools,
         }
     }

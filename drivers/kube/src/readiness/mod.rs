@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use slipway_driver::{Awaited, Error, ErrorKind, Progress, Result, Secret};
 
 pub use self::pod::pod;
-pub(crate) use self::pod::{Pulls, awaited, is_creating, restarted_since, restarts};
+pub(crate) use self::pod::{Pulls, awaited, is_creating, mishap, restarted_since, restarts};
 use crate::cluster::Fault;
 use crate::object::Object;
 use crate::watch::Follower;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 use serde_json::Value;
-use slipway_driver::Awaited;
+use slipway_driver::{Awaited, Mishap, MishapKind};
 
 use super::{DELETED, Readiness};
 use crate::object::Object;
@@ -48,6 +48,30 @@ pub fn pod(pod: &Object) -> Readiness<Option<String>> {
     let unmet = |name| condition(name).filter(|condition| condition["status"] != "True").and_then(words);
     let why = unmet("PodScheduled").or(waiting).or_else(|| container_in(status, "terminated"));
     Readiness::Waiting(why.or_else(|| unmet("Ready")).unwrap_or_else(|| phase.to_owned()))
+}
+
+/// What has ended the pod or one of its containers, if anything has. `is_deleted` tells that the object is gone.
+pub(crate) fn mishap(pod: &Object, is_deleted: bool) -> Option<Mishap> {
+    let status = &pod.data["status"];
+    let out_of_memory = containers(status).find_map(|container| {
+        let mut ends = ["state", "lastState"].iter().map(|state| &container[state]["terminated"]);
+        describe(container, ends.find(|end| end["reason"] == "OOMKilled")?)
+    });
+    let is_disrupted = |it: &&Value| it["type"] == "DisruptionTarget" && it["status"] == "True";
+    let eviction = Some(status).filter(|it| it["reason"] == "Evicted");
+    let eviction = eviction.or_else(|| items(&status["conditions"]).find(is_disrupted));
+    let (kind, detail) = match (eviction, out_of_memory) {
+        (Some(eviction), _) => (MishapKind::Evicted, words(eviction).unwrap_or_default()),
+        (_, Some(why)) => (MishapKind::OutOfMemory, why),
+        _ if is_deleted || pod.metadata.deletion_timestamp.is_some() => {
+            (MishapKind::Deleted, DELETED.to_owned())
+        }
+        _ => match self::pod(pod) {
+            Readiness::Ended(why) | Readiness::Hopeless(why) => (MishapKind::Exited, why),
+            Readiness::Ready(_) | Readiness::Waiting(_) => return None,
+        },
+    };
+    Some(Mishap { kind, detail })
 }
 
 /// What a pod that is not ready is waiting for.

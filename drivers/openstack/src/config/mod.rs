@@ -36,6 +36,8 @@ pub struct Provider {
     pub boot_timeout: Duration,
     pub clean_floating_ips: bool,
     pub sweeps_ports: bool,
+    /// Whether Nova is asked what servers use.
+    pub reads_diagnostics: bool,
     pub pools: BTreeMap<PoolName, Pool>,
 }
 
@@ -63,6 +65,14 @@ pub enum Kind {
     Flawed(String),
 }
 
+fn reads_diagnostics(provider: &Section) -> bool {
+    let source = provider.get::<String>("usage-source");
+    if let Some(other) = source.as_deref().filter(|source| !["diagnostics", "none"].contains(source)) {
+        provider.error("usage-source", format!("expected diagnostics or none, found {other:?}"));
+    }
+    source.as_deref() != Some("none")
+}
+
 impl Provider {
     pub fn read(name: &ProviderName, provider: &Section) -> Self {
         provider.ignore(BUILDERS_KEYS);
@@ -87,6 +97,7 @@ impl Provider {
             boot_timeout: seconds("boot-timeout", 60),
             clean_floating_ips: provider.get("clean-floating-ips").unwrap_or(false),
             sweeps_ports: provider.get::<i64>("port-cleanup-interval").is_none_or(|seconds| seconds > 0),
+            reads_diagnostics: reads_diagnostics(provider),
             pools: provider.named_by("pools", "name", Names::Unchecked).into_iter().map(pool).collect(),
         }
     }

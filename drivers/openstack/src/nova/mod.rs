@@ -8,6 +8,7 @@ mod request;
 mod server;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,6 +24,7 @@ use slipway_driver::{Error, ErrorKind, LaunchSpec, NodeInfo, Progress, ProviderN
 use self::catalog::{Lookups, Recipe};
 pub use self::preview::preview;
 pub use self::server::Server;
+pub use self::usage::Diagnostics;
 use crate::attachments::{Attachments, Booking};
 use crate::config::{Kind, Pool, Provider, ServerLabel};
 use crate::names::printable;

@@ -6,23 +6,24 @@ use std::time::Duration;
 use http::header::{CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use http::{HeaderValue, StatusCode};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use slipway_driver::{Name, ProviderName};
 use slipway_launcher::View;
 use slipway_model::time::Time;
 use slipway_planner::explain::{
-    Explanation, Fleet, NodeLine, Overview, PoolUse, Quota, RequestLine, Search, TenantUse,
+    Explanation, Fleet, NodeLine, Overview, Page, PoolUse, Quota, RequestLine, TenantUse,
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
 
-use super::{JSON, Reply, Request, Web, health, reply};
+use super::query::{PAGE_SIZE, Query};
+use super::{Reply, Web, health, json_error, json_reply, reply};
 use crate::observe::meter::Settled;
 
-const MAX_REQUESTS: usize = 50;
 const MAX_NODES: usize = 200;
 const MAX_UNCLAIMED: usize = 5;
-const MAX_MATCHES: usize = 10;
+/// In a list of explanations, the most nodes that are named as using up one limit.
+const MAX_HOLDERS: usize = 3;
 const FRESH_FOR: Duration = Duration::from_secs(1);
 /// After a query, the launcher is left alone for this many times as long as the query took.
 const REST: u32 = 20;
@@ -36,6 +37,14 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; c
 pub struct Turns {
     status: Arc<Mutex<Turn>>,
     look_up: Arc<Mutex<Turn>>,
+}
+
+/// The tables that can be too long for `/status.json`.
+#[derive(Clone, Copy)]
+pub(super) enum Table {
+    Nodes,
+    Requests,
+    Failures,
 }
 
 #[derive(Default)]
@@ -84,6 +93,9 @@ pub(super) fn file(path: &str) -> Option<Reply> {
         "/status.css" => ("text/css; charset=UTF-8", include_str!("status.css")),
         "/status.js" => (SCRIPT, include_str!("status.js")),
         "/status-parts.js" => (SCRIPT, include_str!("status-parts.js")),
+        "/status-tables.js" => (SCRIPT, include_str!("status-tables.js")),
+        "/status-columns.js" => (SCRIPT, include_str!("status-columns.js")),
+        "/status-search.js" => (SCRIPT, include_str!("status-search.js")),
         _ => return None,
     };
     let mut reply = reply(StatusCode::OK, content_type, body);
@@ -104,24 +116,42 @@ impl Web {
         }
         let status = turn.status.clone()?;
         drop(turn);
-        Some(reply(StatusCode::OK, JSON, serde_json::to_vec(&*status).ok()?))
+        Some(json_reply(&*status))
     }
 
-    /// `?id=` is a request's id, or the start of an event's.
-    pub(super) async fn look_up(&self, request: &Request) -> Option<Reply> {
-        let error = |status, error: String| reply(status, JSON, json!({"error": error}).to_string());
-        let id = request.uri.query().unwrap_or_default().split('&').find_map(|it| it.strip_prefix("id="));
-        let Some(id) = id.filter(|id| !id.is_empty()).map(str::to_owned) else {
-            return Some(error(StatusCode::BAD_REQUEST, "give a request's or an event's id as ?id=".into()));
+    /// Explains the requests that match.
+    pub(super) async fn look_up(&self, Query { term, part }: Query) -> Option<Reply> {
+        let Some(term) = term else {
+            return Some(json_error(StatusCode::BAD_REQUEST, "give a request's or an event's id as ?id="));
         };
+        self.ask(move |fleet| {
+            let Page { total, mut rows } = Page::of(fleet.look_up(&term), part, |id| fleet.explain(&id));
+            for pool in rows.iter_mut().filter(|_| total > 1).flat_map(|it: &mut Explanation| &mut it.pools) {
+                pool.more_holders += pool.holders.drain(MAX_HOLDERS.min(pool.holders.len())..).count();
+            }
+            json!({"total": total, "matches": rows})
+        })
+        .await
+    }
+
+    pub(super) async fn table(&self, table: Table, Query { term, part }: Query) -> Option<Reply> {
+        self.ask(move |fleet| match table {
+            Table::Nodes => json!(fleet.notable_nodes(term.as_ref(), part)),
+            Table::Requests => json!(fleet.longest_waiting(term.as_ref(), part)),
+            Table::Failures => json!(fleet.recent_failures(term.as_ref(), part)),
+        })
+        .await
+    }
+
+    async fn ask(&self, question: impl FnOnce(&Fleet) -> Value + Send + 'static) -> Option<Reply> {
         let turn = self.status.look_up.clone().lock_owned().await;
         sleep_until(turn.next.unwrap_or_else(Instant::now)).await;
-        let (_, found) = self.take_turn(turn, Duration::ZERO, move |view, _| matches(view, id)).await?;
-        Some(match found {
-            Ok((total, matches)) => {
-                reply(StatusCode::OK, JSON, json!({"total": total, "matches": matches}).to_string())
+        let look = move |view: &View, _: &mut Turn| fleet(view).map(|fleet| question(&fleet));
+        Some(match self.take_turn(turn, Duration::ZERO, look).await?.1 {
+            Ok(answer) => json_reply(&answer),
+            Err(why) => {
+                json_error(StatusCode::SERVICE_UNAVAILABLE, &format!("ZooKeeper is out of reach: {why}"))
             }
-            Err(why) => error(StatusCode::SERVICE_UNAVAILABLE, format!("ZooKeeper is out of reach: {why}")),
         })
     }
 
@@ -146,7 +176,10 @@ impl Status {
     fn new(view: &View, refused_reload: Option<String>, waits: Vec<Settled>) -> Self {
         let fleet = fleet(view).ok().map(|fleet| {
             let Quota { tenants, pools, .. } = fleet.quota(view.config);
-            let (requests, nodes) = (fleet.longest_waiting(MAX_REQUESTS), fleet.notable_nodes(MAX_NODES));
+            let (requests, nodes) = (
+                fleet.longest_waiting(None, 0..PAGE_SIZE).rows,
+                fleet.notable_nodes(None, 0..MAX_NODES).rows,
+            );
             FleetStatus { overview: fleet.overview(), tenants, pools, requests, nodes }
         });
         let unclaimed =
@@ -169,14 +202,4 @@ impl Status {
 
 fn fleet<'a>(view: &View<'a>) -> Result<Fleet<'a>, String> {
     Ok(Fleet::new(view.mirror.clone()?, view.now, view.config.webapp.details))
-}
-
-/// How many there are, and the first few.
-fn matches(view: &View, id: String) -> Result<(usize, Vec<Explanation>), String> {
-    let fleet = fleet(view)?;
-    if let Some(found) = fleet.explain(&id.as_str().into()) {
-        return Ok((1, vec![found]));
-    }
-    let ids = fleet.find(&Search { event: Some(id), ..Search::default() });
-    Ok((ids.len(), ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id)).collect()))
 }

@@ -11,7 +11,7 @@ export const badge = (tone, text) => element("span", `badge ${tone}`, text);
 export const number = (value) => value.toLocaleString("en");
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const poolName = ({ provider, pool }) => `${provider}/${pool}`;
-export const name = (text) => text && Object.assign(element("span", "name", text), { title: text });
+export const name = (text) => text && Object.assign(element("bdi", "name", text), { title: text });
 export const names = (list) => name([...new Set(list)].join(", "));
 export const link = (id) => Object.assign(element("a", "", id), { href: `#${encodeURIComponent(id)}` });
 
@@ -22,15 +22,42 @@ export function duration(seconds) {
   return `${Math.floor(seconds / 86400)} days`;
 }
 
-// A column is [heading, cell of a row, class]. One with nothing in it is left out.
-export function table(rows, ifEmpty, allColumns) {
-  if (!rows.length) return element("p", "quiet", ifEmpty);
-  const columns = allColumns
-    .map(([heading, cell, style]) => ({ heading, style, cells: rows.map((row) => cell(row)) }))
-    .filter(({ cells }) => cells.flat().some((cell) => cell || cell === 0));
-  const line = (tag, content) => element("tr", "", columns.map((it) => element(tag, it.style, content(it))));
-  const body = rows.map((_, row) => line("td", (column) => column.cells[row]));
-  return element("table", "", element("thead", "", line("th", (it) => it.heading)), element("tbody", "", body));
+export const brief = (seconds) => seconds != null && (seconds < 10 ? `${seconds.toFixed(1)} s` : duration(seconds));
+export const date = (time) => new Date(time * 1000).toLocaleString();
+export const byId = (id) => document.getElementById(id);
+
+// Ages go by the launcher's clock, not the browser's.
+export const clock = { now: Date.now() / 1000 };
+export const age = (time) => duration(clock.now - time);
+
+// A character that turns the text after it around is spelled out, as in the log.
+const TURNS_TEXT = /\p{Bidi_Control}/gu;
+const plain = (_, value) =>
+  typeof value === "string" ? value.replace(TURNS_TEXT, (it) => `\\u{${it.codePointAt(0).toString(16)}}`) : value;
+
+const TIMEOUT_MS = 8000;
+
+export async function get(route, parameters = {}) {
+  const reply = await fetch(`${route}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const text = await reply.text();
+  if (reply.ok) return JSON.parse(text, plain);
+  const isJson = reply.headers.get("Content-Type") === "application/json";
+  throw new Error(isJson ? JSON.parse(text, plain).error : `status ${reply.status}`);
+}
+
+// Replaces a part's content, and keeps its scrolling and the keyboard's place. Text that is being copied stays, with a sign.
+export function show(part, ...children) {
+  const [selection, focus, fresh] = [getSelection(), document.activeElement, element("div", "", ...children)];
+  const same = (child, index) => child.isEqualNode(part.childNodes[index]);
+  const isCurrent = fresh.childNodes.length === part.childNodes.length && [...fresh.childNodes].every(same);
+  const isCopied = !selection.isCollapsed && part.contains(selection.anchorNode);
+  part.classList.toggle("paused", isCopied && (!isCurrent || part.classList.contains("paused")));
+  if (isCurrent || isCopied) return;
+  const frames = () => [part, ...part.querySelectorAll(".frame")];
+  const [focused, scrolled] = [part.contains(focus) && focus.href, frames().map((it) => [it.scrollLeft, it.scrollTop])];
+  part.replaceChildren(...fresh.childNodes);
+  frames().forEach((frame, index) => scrolled[index]?.some(Boolean) && frame.scrollTo(...scrolled[index]));
+  [...part.querySelectorAll("a")].find((it) => it.href === focused)?.focus({ preventScroll: true });
 }
 
 // One resource against its limit.

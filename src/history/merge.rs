@@ -1,0 +1,147 @@
+//! Changing the file: merging rows into it, and dropping the oldest.
+//!
+//! A row holds only what one recording has seen. Merging it with the stored one is how a node's story outlasts a restart,
+//! and how two launchers can share a file.
+
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+use serde::Serialize;
+use slipway_model::time::Time;
+
+use super::file;
+use super::rows::{Batch, Recording};
+
+/// What a column becomes when a row is merged. `{new}` is the row's value, and `{old}` the stored one.
+fn rule(column: &str) -> &'static str {
+    match column {
+        // After a restart a record shows only the time of its present state.
+        "accepted" | "ready" | "started" | "finished" | "held" | "deleting" | "mishap" | "mishap_detail" => {
+            "coalesce({old}, {new})"
+        }
+        "cores_samples" | "cores_sum" | "ram_samples" | "ram_sum" => "{old} + {new}",
+        "seen" | "cores_peak" | "ram_peak" | "received_bytes" | "sent_bytes" => {
+            "max(coalesce({old}, {new}), coalesce({new}, {old}))"
+        }
+        "ended_in_gap" => "iif(excluded.ended IS NULL, {old}, NULL)",
+        // Only a row that knows its request can tell which of a slot's labels was asked for.
+        "label" => "iif(excluded.requested IS NULL, {old}, {new})",
+        _ => "coalesce({new}, {old})",
+    }
+}
+
+/// The columns of `nodes` that are void once a node is allocated to another request.
+const OF_ALLOCATION: [&str; 6] = ["requested", "served", "tenant", "job", "event", "was_spare"];
+
+pub fn add(
+    connection: &mut Connection,
+    Batch { recording, is_first, requests, nodes }: &Batch,
+) -> anyhow::Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let site = add_recording(&transaction, recording)?;
+    upsert(&transaction, "requests", site, requests)?;
+    upsert(&transaction, "nodes", site, nodes)?;
+    if *is_first {
+        // What the recording has not found went while nobody looked: at some time after the last one's end.
+        let last_end = "max(seen, coalesce((SELECT max(min(ended, ?2)) FROM recordings WHERE site = ?1 AND began < ?2), seen))";
+        for (table, mark) in [("requests", "outcome = 'unknown'"), ("nodes", "ended_in_gap = 1")] {
+            let close = format!(
+                "UPDATE {table} SET {mark}, ended = {last_end} WHERE ended IS NULL AND site = ?1 AND seen < ?2"
+            );
+            transaction.execute(&close, (site, recording.began.seconds()))?;
+        }
+    }
+    Ok(transaction.commit()?)
+}
+
+/// Returns the key of the recording's tree.
+fn add_recording(transaction: &Transaction, recording: &Recording) -> rusqlite::Result<i64> {
+    let Recording { id, tree, tree_id, began, ended, is_over, .. } = recording;
+    let known = file::site(transaction, tree, tree_id.as_deref())?;
+    let mut site =
+        transaction.prepare_cached("INSERT OR REPLACE INTO sites VALUES (?, ?, ?, ?) RETURNING site")?;
+    let site =
+        site.query_one((known, tree.root(), file::servers(tree), tree_id.as_deref()), |row| row.get(0))?;
+    let renew = "INSERT INTO recordings VALUES (?, ?, ?, ?, ?)
+                 ON CONFLICT DO UPDATE SET ended = excluded.ended, is_over = excluded.is_over";
+    transaction.prepare_cached(renew)?.execute((
+        site,
+        id.to_string(),
+        began.seconds(),
+        ended.seconds(),
+        is_over,
+    ))?;
+    Ok(site)
+}
+
+fn upsert(transaction: &Transaction, table: &str, site: i64, rows: &[impl Serialize]) -> anyhow::Result<()> {
+    let Some(first) = rows.first() else { return Ok(()) };
+    let names = serde_rusqlite::to_params_named(first)?;
+    let columns = Vec::from_iter(names.iter().map(|(name, _)| name.trim_start_matches(':')));
+    let assignment = |column: &&str| {
+        let rule = match table == "nodes" && OF_ALLOCATION.contains(column) {
+            true => "iif(excluded.request != request, {new}, coalesce({new}, {old}))",
+            false => rule(column),
+        };
+        format!(
+            "{column} = {}",
+            rule.replace("{old}", column).replace("{new}", &format!("excluded.{column}"))
+        )
+    };
+    // Setting a column of the key, even to itself, would rewrite its index.
+    let assignments = columns.iter().filter(|column| !["id", "created"].contains(column)).map(assignment);
+    let mut statement = transaction.prepare_cached(&format!(
+        "INSERT INTO {table} (site, {}) VALUES ({site}, :{}) ON CONFLICT DO UPDATE SET {}",
+        columns.join(", "),
+        columns.join(", :"),
+        Vec::from_iter(assignments).join(", "),
+    ))?;
+    for row in rows {
+        statement.execute(&*serde_rusqlite::to_params_named(row)?.to_slice())?;
+    }
+    Ok(())
+}
+
+/// Drops what ended before `time`. The recordings are cut too, so that reports show that time as a gap.
+pub fn forget_before(connection: &mut Connection, time: Time) -> rusqlite::Result<()> {
+    /// In parts, each a transaction, so that the write-ahead log stays small.
+    const ROWS_AT_ONCE: usize = 5000;
+    connection.execute("DELETE FROM recordings WHERE ended < ?1", [time.seconds()])?;
+    connection.execute("UPDATE recordings SET began = ?1 WHERE began < ?1", [time.seconds()])?;
+    for table in ["requests", "nodes"] {
+        let oldest = format!("SELECT rowid FROM {table} WHERE ended < ?1 LIMIT {ROWS_AT_ONCE}");
+        while connection
+            .execute(&format!("DELETE FROM {table} WHERE rowid IN ({oldest})"), [time.seconds()])?
+            > 0
+        {}
+        // No launcher has closed these, as none records their tree any more.
+        let abandoned = "ended IS NULL AND seen < ?1 AND site NOT IN (SELECT site FROM recordings)";
+        connection.execute(&format!("DELETE FROM {table} WHERE {abandoned}"), [time.seconds()])?;
+    }
+    Ok(())
+}
+
+/// Drops the oldest rows that have ended, until a tenth of `bytes` is free for the next batch.
+pub fn shrink_to(connection: &mut Connection, bytes: u64) -> rusqlite::Result<()> {
+    const SIZES: &str = "SELECT (page_count - freelist_count) * page_size, page_count * page_size
+                         FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+    /// The end of the row that has about a fiftieth of the bound before it.
+    const CUT: &str = "SELECT max(ended) FROM (SELECT ended FROM requests WHERE ended NOT NULL
+                       UNION ALL SELECT ended FROM nodes WHERE ended NOT NULL ORDER BY ended LIMIT ?)";
+    const BYTES_PER_ROW: i64 = 300;
+    let most = i64::try_from(bytes).unwrap_or(i64::MAX);
+    loop {
+        let (used, whole) =
+            connection.prepare_cached(SIZES)?.query_one([], |row| <(i64, i64)>::try_from(row))?;
+        let cut: Option<f64> = match used > most / 10 * 9 {
+            true => connection.query_one(CUT, [most / 50 / BYTES_PER_ROW], |row| row.get(0))?,
+            false => None,
+        };
+        match cut {
+            Some(cut) => forget_before(connection, Time::from_seconds(cut + 0.001))?,
+            None if whole > most && whole > used => {
+                // Each step frees one page.
+                return connection.pragma_query(None, "incremental_vacuum", |_| Ok(()));
+            }
+            None => return Ok(()),
+        }
+    }
+}
