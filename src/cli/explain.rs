@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use serde_json::{Value, json};
-use slipway_driver::NodeId;
+use slipway_driver::{NodeId, RequestId};
 use slipway_model::text::printable;
 use slipway_model::time::Time;
-use slipway_planner::explain::{Explanation, Fleet, Search, Term, text};
+use slipway_planner::explain::{Explanation, Fleet, Page, Search, Term, text};
 
 use super::{Format, print, snapshot, values};
 use crate::config::Loader;
@@ -64,7 +64,7 @@ impl Answer {
 
 pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     let Args { request_id, node, event, job, tenant, since, format } = args;
-    let history = || Reader::open(&Places::from_environment(), &*loader.load()?);
+    let history = || Reader::open(&Places::from_environment(), &*loader.load_offline()?);
     let Answer { json, text } = match (request_id, node) {
         (Some(id), _) => request(Term::new(&id).request().unwrap_or(&id), loader, history).await?,
         (_, Some(id)) => self::node(&Term::new(&id).id().into(), since, loader, history).await?,
@@ -148,38 +148,53 @@ async fn node(
     }
 }
 
+/// The requests that a search finds in ZooKeeper.
+#[derive(Default)]
+struct LiveMatches {
+    first: Vec<Explanation>,
+    /// All but those of the first whose end ZooKeeper does not know.
+    known: BTreeSet<RequestId>,
+}
+
+impl LiveMatches {
+    fn find(fleet: &Fleet, search: &Search) -> Self {
+        let ids = fleet.find(search);
+        let first = Vec::from_iter(ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id)));
+        let mut known = BTreeSet::from_iter(ids);
+        first.iter().filter(|it| it.state == "gone").for_each(|it| _ = known.remove(&it.about.request));
+        Self { first, known }
+    }
+}
+
+/// The history's matches, without the failures that are `known` from ZooKeeper too.
+fn past_matches(
+    reader: &Reader,
+    search: &Search,
+    known: &BTreeSet<RequestId>,
+) -> anyhow::Result<Page<RequestStory>> {
+    let since = search.since.unwrap_or_default();
+    let Page { total, mut rows } = reader.requests(Filter::Search(search), since, 0..2 * MAX_MATCHES)?;
+    let total = total - rows.extract_if(.., |row| known.contains(&row.id)).count();
+    Ok(Page {
+        total,
+        rows: rows.into_iter().map(|row| reader.request_story(row, true)).collect::<Result<_, _>>()?,
+    })
+}
+
 async fn search(
     search: &Search,
     loader: &Loader,
     history: impl Fn() -> anyhow::Result<Reader>,
 ) -> anyhow::Result<Answer> {
-    let live = with_fleet(loader, |fleet| {
-        let ids = fleet.find(search);
-        (
-            Vec::from_iter(ids.iter().take(MAX_MATCHES).filter_map(|id| fleet.explain(id))),
-            BTreeSet::from_iter(ids),
-        )
-    });
-    let (live, live_error) =
-        live.await.map_or_else(|error| (Default::default(), Some(error)), |found| (found, None));
-    let (mut explained, live_ids) = live;
-    // The history has most of ZooKeeper's failures too, so enough are read to fill the list without them.
-    let past = history().and_then(|reader| {
-        let page =
-            reader.requests(Filter::Search(search), search.since.unwrap_or_default(), 0..2 * MAX_MATCHES)?;
-        let (twins, rows): (Vec<_>, Vec<_>) = page.rows.into_iter().partition(|row| {
-            live_ids.contains(&row.id)
-                && explained.iter().all(|it| it.about.request != row.id || it.state != "gone")
-        });
-        let stories = rows.into_iter().map(|row| reader.request_story(row, true));
-        Ok((stories.collect::<anyhow::Result<Vec<_>>>()?, page.total - twins.len()))
-    });
-    let (stories, past_total) = past.as_ref().map_or((&[][..], 0), |(stories, total)| (stories, *total));
-    let replaced = explained
-        .extract_if(.., |it| stories.iter().any(|story| story.about.request == it.about.request))
-        .count();
-    let mut answers =
-        Vec::from_iter(explained.iter().map(Answer::of_live).chain(stories.iter().map(Answer::of_request)));
+    let (live, live_error) = match with_fleet(loader, |fleet| LiveMatches::find(fleet, search)).await {
+        Ok(live) => (live, None),
+        Err(error) => (LiveMatches::default(), Some(error)),
+    };
+    let past = history().and_then(|reader| past_matches(&reader, search, &live.known));
+    let (stories, past_total) = past.as_ref().map_or((&[][..], 0), |page| (&page.rows, page.total));
+    let is_told = |it: &&Explanation| stories.iter().any(|story| story.about.request == it.about.request);
+    let explained = live.first.iter().filter(|it| !is_told(it)).map(Answer::of_live);
+    let mut answers = Vec::from_iter(explained.chain(stories.iter().map(Answer::of_request)));
     if answers.is_empty() {
         return Err(nothing("no request matches".to_owned(), live_error, past.err()));
     }
@@ -187,7 +202,7 @@ async fn search(
     if search.event.is_some() {
         answers.sort_by_key(|answer| answer.json["state"] != "failed");
     }
-    let total = live_ids.len() - replaced + past_total;
+    let total = answers.len().max(live.known.len() + past_total);
     if total > MAX_MATCHES {
         eprintln!("About {total} requests match; these are the first {MAX_MATCHES}");
     }

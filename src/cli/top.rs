@@ -89,7 +89,9 @@ async fn sample(
         if !samples.by_node.is_empty() && samples.by_node.values().all(|sample| sample.cores.is_none()) {
             tokio::time::sleep(RATE_OVER).await;
             nodes.retain(|node| samples.by_node.contains_key(&node.resource.node));
-            samples.by_node.extend(sampling::round(&*sampler, &nodes).await.by_node);
+            let second = sampling::round(&*sampler, &nodes).await;
+            samples.by_node.extend(second.by_node);
+            samples.failure = samples.failure.or(second.failure);
         }
         Ok(samples)
     };

@@ -65,7 +65,7 @@ pub fn run(Args { mut by, since, until, csv, format }: Args, loader: &Loader) ->
     let mut seen = HashSet::new();
     by.retain(|by| seen.insert(*by));
     let report =
-        Reader::open(&Places::from_environment(), &*loader.load()?)?.usage(&by, since, until, now)?;
+        Reader::open(&Places::from_environment(), &*loader.load_offline()?)?.usage(&by, since, until, now)?;
     let keys = Vec::from_iter(by.iter().flat_map(|by| by.keys()).copied());
     let of_labels = by.contains(&By::Label);
     if format.json {

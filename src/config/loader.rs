@@ -32,15 +32,24 @@ impl Loader {
     /// Reads the files for a command, and like the launcher does without the faulty parts of providers. The error lists
     /// all that is wrong, a line each.
     pub fn load(&self) -> anyhow::Result<Setup> {
-        static WARNING: Once = Once::new();
         let texts = self.files.read()?;
+        usable(Some(self.parse(&texts)?), &[], &texts)
+    }
+
+    /// As [`Self::load`], for a command that needs none of ZooKeeper's certificates.
+    pub fn load_offline(&self) -> anyhow::Result<Setup> {
+        self.parse(&self.files.read()?)
+    }
+
+    fn parse(&self, texts: &Texts) -> anyhow::Result<Setup> {
+        static WARNING: Once = Once::new();
         let (setup, findings) = texts.parse(self.drivers, &self.environment);
-        usable(setup, &findings, &texts).or_else(|faults| {
-            let Some((setup, ..)) = self.sound_part(&texts) else { return Err(faults) };
+        setup.ok_or_else(|| errors(&findings)).or_else(|faults| {
+            let Some((setup, ..)) = self.sound_part(texts) else { return Err(faults) };
             WARNING.call_once(|| {
                 eprintln!("Going on without the faulty part: {}", printable(&format!("{faults:#}")))
             });
-            usable(Some(setup), &[], &texts)
+            Ok(setup)
         })
     }
 

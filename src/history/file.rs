@@ -129,6 +129,11 @@ pub fn is_damage(error: &anyhow::Error, settings: &History) -> bool {
     }
 }
 
+/// Whether another process has the file's lock.
+pub fn is_locked(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) == Some(ErrorCode::DatabaseBusy)
+}
+
 /// Renames a damaged file, so that an admin can still recover its rows. Returns its new name.
 pub fn set_aside(path: &Path) -> std::io::Result<PathBuf> {
     let with = |path: &Path, suffix: &str| {

@@ -11,8 +11,16 @@ use super::file;
 use super::rows::{Batch, Recording};
 
 /// What a column becomes when a row is merged. `{new}` is the row's value, and `{old}` the stored one.
-fn rule(column: &str) -> &'static str {
+fn rule(table: &str, column: &str) -> &'static str {
     match column {
+        // These are void once a node is allocated to another request.
+        "requested" | "served" | "tenant" | "job" | "event" | "was_spare" if table == "nodes" => {
+            "iif(excluded.request != request, {new}, coalesce({new}, {old}))"
+        }
+        // A launcher that has missed a request's answer takes it for cancelled.
+        "outcome" | "ended" if table == "requests" => {
+            "iif(excluded.outcome = 'cancelled' AND outcome IN ('failed', 'fulfilled'), {old}, coalesce({new}, {old}))"
+        }
         // After a restart a record shows only the time of its present state.
         "accepted" | "ready" | "started" | "finished" | "held" | "deleting" | "mishap" | "mishap_detail" => {
             "coalesce({old}, {new})"
@@ -28,15 +36,23 @@ fn rule(column: &str) -> &'static str {
     }
 }
 
-/// The columns of `nodes` that are void once a node is allocated to another request.
-const OF_ALLOCATION: [&str; 6] = ["requested", "served", "tenant", "job", "event", "was_spare"];
-
+/// Returns whether the file lacks the recording's earlier batches, as when an admin has moved the file that has them.
 pub fn add(
     connection: &mut Connection,
     Batch { recording, is_first, requests, nodes }: &Batch,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<bool> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let site = add_recording(&transaction, recording)?;
+    let site = add_site(&transaction, recording)?;
+    let (id, ended) = (recording.id.to_string(), recording.ended.seconds());
+    let renew = "UPDATE recordings SET ended = ?, is_over = ? WHERE id = ?";
+    let is_new = transaction.prepare_cached(renew)?.execute((ended, recording.is_over, &id))? == 0;
+    if is_new {
+        let began = if *is_first { recording.began.seconds() } else { ended };
+        transaction.execute(
+            "INSERT INTO recordings VALUES (?, ?, ?, ?, ?)",
+            (site, id, began, ended, recording.is_over),
+        )?;
+    }
     upsert(&transaction, "requests", site, requests)?;
     upsert(&transaction, "nodes", site, nodes)?;
     if *is_first {
@@ -49,27 +65,16 @@ pub fn add(
             transaction.execute(&close, (site, recording.began.seconds()))?;
         }
     }
-    Ok(transaction.commit()?)
+    transaction.commit()?;
+    Ok(is_new && !is_first)
 }
 
 /// Returns the key of the recording's tree.
-fn add_recording(transaction: &Transaction, recording: &Recording) -> rusqlite::Result<i64> {
-    let Recording { id, tree, tree_id, began, ended, is_over, .. } = recording;
+fn add_site(transaction: &Transaction, Recording { tree, tree_id, .. }: &Recording) -> rusqlite::Result<i64> {
     let known = file::site(transaction, tree, tree_id.as_deref())?;
-    let mut site =
+    let mut insert =
         transaction.prepare_cached("INSERT OR REPLACE INTO sites VALUES (?, ?, ?, ?) RETURNING site")?;
-    let site =
-        site.query_one((known, tree.root(), file::servers(tree), tree_id.as_deref()), |row| row.get(0))?;
-    let renew = "INSERT INTO recordings VALUES (?, ?, ?, ?, ?)
-                 ON CONFLICT DO UPDATE SET ended = excluded.ended, is_over = excluded.is_over";
-    transaction.prepare_cached(renew)?.execute((
-        site,
-        id.to_string(),
-        began.seconds(),
-        ended.seconds(),
-        is_over,
-    ))?;
-    Ok(site)
+    insert.query_one((known, tree.root(), file::servers(tree), tree_id.as_deref()), |row| row.get(0))
 }
 
 fn upsert(transaction: &Transaction, table: &str, site: i64, rows: &[impl Serialize]) -> anyhow::Result<()> {
@@ -77,14 +82,9 @@ fn upsert(transaction: &Transaction, table: &str, site: i64, rows: &[impl Serial
     let names = serde_rusqlite::to_params_named(first)?;
     let columns = Vec::from_iter(names.iter().map(|(name, _)| name.trim_start_matches(':')));
     let assignment = |column: &&str| {
-        let rule = match table == "nodes" && OF_ALLOCATION.contains(column) {
-            true => "iif(excluded.request != request, {new}, coalesce({new}, {old}))",
-            false => rule(column),
-        };
-        format!(
-            "{column} = {}",
-            rule.replace("{old}", column).replace("{new}", &format!("excluded.{column}"))
-        )
+        let rule =
+            rule(table, column).replace("{old}", column).replace("{new}", &format!("excluded.{column}"));
+        format!("{column} = {rule}")
     };
     // Setting a column of the key, even to itself, would rewrite its index.
     let assignments = columns.iter().filter(|column| !["id", "created"].contains(column)).map(assignment);
@@ -100,21 +100,17 @@ fn upsert(transaction: &Transaction, table: &str, site: i64, rows: &[impl Serial
     Ok(())
 }
 
-/// Drops what ended before `time`. The recordings are cut too, so that reports show that time as a gap.
-pub fn forget_before(connection: &mut Connection, time: Time) -> rusqlite::Result<()> {
+/// Drops what ended before `time`, of one site or of all. The recordings are cut too, so that reports show a gap.
+pub fn forget_before(connection: &mut Connection, site: Option<i64>, time: Time) -> rusqlite::Result<()> {
     /// In parts, each a transaction, so that the write-ahead log stays small.
     const ROWS_AT_ONCE: usize = 5000;
-    connection.execute("DELETE FROM recordings WHERE ended < ?1", [time.seconds()])?;
-    connection.execute("UPDATE recordings SET began = ?1 WHERE began < ?1", [time.seconds()])?;
+    const OF_SITE: &str = "site = coalesce(?2, site)";
+    let run = |statement: String| connection.execute(&statement, (time.seconds(), site));
+    run(format!("DELETE FROM recordings WHERE ended < ?1 AND {OF_SITE}"))?;
+    run(format!("UPDATE recordings SET began = ?1 WHERE began < ?1 AND {OF_SITE}"))?;
     for table in ["requests", "nodes"] {
-        let oldest = format!("SELECT rowid FROM {table} WHERE ended < ?1 LIMIT {ROWS_AT_ONCE}");
-        while connection
-            .execute(&format!("DELETE FROM {table} WHERE rowid IN ({oldest})"), [time.seconds()])?
-            > 0
-        {}
-        // No launcher has closed these, as none records their tree any more.
-        let abandoned = "ended IS NULL AND seen < ?1 AND site NOT IN (SELECT site FROM recordings)";
-        connection.execute(&format!("DELETE FROM {table} WHERE {abandoned}"), [time.seconds()])?;
+        let oldest = format!("SELECT rowid FROM {table} WHERE ended < ?1 AND {OF_SITE} LIMIT {ROWS_AT_ONCE}");
+        while run(format!("DELETE FROM {table} WHERE rowid IN ({oldest})"))? > 0 {}
     }
     Ok(())
 }
@@ -136,7 +132,7 @@ pub fn shrink_to(connection: &mut Connection, bytes: u64) -> rusqlite::Result<()
             false => None,
         };
         match cut {
-            Some(cut) => forget_before(connection, Time::from_seconds(cut + 0.001))?,
+            Some(cut) => forget_before(connection, None, Time::from_seconds(cut + 0.001))?,
             None if whole > most && whole > used => {
                 // Each step frees one page.
                 return connection.pragma_query(None, "incremental_vacuum", |_| Ok(()));

@@ -1,11 +1,12 @@
 //! Reading one tree's part of the history. It needs no launcher and no ZooKeeper.
 
+use std::cmp::Ordering;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use rusqlite::{Connection, ToSql};
+use rusqlite::{Connection, ToSql, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -128,22 +129,27 @@ impl Reader {
                 )
             }
             Filter::Term { term, details } => {
-                let names = if details { "labels, tenant, job" } else { "labels, tenant" };
-                term_condition(
-                    term,
-                    &[IS_LISTED_ID, "event IN (SELECT value FROM json_each(?2))"],
-                    Some(EVENT_STARTS),
-                    names,
-                )
+                let mut tests =
+                    vec![IS_LISTED_ID.to_owned(), "event IN (SELECT value FROM json_each(?2))".to_owned()];
+                tests.extend(term.text.is_some().then(|| EVENT_STARTS.to_owned()));
+                term_condition(term, tests, &["labels", "tenant", "job"][..if details { 3 } else { 2 }])
             }
         };
         let by_event = match filter {
             Filter::Search(search) => search.event.is_some(),
-            Filter::Term { term, .. } => term.id().bytes().all(|byte| byte.is_ascii_hexdigit()),
+            Filter::Term { term, .. } => {
+                term.id().bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+            }
             Filter::Id(_) => false,
         };
-        let order = if by_event { "outcome IS 'failed' DESC, created DESC" } else { "created DESC" };
-        self.page("requests", (&format!("({condition}) AND ended NOT NULL"), values), order, since, part)
+        let comes_first = if by_event { "outcome IS 'failed'" } else { "0" };
+        self.page(
+            "requests",
+            (&format!("({condition}) AND ended NOT NULL"), values),
+            comes_first,
+            since,
+            part,
+        )
     }
 
     /// A part of the nodes that had not ended by `since`, the newest first.
@@ -151,14 +157,12 @@ impl Reader {
         let (condition, values) = match filter {
             Filter::Id(id) => ("id = ?1".to_owned(), vec![id.to_owned()]),
             Filter::Search(_) => return Ok(Page { total: 0, rows: Vec::new() }),
-            Filter::Term { term, details } => term_condition(
-                term,
-                &[IS_LISTED_ID],
-                None,
-                if details { "label, tenant, job, project" } else { "label, tenant" },
-            ),
+            Filter::Term { term, details } => {
+                let names = &["label", "tenant", "job", "project"][..if details { 4 } else { 2 }];
+                term_condition(term, vec![IS_LISTED_ID.to_owned()], names)
+            }
         };
-        self.page("nodes", (&condition, values), "created DESC", since, part)
+        self.page("nodes", (&condition, values), "0", since, part)
     }
 
     /// The nodes that were last allocated to the request.
@@ -174,24 +178,29 @@ impl Reader {
             .pop())
     }
 
+    /// The rows for which `comes_first` holds come first, and otherwise the newest. It reads the table once.
     fn page<T: DeserializeOwned>(
         &self,
         table: &str,
         (condition, values): (&str, Vec<String>),
-        order: &str,
+        comes_first: &str,
         since: Time,
         part: Range<usize>,
     ) -> anyhow::Result<Page<T>> {
         let (site, since) = (self.site, since.seconds());
-        let from = format!(
-            "FROM {table} WHERE ({condition}) AND site = {site} AND coalesce(ended, {since}) >= {since}"
-        );
-        let mut count = self.connection.prepare(&format!("SELECT count(*) {from}"))?;
-        let values =
-            Vec::from_iter(values.iter().take(count.parameter_count()).map(|value| value as &dyn ToSql));
-        let total = usize::try_from(count.query_one(&*values, |row| row.get::<_, i64>(0))?)?;
-        let query = format!("SELECT * {from} ORDER BY {order} LIMIT {} OFFSET {}", part.len(), part.start);
-        Ok(Page { total, rows: if part.start < total { self.rows(&query, &values)? } else { Vec::new() } })
+        let mut matches = self.connection.prepare(&format!(
+            "SELECT {comes_first}, created, rowid FROM {table}
+             WHERE ({condition}) AND site = {site} AND coalesce(ended, {since}) >= {since}"
+        ))?;
+        let values = params_from_iter(values.iter().take(matches.parameter_count()));
+        let matches = matches.query_map(values, |row| <(bool, f64, i64)>::try_from(row))?;
+        let mut matches = matches.collect::<Result<Vec<_>, _>>()?;
+        matches.sort_by(|one, other| other.partial_cmp(one).unwrap_or(Ordering::Equal));
+        let (query, mut rows) = (format!("SELECT * FROM {table} WHERE rowid = ?"), Vec::new());
+        for (.., row) in matches.iter().skip(part.start).take(part.len()) {
+            rows.extend(self.rows(&query, &[row])?);
+        }
+        Ok(Page { total: matches.len(), rows })
     }
 
     fn rows<T: DeserializeOwned>(&self, query: &str, values: &[&dyn ToSql]) -> anyhow::Result<Vec<T>> {
@@ -204,12 +213,13 @@ impl Reader {
 const EVENT_STARTS: &str = "(event >= ?1 AND event < ?1 || char(1114111))";
 const IS_LISTED_ID: &str = "id IN (SELECT value FROM json_each(?2))";
 
-/// Only a search by name has to read the whole table. It leaves out what the mirror has too.
-fn term_condition(term: &Term, by_id: &[&str], by_start: Option<&str>, names: &str) -> (String, Vec<String>) {
-    let mut tests = Vec::from_iter(by_id.iter().map(|test| (*test).to_owned()));
-    if term.text.is_some() {
-        tests.extend(by_start.map(str::to_owned));
-        tests.push(format!("(ended NOT NULL AND instr(lower(concat_ws(char(10), {names})), ?1))"));
+/// Adds a search of the columns of `names` to the `tests` by id, unless the term is an id. That reads the whole table, and
+/// matches only rows that have ended: live ones come from the mirror.
+fn term_condition(term: &Term, mut tests: Vec<String>, names: &[&str]) -> (String, Vec<String>) {
+    let text = term.text.clone().unwrap_or_default();
+    if term.ids.is_empty() {
+        tests.extend(names.iter().map(|name| format!(r"({name} LIKE ?3 ESCAPE '\' AND ended NOT NULL)")));
     }
-    (tests.join(" OR "), vec![term.text.clone().unwrap_or_default(), json!(term.ids).to_string()])
+    let pattern = format!("%{}%", text.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_"));
+    (tests.join(" OR "), vec![text, json!(term.ids).to_string(), pattern])
 }

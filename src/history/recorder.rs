@@ -55,14 +55,18 @@ impl History {
     pub async fn keep(&self) -> Infallible {
         loop {
             tokio::time::sleep(BATCH_EVERY).await;
-            let (mut state, now) = (lock(&self.state), (self.clock)());
-            self.advance(&mut state, now);
-            let State { current: Some((tracker, ..)), renewed } = &mut *state else { continue };
-            let batch = tracker.batch();
-            if batch.size() > 0 || batch.is_first || *renewed + RENEW_EVERY <= now {
-                *renewed = now;
-                self.writer.send(batch);
-            }
+            self.pass_on((self.clock)());
+        }
+    }
+
+    pub(super) fn pass_on(&self, now: Time) {
+        let mut state = lock(&self.state);
+        self.advance(&mut state, now);
+        let State { current: Some((tracker, ..)), renewed } = &mut *state else { return };
+        let batch = tracker.batch();
+        if batch.size() > 0 || batch.is_first || *renewed + RENEW_EVERY <= now {
+            *renewed = now;
+            self.writer.send(batch);
         }
     }
 
@@ -85,7 +89,11 @@ impl History {
 
     /// Extends the recording to `now`, or ends it if it cannot be whole up to then.
     fn advance(&self, state: &mut State, now: Time) {
-        let Some((Tracker { recording, .. }, ..)) = &mut state.current else { return };
+        let Some((tracker, ..)) = &mut state.current else { return };
+        if self.writer.take_need_for_all_rows() {
+            tracker.mark_all_as_changed();
+        }
+        let recording = &mut tracker.recording;
         if now.since(recording.ended) > MAX_STALL || self.writer.is_full() {
             self.end(state);
         } else {
@@ -124,13 +132,8 @@ impl Recorder for History {
                     (uuid::Uuid::new_v4(), config.history.clone(), config.zookeeper.clone());
                 let recording =
                     Recording { id, settings, tree, tree_id: None, began: now, ended: now, is_over: false };
-                &mut none
-                    .insert((
-                        Tracker::new(recording, mirror),
-                        mirror.contender().clone(),
-                        mirror.synced_since(),
-                    ))
-                    .0
+                let tracker = Tracker::new(recording, mirror);
+                &mut none.insert((tracker, mirror.contender().clone(), mirror.synced_since())).0
             }
         };
         tracker.recording.tree_id = mirror.site().map(|site| site.id.clone());

@@ -133,6 +133,15 @@ impl Site {
         self
     }
 
+    /// Waits until the file has all that has changed.
+    fn flush(&mut self) -> &mut Self {
+        self.history.pass_on(Time::from_seconds(self.now));
+        while self.history.condition().unwritten > 0 {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self
+    }
+
     fn read(&mut self) -> Reader {
         self.restart_at(self.now);
         Reader::open(&places(&self.dir), &self.config).unwrap()
@@ -437,4 +446,35 @@ fn rows_wait_in_memory_while_the_file_refuses_them() {
     assert_eq!(site.history.condition().unwritten, 2);
     std::fs::remove_file(site.dir.path().join("state")).unwrap();
     assert_eq!(site.node_story("1")["fate"], "used");
+}
+
+#[test]
+fn a_file_that_is_moved_away_keeps_its_rows_and_the_next_admits_to_the_gap() {
+    let mut site = Site::new();
+    site.start_job(1, json!({})).at(100.0).flush();
+    let archive = site.dir.path().join("archive");
+    std::fs::rename(site.path(), &archive).unwrap();
+    site.at(200.0).start_job(2, json!({})).flush().at(220.0);
+
+    assert_eq!(pick(&site.node_story("1"), "job gaps"), json!(["unit", [{"from": 0.0, "to": 210.0}]]));
+    site.config.history.path = Some(archive);
+    assert_eq!(site.node_story("1")["gaps"], json!([{"from": 100.0, "to": 220.0}]));
+}
+
+#[test]
+fn a_launcher_on_a_shared_file_takes_nothing_from_the_others() {
+    let mut first = Site::new();
+    first.at(1.0).request("200-1", json!({"state": "failed"})).pass(Vec::new()).restart_at(2.0);
+    let [mut peer, mut staging] =
+        ["/zuul", "/staging"].map(|chroot| Site::in_directory(first.dir.clone(), chroot));
+    peer.at(1.0)
+        .request("200-1", json!({}))
+        .at(5.0)
+        .request("200-1", Value::Null)
+        .pass(Vec::new())
+        .history
+        .close();
+    staging.config.history.days = 1;
+    staging.pass(Vec::new()).restart_at(48.0 * HOUR).pass(Vec::new()).history.close();
+    assert_eq!(pick(&first.request_story("200-1"), "state ended"), json!(["failed", 1.0]));
 }

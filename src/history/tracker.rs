@@ -1,4 +1,4 @@
-//! Follows each request and node through one recording, and keeps its row. It does no I/O.
+//! Follows each request and node through one recording, and keeps its row. It never touches the file.
 
 use std::collections::hash_map::Entry;
 use std::time::Duration;
@@ -146,7 +146,7 @@ impl Tracker {
         };
         let wait = self.wait_of(row, at);
         if let Some(row) = self.request_row(id, now) {
-            (row.outcome, row.ended) = (Some(outcome), Some(at.max(row.created)));
+            (row.outcome, row.ended) = (Some(outcome), Some(at.max(row.created).min(now)));
             (row.wait_kind, row.wait) = wait.unzip();
         }
     }
@@ -254,6 +254,11 @@ impl Tracker {
         Some(row)
     }
 
+    pub fn mark_all_as_changed(&mut self) {
+        self.changed_requests.extend(self.requests.keys().cloned());
+        self.changed_nodes.extend(self.nodes.keys().cloned());
+    }
+
     /// Takes the rows that have changed since the last call.
     pub fn batch(&mut self) -> Batch {
         let requests =
@@ -305,7 +310,7 @@ impl TrackedNode {
             self.follow_allocation(id, node, requests.get(id).map(|it| &it.row));
         }
         self.was_spare = node.is_spare() || (self.was_spare && node.state == NodeState::Ready);
-        let (row, at) = (&mut self.row, node.state_time);
+        let (row, at) = (&mut self.row, node.state_time.min(now));
         (row.seen, row.cores, row.ram) = (now, node.size(Resources::CORES), node.size(Resources::RAM));
         row.external_id = node.external_id.as_ref().map(|id| short(&id.to_string()));
         if node.state > NodeState::Ready && row.project.is_none() {

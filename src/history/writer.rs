@@ -11,13 +11,13 @@ use slipway_model::config::History;
 
 use super::file::{self, Places};
 use super::merge;
-use super::rows::Batch;
+use super::rows::{Batch, Recording};
 
-/// About 100 MB. Past it the recording ends, and the next begins when the file has caught up.
+/// About 100 MB. Past it the recording ends, and the next begins when half of them are written.
 const MAX_UNWRITTEN_ROWS: usize = 200_000;
 const RETRY: Duration = Duration::from_secs(5);
 const PRUNE_BY_AGE_EVERY: Duration = Duration::from_secs(3600);
-/// How long an exit waits for a file that takes nothing. systemd and Kubernetes allow longer.
+/// How long an exit waits for a file that is slow or locked. systemd and Kubernetes allow longer.
 const EXIT_GRACE: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
@@ -29,6 +29,9 @@ struct Queue {
     batches: VecDeque<Arc<Batch>>,
     rows: usize,
     trouble: Option<String>,
+    /// The file is a new one, and lacks the rows that have not changed lately.
+    needs_all_rows: bool,
+    is_full: bool,
     is_closing: bool,
     is_closed: bool,
 }
@@ -58,12 +61,18 @@ impl Writer {
             queue.batches.pop_back();
         }
         queue.rows += batch.size();
+        queue.is_full |= queue.rows >= MAX_UNWRITTEN_ROWS;
         queue.batches.push_back(Arc::new(batch));
         self.0.1.notify_all();
     }
 
     pub fn is_full(&self) -> bool {
-        lock(&self.0.0).rows >= MAX_UNWRITTEN_ROWS
+        lock(&self.0.0).is_full
+    }
+
+    /// Whether the file has been replaced since the last call.
+    pub fn take_need_for_all_rows(&self) -> bool {
+        std::mem::take(&mut lock(&self.0.0).needs_all_rows)
     }
 
     /// Why the last write has failed, and how many rows wait.
@@ -72,7 +81,7 @@ impl Writer {
         (queue.trouble.clone(), queue.rows)
     }
 
-    /// Returns once all is written, or a last attempt has failed.
+    /// Returns once all is written, or the file has refused a last attempt.
     pub fn close(&self) {
         let mut queue = lock(&self.0.0);
         queue.is_closing = true;
@@ -96,7 +105,8 @@ impl Writer {
             // Rows that a file would not take go to the one that the settings name now.
             let settings = queue.batches.back().unwrap_or(&batch).recording.settings.clone();
             drop(queue);
-            let trouble = write(&mut open, places, &settings, &batch).err().map(|error| format!("{error:#}"));
+            let outcome = write(&mut open, places, &settings, &batch);
+            let trouble = outcome.as_ref().err().map(|error| format!("{error:#}"));
             let mut queue = lock(&shared.0);
             match &trouble {
                 _ if trouble == queue.trouble => {}
@@ -106,29 +116,38 @@ impl Writer {
                 None => tracing::info!("The history is being written again"),
             }
             queue.trouble = trouble;
-            if queue.trouble.is_none() {
-                queue.rows -= batch.size();
-                queue.batches.pop_front();
-            } else if is_last_attempt {
-                break;
-            } else {
-                drop(shared.1.wait_timeout_while(queue, RETRY, |queue| !queue.is_closing));
+            match outcome {
+                Ok(lacks_rows) => {
+                    queue.batches.pop_front();
+                    queue.rows -= batch.size();
+                    queue.is_full &= queue.rows > MAX_UNWRITTEN_ROWS / 2;
+                    queue.needs_all_rows |= lacks_rows;
+                }
+                // A lock passes, and each attempt has waited for it.
+                Err(error) if is_last_attempt && !(file::is_locked(&error) && queue.rows > 0) => break,
+                Err(_) => drop(shared.1.wait_timeout_while(queue, RETRY, |queue| !queue.is_closing)),
             }
         }
-        // The last connection to close moves the write-ahead log into the file.
-        drop(open);
+        open.into_iter().for_each(Open::close);
         lock(&shared.0).is_closed = true;
         shared.1.notify_all();
     }
 }
 
-fn write(open: &mut Option<Open>, places: &Places, settings: &History, batch: &Batch) -> anyhow::Result<()> {
+/// Returns what [`merge::add`] does.
+fn write(
+    open: &mut Option<Open>,
+    places: &Places,
+    settings: &History,
+    batch: &Batch,
+) -> anyhow::Result<bool> {
     let path = places.for_launcher(settings)?;
     let attempt = |open: &mut Option<Open>| {
         // An admin may have moved or removed the file, and writes would still succeed.
         let is_current =
             |it: &Open| it.settings == *settings && file::identity(&path).is_ok_and(|now| now == it.identity);
-        let mut file = match open.take().filter(is_current) {
+        open.take_if(|it| !is_current(it)).into_iter().for_each(Open::close);
+        let mut file = match open.take() {
             Some(file) => file,
             None => {
                 let connection = file::open_for_writing(&path)?;
@@ -160,13 +179,22 @@ fn write(open: &mut Option<Open>, places: &Places, settings: &History, batch: &B
 
 impl Open {
     /// Prunes first, so that a failure leaves no batch half done and a full disk gets room.
-    fn write(&mut self, batch: &Batch) -> anyhow::Result<()> {
+    fn write(&mut self, batch: &Batch) -> anyhow::Result<bool> {
+        let Recording { tree, tree_id, ended, .. } = &batch.recording;
         if self.pruned.is_none_or(|time| time.elapsed() >= PRUNE_BY_AGE_EVERY) {
             let kept = Duration::from_secs(u64::from(self.settings.days) * 86_400);
-            merge::forget_before(&mut self.connection, batch.recording.ended.before(kept))?;
+            // Another site in the file may keep its rows for longer.
+            if let Some(site) = file::site(&self.connection, tree, tree_id.as_deref())? {
+                merge::forget_before(&mut self.connection, Some(site), ended.before(kept))?;
+            }
             self.pruned = Some(Instant::now());
         }
         merge::shrink_to(&mut self.connection, u64::from(self.settings.max_size) << 20)?;
         merge::add(&mut self.connection, batch)
+    }
+
+    /// Moves the write-ahead log into the file first. SQLite would leave that out if the file has been moved.
+    fn close(self) {
+        let _ = self.connection.execute_batch("PRAGMA wal_checkpoint(passive)");
     }
 }

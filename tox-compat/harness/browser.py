@@ -77,7 +77,11 @@ class Browser:
         self.call("Emulation.setDeviceMetricsOverride", **size)
 
     def await_text(self, selector: str, words: str) -> None:
-        until(f"{words!r} in {selector}", lambda: words in self.text(selector))
+        try:
+            until(f"{words!r} in {selector}", lambda: words in self.text(selector))
+        except TimeoutError as error:
+            error.add_note(f"It has: {self.text(selector)[:1000]!r}")
+            raise
 
     def _receive(self) -> Record:
         while b"\0" not in self._unread:

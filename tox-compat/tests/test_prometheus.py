@@ -40,7 +40,7 @@ CASES = {
         13,
     ),
     "SlipwayRequestsFailing": (
-        {'slipway_label_request_seconds_count{result="failed"}': "0x9 1x9 5x9"},
+        {"slipway_label_failures_total": "0x9 1x9 5x9"},
         19,
         20,
     ),
@@ -139,6 +139,7 @@ def test_every_query_of_the_dashboard_has_data_from_a_launcher(programs, site, t
         with scraping(programs, target, tmp_path) as query:
             site.take("namespace")
             until("a scrape", lambda: query("slipway_label_served_total"))
+            assert query('slipway_label_failures_total{label="(unknown)"} == 0')
             site.take("namespace")
             site.zuul.submit(["namespace"])
             for typo in "one", 'another "one"':

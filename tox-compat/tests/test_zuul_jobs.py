@@ -40,7 +40,7 @@ SIDECAR_POD = {
 def assert_one_job_in_usage(site, state):
     usage = Program.SLIPWAY.cli, "-c", site.config, "usage", "--by=tenant,project,job", "--json"
     (row,) = json.loads(output("env", f"XDG_STATE_HOME={state}", *usage))["rows"]
-    assert (row["tenant"], row["project"], row["nodes"]) == ("lab", "local/job", 1)
+    assert (row["tenant"], row["project"], row["nodes"]) == ("lab", "lab/job", 1)
     assert row["job"] and row["node_hours"] > 0 and row["wait_median_seconds"] > 0
 
 

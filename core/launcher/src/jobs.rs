@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use slipway_driver::{Alert, ErrorKind, Inventory, Mishap, MishapKind, NodeId, ProviderName, Stamp};
+use slipway_driver::{Alert, Inventory, Mishap, MishapKind, NodeId, ProviderName, Stamp};
 use slipway_model::config::Config;
 use slipway_model::records::{Node, NodeState};
 use slipway_model::{Mirror, Revision};
@@ -54,13 +54,13 @@ pub fn look_for_missing(
             node.state == NodeState::InUse && node.provider == *provider && !listed.contains(id)
         };
         let Some(node) = entry.record().filter(is_missing) else { continue };
-        let (provider, backend, ready) =
-            (provider.clone(), running.backend.clone(), crate::spec::ready_node(id, node));
+        let (provider, backend, resource) =
+            (provider.clone(), running.backend.clone(), node.external_ref(id));
         tasks.start(TaskKey::Search(id.clone()), |_| async move {
-            let error =
-                bounded(backend.check(&ready)).await.err().filter(|error| error.kind == ErrorKind::Gone)?;
-            let mishap = Mishap { kind: MishapKind::Deleted, detail: error.to_string() };
-            let (node, stamp) = (ready.resource.node, Some(ready.resource.claim.stamp));
+            bounded(backend.checking()?.is_deleted(&resource)).await.ok().filter(|is_deleted| *is_deleted)?;
+            let mishap =
+                Mishap { kind: MishapKind::Deleted, detail: "its resource no longer exists".to_owned() };
+            let (node, stamp) = (resource.node, Some(resource.claim.stamp));
             Some(Event::Alerted { provider, alert: Alert::Mishap { node, stamp, mishap } })
         });
     }

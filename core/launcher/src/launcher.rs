@@ -387,9 +387,8 @@ impl Launcher {
                 state.suspects.insert(node);
             }
             Event::Listed { provider, result: Ok(mut listing) } => {
-                if let (Some(mirror), Some(running), Some(_)) =
-                    (mirror, backends.get(&provider), &self.services.recorder)
-                {
+                let is_recorded = self.services.recorder.is_some() && self.setup.history.enabled;
+                if let Some((mirror, running)) = mirror.zip(backends.get(&provider)).filter(|_| is_recorded) {
                     jobs::look_for_missing(&provider, &listing, mirror, running, tasks);
                 }
                 state.on_stuck(&provider, std::mem::take(&mut listing.stuck));

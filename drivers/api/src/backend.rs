@@ -98,6 +98,12 @@ pub trait Checking: Sync {
     ///
     /// After [`ErrorKind::Outage`] the node is kept for later. After any other error it is deleted.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo>;
+
+    /// Whether the backend, asked at the resource's location, says that it is deleted or on its way out. Called for a node
+    /// that a job has and a listing lacks. It changes nothing.
+    async fn is_deleted(&self, _resource: &ExternalRef) -> Result<bool> {
+        Ok(false)
+    }
 }
 
 /// A backend whose nodes each have a credential, which Zuul wipes from the record after the job.

@@ -329,6 +329,14 @@ impl<T: Tenancy> Checking for Namespaces<T> {
         let endpoint = self.cluster.endpoint().await.map_err(|fault| fault.during("logging in"))?;
         Ok(NodeInfo { connection_port: endpoint.update(kept), ..NodeInfo::default() })
     }
+
+    async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {
+        let reading = |fault: Fault| fault.during("reading its namespace");
+        let place = self.clusters.locate(&resource.location).await.map_err(reading)?;
+        let found = self.tenancy.get(place.cluster(), &namespace_of(resource)).await.map_err(reading)?;
+        place.confirm(found.is_some()).await.map_err(reading)?;
+        Ok(found.as_ref().is_none_or(is_terminating))
+    }
 }
 
 #[async_trait]

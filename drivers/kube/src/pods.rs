@@ -52,7 +52,7 @@ impl Pods {
         let (sender, alerts) = mpsc::channel(UNREAD_ALERTS);
         let on_change = move |pod: &Object, deleted: bool| {
             let Some(node) = labels::value(pod, labels::NODE_ID).map(NodeId::from) else { return };
-            let _ = sender.try_send(match readiness::mishap(pod, deleted) {
+            let _ = sender.try_send(match readiness::mishap(pod, deleted, Timestamp::now()) {
                 Some(mishap) => Alert::Mishap { node, stamp: labels::stamp(pod), mishap },
                 None if matches!(readiness::pod(pod), Readiness::Ready(_)) => return,
                 None => Alert::Suspect(node),

@@ -272,6 +272,16 @@ impl Checking for SharedNamespaces {
         };
         Ok(NodeInfo { connection_port, ..NodeInfo::default() })
     }
+
+    async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {
+        let Some(name) = pod_of(resource) else { return Ok(false) };
+        let reading = |fault: Fault| fault.during("reading its pod");
+        let place = self.clusters.locate(&resource.location).await.map_err(reading)?;
+        let found =
+            place.cluster().get(&Collection::within::<Pod>(&resource.pool), name).await.map_err(reading)?;
+        place.confirm(found.is_some()).await.map_err(reading)?;
+        Ok(found.as_ref().is_none_or(is_terminating))
+    }
 }
 
 #[async_trait]

@@ -183,6 +183,16 @@ impl Checking for Project {
             _ => Ok(NodeInfo::default()),
         }
     }
+
+    /// The record does not say whether it is a server or a capsule, so each kind that the provider has is asked.
+    async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {
+        let has_capsules = self.provider.labels().any(|(_, label)| matches!(label.kind, Kind::Capsule(_)));
+        let has_servers = self.provider.labels().any(|(_, label)| matches!(label.kind, Kind::Server(_)));
+        Ok(self.is_home(&resource.location).await
+            && (has_servers || has_capsules)
+            && (!has_servers || self.home.servers.is_deleted(resource).await?)
+            && (!has_capsules || self.home.capsules.is_deleted(resource).await?))
+    }
 }
 
 #[async_trait]

@@ -9,7 +9,8 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 use slipway_launcher::Answer;
-use slipway_model::records::Node;
+use slipway_model::config::Config;
+use slipway_model::records::{Node, RequestState};
 
 use super::{Labels, UNKNOWN_LABEL, labels};
 use crate::observe::log;
@@ -26,6 +27,7 @@ pub struct Totals {
     launches: Timings,
     launches_by_label: Timings,
     served: Family<Labels, Counter>,
+    failed: Family<Labels, Counter>,
     leaks: Family<Labels, Counter>,
 }
 
@@ -39,6 +41,7 @@ impl Default for Totals {
             launches,
             launches_by_label,
             served: Family::default(),
+            failed: Family::default(),
             leaks: Family::default(),
         }
     }
@@ -50,6 +53,9 @@ impl Totals {
         self.requests.get_or_create(&labels(&[("result", &result)])).observe(seconds);
         let names = answer.labels.iter().map(|label| label.as_deref().unwrap_or(UNKNOWN_LABEL));
         for label in BTreeSet::from_iter(names.clone()) {
+            self.failed
+                .get_or_create(&labels(&[("label", label)]))
+                .inc_by((answer.state == RequestState::Failed).into());
             self.requests_by_label
                 .get_or_create(&labels(&[("label", label), ("result", &result)]))
                 .observe(seconds);
@@ -77,7 +83,12 @@ impl Totals {
     }
 
     /// The whole page.
-    pub fn with(&self, mut page: Registry) -> String {
+    pub fn with(&self, mut page: Registry, config: &Config) -> String {
+        // `increase` misses what a series counts before its first scrape.
+        let offered = config.pools().flat_map(|(_, pool)| pool.labels.keys()).map(|label| label.as_str());
+        for label in offered.chain([UNKNOWN_LABEL]) {
+            drop(self.failed.get_or_create(&labels(&[("label", label)])));
+        }
         const WAIT: &str = "From a request's arrival to its answer";
         const LAUNCH: &str = "From a node's first attempt to the end of each";
         page.register("request_seconds", WAIT, self.requests.clone());
@@ -85,6 +96,7 @@ impl Totals {
         page.register("launch_seconds", LAUNCH, self.launches.clone());
         page.register("label_launch_seconds", LAUNCH, self.launches_by_label.clone());
         page.register("label_served", "Nodes handed over, by whether they were spares", self.served.clone());
+        page.register("label_failures", "Requests that this launcher has failed", self.failed.clone());
         page.register("leaks_swept", "Resources deleted for lack of a record", self.leaks.clone());
         page.register(
             "log_lines_dropped",

@@ -126,7 +126,7 @@ impl Web {
                 let program =
                     prometheus::Program::read(&self.setup(), is_refused, self.history.condition()).await;
                 let gauges = self.inspector.query(move |view| prometheus::gauges(view, &program)).await?;
-                let metrics = self.meter.totals.with(gauges);
+                let metrics = self.meter.totals.with(gauges, &self.setup());
                 reply(StatusCode::OK, prometheus::CONTENT_TYPE, metrics)
             }
             _ => reply(StatusCode::NOT_FOUND, TEXT, "Not found"),

@@ -104,7 +104,7 @@ fn read(places: &Places, setup: &Setup, query: impl FnOnce(&Reader) -> anyhow::R
     let reader = places.for_launcher(&setup.history).and_then(|path| Reader::open_at(&path, setup));
     reader.and_then(|reader| query(&reader)).map_err(|error| match setup.webapp.details {
         true => format!("the history cannot be read: {error:#}"),
-        false => "the history cannot be read; the launcher's log says why".to_owned(),
+        false => "the history cannot be read; `slipway usage` says why".to_owned(),
     })
 }
 

@@ -33,7 +33,7 @@ groups:
         annotations:
           summary: "{{ $labels.provider }}/{{ $labels.pool }} has an open circuit breaker: {{ $labels.cause }}"
       - alert: SlipwayRequestsFailing
-        expr: sum by (job, label) (increase(slipway_label_request_seconds_count{result="failed"}[15m])) > 2
+        expr: sum by (job, label) (increase(slipway_label_failures_total[15m])) > 2
         labels: {severity: warning}
         annotations:
           summary: "Jobs with label {{ $labels.label }} end in NODE_FAILURE; `slipway explain` says why"

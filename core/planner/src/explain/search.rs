@@ -92,8 +92,10 @@ fn request_id(word: &str) -> Option<&str> {
     (is_digits(priority, 3) && is_digits(number, 10)).then_some(word)
 }
 
+/// Zuul's own have 32 hexadecimal digits. Those from GitHub and GitLab have hyphens between them.
 fn event_id(word: &str) -> Option<&str> {
-    (word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(word)
+    let mut digits = word.bytes().filter(|byte| *byte != b'-');
+    (digits.clone().count() == 32 && digits.all(|byte| byte.is_ascii_hexdigit())).then_some(word)
 }
 
 fn starts(event: &str, start: &str) -> bool {
@@ -203,6 +205,11 @@ mod tests {
             ),
             (&format!(" [e: {event}]\u{a0}"), &event.to_lowercase(), None),
             ("pod ci-jobs-0000000042/lint", "0000000042", None),
+            (
+                "INFO [e: 72d3162e-cc78-11e3-81ab-400000000042] Hi",
+                "72d3162e-cc78-11e3-81ab-400000000042",
+                None,
+            ),
             ("NP0000000042", "0000000042", None),
             ("42", "0000000042", Some("42")),
             ("[e: 5BE1]", "", Some("5be1")),

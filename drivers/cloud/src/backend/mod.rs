@@ -134,6 +134,11 @@ impl<C: Cloud> Checking for CloudBackend<C> {
         };
         Err(Error::new(ErrorKind::Gone, one_line(&format!("{} {id} {how}", C::NOUN))))
     }
+
+    async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {
+        let Some(id) = resource.text_id() else { return Ok(false) };
+        Ok(self.cloud.get(id).await?.is_none_or(|instance| instance.state().is_leaving()))
+    }
 }
 
 #[async_trait]

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use slipway_driver::{Awaited, Mishap, MishapKind};
 
@@ -17,6 +17,9 @@ const CANNOT_START: [&str; 5] =
 /// How containerd, CRI-O and Docker pass on a registry's word that there is no such image.
 const NO_SUCH_IMAGE: [&str; 5] =
     ["code = NotFound", ": not found", "manifest unknown", "name unknown", "repository does not exist"];
+
+/// A container that was restarted longer ago may have ended before its pod had a job.
+const RECENT: SignedDuration = SignedDuration::from_secs(60);
 
 /// A pod is ready by its Ready condition, or by its phase if it has none, as on some virtual kubelets.
 ///
@@ -51,10 +54,13 @@ pub fn pod(pod: &Object) -> Readiness<Option<String>> {
 }
 
 /// What has ended the pod or one of its containers, if anything has. `is_deleted` tells that the object is gone.
-pub(crate) fn mishap(pod: &Object, is_deleted: bool) -> Option<Mishap> {
+pub(crate) fn mishap(pod: &Object, is_deleted: bool, now: Timestamp) -> Option<Mishap> {
     let status = &pod.data["status"];
     let out_of_memory = containers(status).find_map(|container| {
-        let mut ends = ["state", "lastState"].iter().map(|state| &container[state]["terminated"]);
+        let is_recent =
+            |end: &&Value| end["finishedAt"].as_str().and_then(|it| it.parse().ok()) > Some(now - RECENT);
+        let earlier = Some(&container["lastState"]["terminated"]).filter(is_recent);
+        let mut ends = earlier.into_iter().chain([&container["state"]["terminated"]]);
         describe(container, ends.find(|end| end["reason"] == "OOMKilled")?)
     });
     let is_disrupted = |it: &&Value| it["type"] == "DisruptionTarget" && it["status"] == "True";

@@ -110,3 +110,13 @@ fn only_a_recent_restart_makes_a_ready_pod_suspect() {
         assert_eq!(restarted_since(&pod, "2030-01-01T12:00:05Z".parse().unwrap()), suspect);
     }
 }
+
+#[test]
+fn only_a_recent_lack_of_memory_is_the_jobs() {
+    let end = json!({"terminated": {"reason": "OOMKilled", "finishedAt": "2026-01-01T00:00:00Z"}});
+    let status = json!({"phase": "Running", "containerStatuses": [{"name": "db", "state": {"running": {}}, "lastState": end}]});
+    let pod = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+    let kind_at = |time: &str| mishap(&pod, false, time.parse().unwrap()).map(|it| it.kind);
+    assert_eq!(kind_at("2026-01-01T00:00:05Z"), Some(slipway_driver::MishapKind::OutOfMemory));
+    assert_eq!(kind_at("2026-01-01T01:00:00Z"), None);
+}

@@ -88,7 +88,9 @@ impl PodSampler {
             let path = format!("/apis/metrics.k8s.io/v1beta1{scope}/pods{selector}");
             match self.cluster.read_path::<PodMetricsList>(&path).await {
                 Ok(list) => round.pods.extend(list.figures()),
-                Err(fault) if fault.is(StatusCode::NOT_FOUND) => {
+                Err(Fault::ErrorPage { code, .. } | Fault::Refused { code, .. })
+                    if code == StatusCode::NOT_FOUND =>
+                {
                     round.failure = Some(Error::new(ErrorKind::Never, "the cluster has no metrics API"));
                 }
                 Err(fault) => round.failure = Some(failure(fault, "reading the metrics API")),

@@ -84,7 +84,12 @@ impl Sampler for Diagnostics {
             servers.sort_by_key(|(node, _)| readings.get(*node).map(|(time, _)| *time));
         }
         let (mut samples, began) = (Samples::default(), Instant::now());
-        for (node, server) in servers {
+        for (asked, (node, server)) in servers.iter().copied().enumerate() {
+            if began.elapsed() > MAX_ROUND {
+                let why = format!("{} servers were not reached within {MAX_ROUND:?}", servers.len() - asked);
+                samples.failure = Some(Error::new(ErrorKind::TryAgain, why));
+                break;
+            }
             let reply = self.read(server).await.unwrap_or_else(|error| {
                 samples.failure = Some(error);
                 Value::Null
@@ -99,9 +104,7 @@ impl Sampler for Diagnostics {
                 sent_bytes: total(&reply["nic_details"], "tx_octets"),
             };
             samples.by_node.extend((!reply.is_null()).then(|| (node.clone(), sample)));
-            if began.elapsed() > MAX_ROUND
-                || samples.failure.as_ref().is_some_and(|it| it.kind == ErrorKind::Never)
-            {
+            if samples.failure.as_ref().is_some_and(|it| it.kind == ErrorKind::Never) {
                 break;
             }
         }

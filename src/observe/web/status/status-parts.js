@@ -35,10 +35,9 @@ const TURNS_TEXT = /\p{Bidi_Control}/gu;
 const plain = (_, value) =>
   typeof value === "string" ? value.replace(TURNS_TEXT, (it) => `\\u{${it.codePointAt(0).toString(16)}}`) : value;
 
-const TIMEOUT_MS = 8000;
-
-export async function get(route, parameters = {}) {
-  const reply = await fetch(`${route}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(TIMEOUT_MS) });
+// Searches take turns, and one of a large history takes seconds.
+export async function get(route, parameters = {}, timeoutMs = 60_000) {
+  const reply = await fetch(`${route}?${new URLSearchParams(parameters)}`, { signal: AbortSignal.timeout(timeoutMs) });
   const text = await reply.text();
   if (reply.ok) return JSON.parse(text, plain);
   const isJson = reply.headers.get("Content-Type") === "application/json";

@@ -8,13 +8,15 @@ const MOST_HOLDERS = 10;
 // A search of the history by name can take seconds, so each is repeated only after this many times its length.
 const REST = 30;
 
+const isPast = (id) => id.startsWith("past");
+
 // Each with its last answer, which outlasts an outage.
 const sources = [
   ["found-requests", "explain.json", columns.matches],
   ["found-nodes", "nodes.json", columns.nodes],
   ["past-requests", "past-requests.json", columns.matches],
   ["past-nodes", "past-nodes.json", columns.pastNodes],
-].map(([id, route, columns]) => ({ id, route, table: new PagedTable(id, columns, { route }) }));
+].map(([id, route, columns]) => ({ id, route, table: new PagedTable(id, columns, { route, isSettled: isPast(id) }) }));
 
 let term = "";
 // Where the keyboard was when the results opened.
@@ -89,8 +91,7 @@ async function ask(source) {
   const [find, began] = [(source.asking = term), performance.now()];
   const answer = await get(source.route, { find }).catch((error) => error);
   if (find !== term) return;
-  const isPast = source.id.startsWith("past");
-  Object.assign(source, { asking: null, next: isPast ? began + (performance.now() - began) * REST : 0 });
+  Object.assign(source, { asking: null, next: isPast(source.id) ? began + (performance.now() - began) * REST : 0 });
   source.trouble = answer instanceof TypeError ? "the launcher does not answer" : answer.message;
   if (!source.trouble) source.page = { total: answer.total, rows: answer.rows ?? answer.matches };
   draw();

@@ -36,9 +36,10 @@ export class PagedTable {
   #first = { total: 0, rows: [] };
   #offset = 0;
   #draws = 0;
+  #fetches = 0;
 
-  constructor(id, columns, { ifEmpty = "", route } = {}) {
-    Object.assign(this, { columns, ifEmpty, route });
+  constructor(id, columns, { ifEmpty = "", route, isSettled } = {}) {
+    Object.assign(this, { columns, ifEmpty, route, isSettled });
     this.#filter.ariaLabel = `Filter the ${id.replace("-", " ")}`;
     this.#filter.addEventListener("input", () => this.#turnTo(0));
     this.#previous.addEventListener("click", () => this.#turnTo(this.#offset - PAGE_SIZE));
@@ -49,13 +50,15 @@ export class PagedTable {
   // `rows` are the first of `total`.
   update(rows, total = rows.length) {
     this.#first = { rows, total };
-    return this.#draw();
+    // A refresh never overtakes a slow page, and a later page of what `isSettled` is fetched once.
+    if (!this.#fetches && !(this.isSettled && this.#offset)) this.#draw();
   }
 
   // Makes it the result of a search, which takes the filter's place.
   reset(find) {
     Object.assign(this.#filter, { value: find, hidden: true });
     this.#offset = 0;
+    this.#draws++;
   }
 
   async #turnTo(offset) {
@@ -69,7 +72,11 @@ export class PagedTable {
     const { rows, total } = this.#first;
     const hasFirstPage = rows.length >= Math.min(total, PAGE_SIZE);
     if (!offset && hasFirstPage && (!find || this.#filter.hidden)) return { total, rows: rows.slice(0, PAGE_SIZE) };
-    if (this.route) return get(this.route, { find, offset }).then((page) => ({ rows: page.matches, ...page }));
+    if (this.route) {
+      this.#fetches++;
+      const page = await get(this.route, { find, offset }).finally(() => this.#fetches--);
+      return { total: page.total, rows: page.rows ?? page.matches };
+    }
     const found = rows.filter((row) => words(row).some((word) => word.toLowerCase().includes(find.toLowerCase())));
     return { total: found.length, rows: found.slice(offset, offset + PAGE_SIZE) };
   }

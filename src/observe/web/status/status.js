@@ -6,6 +6,7 @@ import { refreshSearch } from "./status-search.js";
 import { PagedTable } from "./status-tables.js";
 
 const REFRESH_MS = 2000;
+const TIMEOUT_MS = 8000;
 const RECENT_SECONDS = 3600;
 
 const tables = {
@@ -23,6 +24,7 @@ const tables = {
 
 let lastSeen = null;
 let usage = null;
+let usageUnderWay = null;
 
 const nodeCount = (pools) => sum(pools.flatMap((pool) => Object.values(pool.nodes)));
 
@@ -94,7 +96,7 @@ function drawState(problems, fleet) {
 }
 
 async function refresh() {
-  const status = await get("status.json").catch((error) => drawState([`the launcher does not answer (${error.message})`]));
+  const status = await get("status.json", {}, TIMEOUT_MS).catch((error) => drawState([`the launcher does not answer (${error.message})`]));
   if (!status) return;
   clock.now = status.now;
   show(byId("launcher"), `${status.version} on ${status.launcher}`);
@@ -104,7 +106,7 @@ async function refresh() {
     drawWaits(status.waits);
   }
   drawState(status.problems, status.fleet);
-  refreshUsage();
+  usageUnderWay ??= refreshUsage().finally(() => (usageUnderWay = null));
 }
 
 byId("period").addEventListener("change", () => usage && drawUsage());
