@@ -116,6 +116,7 @@ def scraping(programs, target, directory):
             return web.get("/-/ready").status == 200
 
     command = [f"{programs}/prometheus", f"--web.listen-address={HOST}:{web.port}"]
+    command += ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
     with subprocess.Popen(command, cwd=directory) as process:
         try:
             until("Prometheus to start", is_ready)

@@ -143,10 +143,9 @@ FITS = """[document.documentElement, ...document.querySelectorAll('.frame')]
 
 def store(site, prefix, records):
     """Returns the ids."""
-    batch = site.zuul.client.client.transaction()
-    for record in records:
-        batch.create(prefix, json.dumps(record).encode(), sequence=True)
-    return [path.rsplit("/", 1)[1] for path in batch.commit()]
+    create = site.zuul.client.client.create_async
+    calls = [create(prefix, json.dumps(it).encode(), sequence=True) for it in records]
+    return [call.get().rsplit("/", 1)[1] for call in calls]
 
 
 def queue(site, label, count, **keys):
@@ -185,8 +184,7 @@ def test_an_admin_finds_things_among_500_nodes_and_2000_requests(site, browser, 
         held = {"state": "hold", "state_time": time.time(), "provider": "far", "pool": "main"}
         last = store(site, "/nodepool/nodes/", [held | {"type": ["jammy"]}] * 498)[-1]
         queue(site, "metal-b", 1)
-        for _ in range(5):
-            queue(site, "metal-a", 397)
+        queue(site, "metal-a", 1985)
         queue(site, "metal-a", 14, event_id=EVENT)
         turned = {"job_name": "lint\u202e"}
         (failed,) = queue(site, "typo", 1, event_id=EVENT, requestor_data=turned)
