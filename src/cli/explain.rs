@@ -69,9 +69,7 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
         (Some(id), _) => request(Term::new(&id).request().unwrap_or(&id), loader, history).await?,
         (_, Some(id)) => self::node(&Term::new(&id).id().into(), since, loader, history).await?,
         _ if event.is_some() || job.is_some() || tenant.is_some() || since.is_some() => {
-            let event = event
-                .map(|event| Term::new(&event))
-                .map(|term| term.text.clone().unwrap_or_else(|| term.id().to_owned()));
+            let event = event.map(|typed| Term::new(&typed).event().unwrap_or(&typed).to_owned());
             search(&Search { event, job, tenant, since }, loader, history).await?
         }
         _ => {

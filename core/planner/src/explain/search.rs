@@ -44,10 +44,9 @@ impl Term {
                     text.strip_prefix('[').and_then(|tag| tag.split_once(": ")).map_or(&*text, |it| it.1);
                 let text = inner.trim_matches(['[', ']', '"', '\'', ' ']);
                 let node = NodeId::from(text);
-                Self {
-                    ids: Vec::from_iter(node.sequence().map(|_| node.padded().to_string())),
-                    text: Some(text.to_owned()),
-                }
+                let ids = Vec::from_iter(node.sequence().map(|_| node.padded().to_string()));
+                // A short number is a part of too many names and events.
+                Self { text: (ids.is_empty() || text.len() > 3).then(|| text.to_owned()), ids }
             }
         }
     }
@@ -60,6 +59,11 @@ impl Term {
     /// The request's id, if it names one.
     pub fn request(&self) -> Option<&str> {
         Some(self.id()).filter(|id| self.text.is_none() && id.contains('-'))
+    }
+
+    /// The event's id or its start, if that is what it is taken for.
+    pub fn event(&self) -> Option<&str> {
+        self.text.as_deref().or(event_id(self.id()))
     }
 
     fn is(&self, id: &str) -> bool {
@@ -211,7 +215,8 @@ mod tests {
                 None,
             ),
             ("NP0000000042", "0000000042", None),
-            ("42", "0000000042", Some("42")),
+            ("42", "0000000042", None),
+            ("2204", "0000002204", Some("2204")),
             ("[e: 5BE1]", "", Some("5be1")),
             ("'Ubuntu-2204' ", "", Some("ubuntu-2204")),
             ("é0000000042é", "0000000042", None),

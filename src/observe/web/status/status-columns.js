@@ -162,7 +162,7 @@ export const unclaimed = [
 
 function size(row, resource, digits) {
   const [peak, asked] = [row[`${resource}_peak`], row[`${resource}_asked`]];
-  return peak != null && [peak.toFixed(digits), asked && quiet(` of ${number(asked)}`)];
+  return peak != null && [peak.toLocaleString("en", { maximumFractionDigits: digits }), asked && quiet(` of ${number(asked)}`)];
 }
 
 export const usage = [

@@ -69,7 +69,7 @@ function draw() {
   const pastRequests = { rows: older, total: past.total - past.rows.length + older.length };
   const [request] = requests.total + pastRequests.total === 1 ? [...requests.rows, ...older] : [];
   const node = pastNodes.total === 1 && pastNodes.rows[0];
-  show(byId("articles"), request && requestArticle(request), node && nodeArticle(node));
+  show(byId("articles"), node && nodeArticle(node), request && requestArticle(request));
   const isTold = [request, request?.nodes.length === nodes.total, request, node];
   const pages = [requests, nodes, pastRequests, pastNodes];
   sources.forEach(({ id, table }, index) => {
