@@ -97,7 +97,12 @@ async fn sample(
     };
     let (by_node, why) =
         match tokio::time::timeout(SAMPLING_TIMEOUT, sampling).await.unwrap_or(Err("it is too slow")) {
-            Ok(Samples { by_node, failure }) => (by_node, failure.map(|error| error.to_string())),
+            Ok(Samples { by_node, failure }) => {
+                let lacking = nodes.iter().find(|(id, _)| !by_node.contains_key(id));
+                let lacking = lacking
+                    .map(|(id, _)| format!("it has none of node {id}, which may be new, empty or gone"));
+                (by_node, failure.map(|error| error.to_string()).or(lacking))
+            }
             Err(why) => (BTreeMap::new(), Some(why.to_owned())),
         };
     why.into_iter().for_each(|why| {

@@ -61,7 +61,12 @@ pub struct Args {
 pub fn run(Args { mut by, since, until, csv, format }: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     let now = Time::now();
     let until = until.map_or(now, |until| until.min(now));
-    ensure!(since < until, "--since ({}) must be before {}", since.with_date(), until.with_date());
+    ensure!(
+        since < until,
+        "--since ({}; by default 30 days ago) must be before {}",
+        since.with_date(),
+        until.with_date()
+    );
     let mut seen = HashSet::new();
     by.retain(|by| seen.insert(*by));
     let report =

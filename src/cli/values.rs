@@ -22,7 +22,13 @@ pub fn length(text: &str) -> Result<Duration, String> {
 
 /// Reads a [`length`] as that long ago, or a date with or without a time. It is in UTC unless it has an offset.
 pub fn moment(text: &str) -> Result<Time, String> {
-    let in_utc = |_| text.trim().parse::<DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
+    // Slipway's own output has the zone's name.
+    let in_utc = |_| {
+        text.trim()
+            .trim_end_matches(" UTC")
+            .parse::<DateTime>()
+            .and_then(|time| TimeZone::UTC.to_timestamp(time))
+    };
     let date = text
         .trim()
         .parse::<Timestamp>()
@@ -44,6 +50,12 @@ pub fn reason(text: &str) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_time_is_read_as_it_is_printed() {
+        let time = Time::from_seconds(1_800_000_000.0);
+        assert_eq!(moment(&time.with_date()), Ok(time));
+    }
 
     #[test]
     fn a_length_needs_a_unit() {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use nix::unistd::AccessFlags;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
+use slipway_driver::Diagnosis;
 use slipway_model::config::{History, ZooKeeper};
+use slipway_model::time::Time;
 
 const FILE_NAME: &str = "history.sqlite3";
 /// The unit's `StateDirectory`. A command has to find it without systemd's help.
@@ -46,6 +48,29 @@ impl Places {
         let directories = [self.of_unit.as_deref().unwrap_or(Path::new(UNITS_DIRECTORY))].into_iter();
         let defaults = directories.chain(self.of_user.as_deref()).map(|directory| directory.join(FILE_NAME));
         settings.path.clone().map_or_else(|| defaults.collect(), |path| vec![path])
+    }
+}
+
+/// What `doctor` can tell of the file, without a change to it.
+pub fn diagnose(places: &Places, settings: &History) -> Diagnosis {
+    let Some(path) = places.for_reader(settings).into_iter().find(|path| path.exists()) else {
+        return Diagnosis::ok("file", "this user finds none on this host; a launcher makes it");
+    };
+    let last = open_for_reading(&path).and_then(|connection| {
+        Ok(connection
+            .query_one("SELECT max(ended) FROM recordings", [], |row| row.get::<_, Option<f64>>(0))?)
+    });
+    let subject = path.display().to_string();
+    match last {
+        Ok(Some(last)) => {
+            Diagnosis::ok(subject, format!("it reaches to {}", Time::from_seconds(last).with_date()))
+        }
+        Ok(None) => Diagnosis::warning(subject, "nothing has been recorded", "see the launcher's log"),
+        Err(error) => Diagnosis::warning(
+            subject,
+            format!("{error:#}"),
+            "check history.path, and run this as the launcher's user",
+        ),
     }
 }
 

@@ -22,9 +22,8 @@ fn rule(table: &str, column: &str) -> &'static str {
             "iif(excluded.outcome = 'cancelled' AND outcome IN ('failed', 'fulfilled'), {old}, coalesce({new}, {old}))"
         }
         // After a restart a record shows only the time of its present state.
-        "accepted" | "ready" | "started" | "finished" | "held" | "deleting" | "mishap" | "mishap_detail" => {
-            "coalesce({old}, {new})"
-        }
+        "accepted" | "ready" | "started" | "finished" | "held" | "deleting" | "mishap" | "mishap_time"
+        | "mishap_detail" => "coalesce({old}, {new})",
         "cores_samples" | "cores_sum" | "ram_samples" | "ram_sum" => "{old} + {new}",
         "seen" | "cores_peak" | "ram_peak" | "received_bytes" | "sent_bytes" => {
             "max(coalesce({old}, {new}), coalesce({new}, {old}))"

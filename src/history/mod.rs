@@ -16,6 +16,6 @@ mod tracker;
 pub mod usage;
 mod writer;
 
-pub use file::Places;
+pub use file::{Places, diagnose};
 pub use reader::{Filter, Gap, Reader};
 pub use recorder::{Condition, History};

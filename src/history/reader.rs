@@ -158,7 +158,7 @@ impl Reader {
             Filter::Id(id) => ("id = ?1".to_owned(), vec![id.to_owned()]),
             Filter::Search(_) => return Ok(Page { total: 0, rows: Vec::new() }),
             Filter::Term { term, details } => {
-                let names = &["label", "tenant", "job", "project"][..if details { 4 } else { 2 }];
+                let names = &["label", "tenant", "mishap", "job", "project"][..if details { 5 } else { 3 }];
                 term_condition(term, vec![IS_LISTED_ID.to_owned()], names)
             }
         };

@@ -77,6 +77,7 @@ pub struct NodeRow {
     pub ram_peak: Option<f64>,
     pub received_bytes: Option<f64>,
     pub sent_bytes: Option<f64>,
+    pub mishap_time: Option<Time>,
     pub mishap_detail: Option<Name>,
     pub external_id: Option<Name>,
     pub launch_wait: Option<Name>,

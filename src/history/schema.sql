@@ -77,6 +77,7 @@ CREATE TABLE nodes (
     ram_peak       REAL,
     received_bytes REAL,
     sent_bytes     REAL,
+    mishap_time    REAL,           -- When the launcher learnt of it from the backend.
     mishap_detail  TEXT,
     external_id    TEXT,
     launch_wait    TEXT,           -- What its launch last waited for.

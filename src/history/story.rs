@@ -105,7 +105,7 @@ impl NodeStory {
         let row = tracker::row_of(id, node, now);
         let gaps = vec![Gap { from: row.created, to: now }];
         Self {
-            answer: format!("It is {}, and the history has nothing of it yet", node.state),
+            answer: format!("Its state is {}, and the history has nothing of it yet", node.state),
             ..Self::new(None, row, gaps, true)
         }
     }
@@ -228,17 +228,17 @@ fn node_answer(row: &NodeRow) -> String {
     match row.fate.as_deref() {
         Some("evicted") => mishap("It was evicted under its job"),
         Some("out-of-memory") => mishap("It ran out of memory under its job"),
-        Some("deleted") => mishap("It was deleted under its job, and not by a launcher"),
-        Some("exited") => mishap("It ended by itself under its job"),
+        Some("deleted") => "It was deleted under its job, and not by a launcher".to_owned(),
+        Some("exited") => mishap("It, or a container of it, ended by itself under its job"),
         Some("abandoned") => "Its job's executor went away, and it was deleted".to_owned(),
         Some("held") => "It was held, and then deleted".to_owned(),
-        Some("used") => "It served its job, and was deleted".to_owned(),
+        Some("used") => "Its job gave it back, and it was deleted".to_owned(),
         Some("unused") => quote("It was deleted without having had a job", &row.delete_reason),
         Some("never-ready") => {
             quote("It never became ready", &row.launch_error.clone().or(row.delete_reason.clone()))
         }
         Some(_) => "It went while no launcher was recording".to_owned(),
-        None => format!("It is {}, as last recorded", last_state(row).0),
+        None => format!("Its last recorded state is {}", last_state(row).0),
     }
 }
 
@@ -265,6 +265,7 @@ fn steps(row: &NodeRow, request: Option<&RequestRow>) -> Vec<Step> {
             ),
         ),
         (row.started, "Its job started".to_owned()),
+        (row.mishap_time, quote("Its job lost it, or a part of it", &row.mishap_detail)),
         (row.finished, format!("Its job ended{}", after(row.started, row.finished))),
         (row.held, "Put on hold".to_owned()),
         (

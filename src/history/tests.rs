@@ -203,6 +203,10 @@ fn a_story_outlasts_a_restart_and_shows_the_gap() {
         pick(&story, "cores ram"),
         json!([{"asked": 2.0, "mean": 1.0, "peak": 1.0}, {"asked": 4096.0, "mean": 200.0, "peak": 300.0}])
     );
+    let lost = json!({"time": 50.0, "what": "Its job lost it, or a part of it: low on memory"});
+    assert!(story["steps"].as_array().unwrap().contains(&lost), "{story}");
+    let by_mishap = Filter::Term { term: &Term::new("evicted"), details: false };
+    assert_eq!(site.read().nodes(by_mishap, Time::EPOCH, 0..9).unwrap().total, 1);
     assert_eq!(pick(&site.node_story("2"), "fate ended run_seconds"), json!(["used", 50.0, 30.0]));
     assert_eq!(site.request_story("200-3")["answer"], "It ended while no launcher was recording");
 }
@@ -446,6 +450,15 @@ fn rows_wait_in_memory_while_the_file_refuses_them() {
     assert_eq!(site.history.condition().unwritten, 2);
     std::fs::remove_file(site.dir.path().join("state")).unwrap();
     assert_eq!(site.node_story("1")["fate"], "used");
+}
+
+#[test]
+fn doctor_warns_of_a_path_that_cannot_be_the_history() {
+    let mut site = Site::new();
+    site.at(10.0).flush();
+    assert_eq!(diagnose(&places(&site.dir), &site.config.history).level, slipway_driver::Level::Ok);
+    site.config.history.path = Some(site.dir.path().to_owned());
+    assert_eq!(diagnose(&places(&site.dir), &site.config.history).message, "it is not a file");
 }
 
 #[test]

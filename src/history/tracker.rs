@@ -228,7 +228,8 @@ impl Tracker {
             News::Mishap { node, mishap: Mishap { kind, detail } } => {
                 let row = self.node_row(&node, now).filter(|row| row.mishap.is_none())?;
                 tracing::warn!(node = node.as_str(), "Its job has lost the node, or a part of it: {detail}");
-                (row.mishap, row.mishap_detail) = (Some(kind), Some(cut(&detail)));
+                (row.mishap, row.mishap_time, row.mishap_detail) =
+                    (Some(kind), Some(now), Some(cut(&detail)));
             }
         }
         Some(())
@@ -346,7 +347,8 @@ impl TrackedNode {
         (row.requested, row.job, row.event) =
             (Some(request.created), request.job.clone(), request.event.clone());
         row.served = request.ended.filter(|_| request.outcome == Some(Outcome::Fulfilled));
-        row.was_spare = Some(self.was_spare || node.is_spare_for(request.created));
+        // A slot is never launched.
+        row.was_spare = node.host.is_none().then(|| self.was_spare || node.is_spare_for(request.created));
         // A slot answers to several labels.
         if node.labels.len() > 1 {
             row.label = request

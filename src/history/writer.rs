@@ -144,9 +144,12 @@ fn write(
     let path = places.for_launcher(settings)?;
     let attempt = |open: &mut Option<Open>| {
         // An admin may have moved or removed the file, and writes would still succeed.
-        let is_current =
-            |it: &Open| it.settings == *settings && file::identity(&path).is_ok_and(|now| now == it.identity);
-        open.take_if(|it| !is_current(it)).into_iter().for_each(Open::close);
+        let is_replaced = |it: &mut Open| !file::identity(&path).is_ok_and(|now| now == it.identity);
+        open.take_if(|it| it.settings != *settings).into_iter().for_each(Open::close);
+        if let Some(earlier) = open.take_if(is_replaced) {
+            tracing::warn!("The history in {} has been moved, removed or replaced", path.display());
+            earlier.close();
+        }
         let mut file = match open.take() {
             Some(file) => file,
             None => {

@@ -213,7 +213,7 @@ def test_an_admin_finds_things_among_500_nodes_and_2000_requests(site, browser, 
         look_up(browser, f"INFO [node: {last}] Ready")
         browser.await_text("#found-nodes", last)
         look_up(browser, str(int(gone.nodes[0].id)))
-        browser.await_text("#matches", "It served its job, and was deleted")
+        browser.await_text("#matches", "Its job gave it back, and it was deleted")
         look_up(browser, "Jammy")
         browser.await_text("#found-nodes", "of 498")
         look_up(browser, "LINT")

@@ -22,6 +22,7 @@ use super::{certificates, sample};
 use crate::cli::drain::as_arguments;
 use crate::cli::{Format, leaks, open, print};
 use crate::config::Loader;
+use crate::history::{self, Places};
 
 /// A heading, and the checks below it.
 type Area = (String, Vec<Diagnosis>);
@@ -35,6 +36,12 @@ pub(super) async fn run(format: Format, loader: &Loader) -> anyhow::Result<ExitC
             tokio::join!(certificates::check(&config.zookeeper), open(loader, AccessMode::ReadOnly));
         found.extend(session(config, &tree));
         areas.push(("ZooKeeper".to_owned(), found));
+        if config.history.enabled {
+            areas.push((
+                "history".to_owned(),
+                vec![history::diagnose(&Places::from_environment(), &config.history)],
+            ));
+        }
         areas.extend(join_all(config.providers.keys().map(|name| provider(name, config, &tree))).await);
         if let Ok(store) = tree {
             store.close().await;

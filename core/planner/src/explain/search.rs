@@ -43,6 +43,7 @@ impl Term {
                 let inner =
                     text.strip_prefix('[').and_then(|tag| tag.split_once(": ")).map_or(&*text, |it| it.1);
                 let text = inner.trim_matches(['[', ']', '"', '\'', ' ']);
+                let text = text.strip_prefix("node ").unwrap_or(text);
                 let node = NodeId::from(text);
                 let ids = Vec::from_iter(node.sequence().map(|_| node.padded().to_string()));
                 // A short number is a part of too many names and events.
@@ -216,6 +217,7 @@ mod tests {
             ),
             ("NP0000000042", "0000000042", None),
             ("42", "0000000042", None),
+            ("Node 42", "0000000042", None),
             ("2204", "0000002204", Some("2204")),
             ("[e: 5BE1]", "", Some("5be1")),
             ("'Ubuntu-2204' ", "", Some("ubuntu-2204")),

@@ -49,13 +49,11 @@ impl UsageSource {
     const KEY: &str = "usage-source";
 
     fn read(provider: &Section) -> Option<Self> {
-        match provider.get::<String>(Self::KEY)?.as_str() {
-            "metrics-api" => return Some(Self::MetricsApi),
-            "kubelet" => return Some(Self::Kubelet),
-            "none" => {}
-            other => {
-                provider.error(Self::KEY, format!("expected metrics-api, kubelet or none, found {other:?}"))
-            }
+        match provider.get::<serde_json::Value>(Self::KEY)?.as_str() {
+            Some("metrics-api") => return Some(Self::MetricsApi),
+            Some("kubelet") => return Some(Self::Kubelet),
+            Some("none") => {}
+            _ => provider.warn_gated(Self::KEY, "expected metrics-api, kubelet or none; nothing is sampled"),
         }
         None
     }

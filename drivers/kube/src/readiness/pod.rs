@@ -56,9 +56,9 @@ pub fn pod(pod: &Object) -> Readiness<Option<String>> {
 /// What has ended the pod or one of its containers, if anything has. `is_deleted` tells that the object is gone.
 pub(crate) fn mishap(pod: &Object, is_deleted: bool, now: Timestamp) -> Option<Mishap> {
     let status = &pod.data["status"];
+    let is_recent =
+        |end: &&Value| end["finishedAt"].as_str().and_then(|it| it.parse().ok()) > Some(now - RECENT);
     let out_of_memory = containers(status).find_map(|container| {
-        let is_recent =
-            |end: &&Value| end["finishedAt"].as_str().and_then(|it| it.parse().ok()) > Some(now - RECENT);
         let earlier = Some(&container["lastState"]["terminated"]).filter(is_recent);
         let mut ends = earlier.into_iter().chain([&container["state"]["terminated"]]);
         describe(container, ends.find(|end| end["reason"] == "OOMKilled")?)
@@ -74,7 +74,17 @@ pub(crate) fn mishap(pod: &Object, is_deleted: bool, now: Timestamp) -> Option<M
         }
         _ => match self::pod(pod) {
             Readiness::Ended(why) | Readiness::Hopeless(why) => (MishapKind::Exited, why),
-            Readiness::Ready(_) | Readiness::Waiting(_) => return None,
+            Readiness::Ready(_) | Readiness::Waiting(_) => {
+                // A helper that has done its work and is not restarted is no loss.
+                let lost = items(&status["containerStatuses"]).find_map(|container| {
+                    let failed = Some(&container["state"]["terminated"]).filter(|end| end["exitCode"] != 0);
+                    describe(
+                        container,
+                        failed.into_iter().chain([&container["lastState"]["terminated"]]).find(is_recent)?,
+                    )
+                });
+                (MishapKind::Exited, lost?)
+            }
         },
     };
     Some(Mishap { kind, detail })

@@ -120,3 +120,16 @@ fn only_a_recent_lack_of_memory_is_the_jobs() {
     assert_eq!(kind_at("2026-01-01T00:00:05Z"), Some(slipway_driver::MishapKind::OutOfMemory));
     assert_eq!(kind_at("2026-01-01T01:00:00Z"), None);
 }
+
+#[test]
+fn a_container_that_fails_or_restarts_in_a_running_pod_is_a_mishap() {
+    let end = |code| json!({"terminated": {"reason": "Why", "exitCode": code, "finishedAt": "2026-01-01T00:00:00Z"}});
+    let kind = |state, last| {
+        let status = json!({"phase": "Running", "containerStatuses": [{"name": "db", "state": state, "lastState": last}]});
+        let pod = serde_json::from_value(json!({"metadata": {}, "status": status})).unwrap();
+        mishap(&pod, false, "2026-01-01T00:00:05Z".parse().unwrap()).map(|it| it.kind)
+    };
+    let (none, exited) = (json!({}), Some(slipway_driver::MishapKind::Exited));
+    let kinds = [kind(json!({"running": {}}), end(0)), kind(end(1), none.clone()), kind(end(0), none)];
+    assert_eq!(kinds, [exited, exited, None]);
+}

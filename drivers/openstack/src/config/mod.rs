@@ -66,11 +66,11 @@ pub enum Kind {
 }
 
 fn reads_diagnostics(provider: &Section) -> bool {
-    let source = provider.get::<String>("usage-source");
-    if let Some(other) = source.as_deref().filter(|source| !["diagnostics", "none"].contains(source)) {
-        provider.error("usage-source", format!("expected diagnostics or none, found {other:?}"));
+    let Some(source) = provider.get::<serde_json::Value>("usage-source") else { return true };
+    if source != "diagnostics" && source != "none" {
+        provider.warn_gated("usage-source", "expected diagnostics or none; nothing is sampled");
     }
-    source.as_deref() != Some("none")
+    source == "diagnostics"
 }
 
 impl Provider {

@@ -23,7 +23,7 @@ export function duration(seconds) {
 }
 
 export const brief = (seconds) => seconds != null && (seconds < 10 ? `${seconds.toFixed(1)} s` : duration(seconds));
-export const date = (time) => new Date(time * 1000).toLocaleString();
+export const date = (time) => new Date(time * 1000).toLocaleString(undefined, { timeZoneName: "short" });
 export const byId = (id) => document.getElementById(id);
 
 // Ages go by the launcher's clock, not the browser's.
