@@ -10,6 +10,7 @@ use slipway_driver::Driver;
 
 /// A new driver is added here, and in `Cargo.toml`.
 pub const DRIVERS: &[&dyn Driver] = &[
+    &slipway_aws::Aws,
     &slipway_kubernetes::Kubernetes,
     &slipway_openshift::OpenShift,
     &slipway_openshiftpods::OpenShiftPods,

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# ZooKeeper, Kubernetes, the stand-in for OpenShift, and OpenStack, together.
+# ZooKeeper, Kubernetes, the stand-ins for OpenShift and AWS, and OpenStack, together.
 
 server() { "$fixtures/$1/lab" "${@:2}"; }
 
@@ -12,6 +12,7 @@ lab_up() { # DIR [--no-kubelet]
     server zookeeper up "$1"
     server kubernetes up "$1" "${options[@]}"
     server openshift up "$1"
+    server aws up "$1"
     server openstack up "$1"
     printf 'export %s=%q\n' SLIPWAY_LAB "$1" LAB_KAZOO_PYTHON "$tools/python" >>"$1/env"
     trap - EXIT
@@ -23,7 +24,7 @@ lab_down() { # DIR
     # Tests keep their Zuuls and sshds here, and may have been killed.
     for site in "$1"/sites/*/; do server zuul down "$site" || status=1; done
     for site in "$1"/sites/*/sshd; do server sshd down "${site%/sshd}" || status=1; done
-    for site in zuul openstack openshift kubernetes zookeeper; do server $site down "$1" || status=1; done
+    for site in zuul openstack aws openshift kubernetes zookeeper; do server $site down "$1" || status=1; done
     if [[ -e $1/env ]]; then
         sed -i -E '/^export (SLIPWAY_LAB|LAB_KAZOO_PYTHON)=/d' "$1/env"
         [[ -s $1/env ]] || rm -rf "$1/env" "$1/sites"
@@ -67,18 +68,23 @@ use_lab() {
     fi
     # Were the lab gone, the user's own KUBECONFIG would take its place.
     grep -qs '^export KUBECONFIG=' "$SLIPWAY_LAB/env" || die "no lab is up in SLIPWAY_LAB ($SLIPWAY_LAB)"
-    unset "${!OS_@}" # The user's own clouds stay out of reach.
+    unset "${!OS_@}" "${!AWS_@}" # The user's own clouds stay out of reach.
     # shellcheck source=/dev/null
     source "$SLIPWAY_LAB/env"
     export SLIPWAY_LAB SLIPWAY_LAB_KUBELET=${SLIPWAY_LAB_KUBELET:-0} LAB_KAZOO_PYTHON=$tools/python
 }
 
-# After use_lab. A lab that ends with this run gets OpenStack only now, as it is slow to start.
-use_openstack() {
-    [[ -z ${OS_CLIENT_CONFIG_FILE-} ]] || return 0
-    [[ ${last_words-} == discard_lab ]] || die "the lab in SLIPWAY_LAB ($SLIPWAY_LAB) has no OpenStack"
-    step "Starting OpenStack"
-    server openstack up "$SLIPWAY_LAB"
+# use_cloud SERVER, after use_lab. A lab that ends with this run gets a cloud only now, as those are slow to start.
+use_cloud() {
+    [[ ! -e $SLIPWAY_LAB/$1 ]] || return 0
+    [[ ${last_words-} == discard_lab ]] || die "the lab in SLIPWAY_LAB ($SLIPWAY_LAB) has no $1"
+    step "Starting $1"
+    server "$1" up "$SLIPWAY_LAB"
     # shellcheck source=/dev/null
     source "$SLIPWAY_LAB/env"
+}
+
+use_clouds_of() { # TESTS; a listing, in which a test has the name of the cloud that it needs
+    local cloud
+    for cloud in aws openstack; do [[ $1 != *$cloud* ]] || use_cloud $cloud; done
 }

@@ -42,7 +42,7 @@ test_lab() {
     local tests=(--workspace --test lab) options=(--test-threads=6)
     cargo test "${tests[@]}" --no-run
     use_lab required
-    [[ $(cargo test "${tests[@]}" -q -- --list "$@") != *openstack* ]] || use_openstack
+    use_clouds_of "$(cargo test "${tests[@]}" -q -- --list "$@")"
     step "Tests against the lab"
     ((SLIPWAY_LAB_KUBELET)) || options+=(--skip kubelet)
     timed_tests "${tests[@]}" -- "${options[@]}" "$@"
@@ -56,7 +56,7 @@ test_compat() {
     # With the lab tests' features, or most dependencies would be compiled a second time.
     build debug --workspace --bin slipway --test lab
     use_lab required
-    [[ $(tox compat --collect-only -qq "$@") != *test_openstack* ]] || use_openstack
+    use_clouds_of "$(tox compat --collect-only -qq "$@")"
     step "Tests with Zuul and Nodepool"
     tox compat --numprocesses=4 "$@"
 }
@@ -64,7 +64,7 @@ test_compat() {
 # Mostly downloads, so it costs little beside a compiler. The tests would install the same when they came to need it.
 install_servers() {
     local name
-    for name in zookeeper kubernetes openstack zuul nodepool helm chromium prometheus; do server $name install >/dev/null; done
+    for name in zookeeper kubernetes openstack aws zuul nodepool helm chromium prometheus; do server $name install >/dev/null; done
     "$tools/tox" -q -c tox-compat run -e compat --notest
 }
 

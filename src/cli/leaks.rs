@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use serde::Serialize;
 use serde_json::json;
-use slipway_driver::{Backend, Error, ExternalObject, Name, NodeId, ProviderName, SiteId};
+use slipway_driver::{Artifact, Backend, Error, ExternalObject, Name, NodeId, ProviderName, SiteId};
 use slipway_launcher::{Setup, audit, bounded};
 use slipway_model::config::Config;
 use slipway_model::records::NodeState;
@@ -160,14 +160,18 @@ impl Report {
         let session = store.shared_session();
         let providers = config.backends.iter().filter(|(name, _)| is_wanted(name));
         let audits = join_all(providers.map(async |(name, provider)| {
-            (name, provider, audit(&*session, name, &*provider.backend()).await)
+            let backend = provider.backend();
+            let artifacts = OptionFuture::from(backend.images().map(|images| bounded(images.artifacts())));
+            (name, provider, tokio::join!(audit(&*session, name, &*backend), artifacts))
         }));
         let mut report = Self::default();
-        for (name, provider, audit) in while_reading(store, audits).await? {
-            let (audit, failures) = match audit {
+        for (name, provider, (audit, artifacts)) in while_reading(store, audits).await? {
+            let (audit, mut failures) = match audit {
                 Ok((audit, failures)) => (audit, failures.into_iter().map(Into::into).collect()),
                 Err(error) => (Audit::default(), vec![error]),
             };
+            let artifacts =
+                artifacts.transpose().map_err(|error| failures.push(error.into())).unwrap_or_default();
             let describe = |error| format!("cannot list the resources of provider {name}: {error:#}");
             report.errors.extend(failures.iter().map(describe));
             let finding = |resource: &ExternalObject, reason: &str| Finding {
@@ -184,6 +188,10 @@ impl Report {
                 .stuck
                 .extend(audit.stuck.iter().map(|it| finding(it, it.stuck.as_deref().unwrap_or_default())));
             report.unclaimed.extend(audit.unclaimed.iter().map(|it| finding(it, origin(it, &audit))));
+            // The builder records an upload before it begins, and the mirror is newer than the listing.
+            let forgotten = artifacts.iter().flatten().filter(|it| !has_upload(store.mirror(), name, it));
+            let why = "an image builder made it, and this site has no record of its upload";
+            report.unclaimed.extend(forgotten.map(|it| finding(&it.resource, why)));
         }
         report.records = stranded_records(config, store.mirror());
         report.records.retain(|it| is_wanted(&it.provider));
@@ -237,6 +245,11 @@ impl Report {
         }
         parts.join("\n")
     }
+}
+
+fn has_upload(mirror: &Mirror, provider: &str, Artifact { build, upload, .. }: &Artifact) -> bool {
+    let mut paths = mirror.uploads.tree.uploads.iter().map(|record| &record.path);
+    paths.any(|path| [path.provider(), path.build(), path.upload()] == [provider, build, upload])
 }
 
 fn origin(resource: &ExternalObject, audit: &Audit) -> &'static str {

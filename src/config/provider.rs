@@ -12,8 +12,8 @@ use slipway_yaml::{FromYaml, Section, suggestion};
 use super::{references, saturate};
 
 pub(super) const DEFAULT_DRIVER: &str = "openstack";
-pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 7] =
-    ["aws", "azure", "fake", "gce", "ibmvpc", "metastatic", "test"];
+pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 6] =
+    ["azure", "fake", "gce", "ibmvpc", "metastatic", "test"];
 /// Calls a second. Anything slower is a mistake that would stall the provider.
 const MIN_RATE: f64 = 0.001;
 
@@ -42,10 +42,10 @@ pub(super) fn read(
         section.warn_gated("driver", format!("not set, so {name} is read as an {DEFAULT_DRIVER} provider"));
     }
     let included_before = section.included().len();
-    if section.has("rate") {
+    let config = driver.read(name, section);
+    if !section.was_asked_for("rate") && section.has("rate") {
         section.note("rate", "has no effect, as in Nodepool 11; rate-limit sets the calls a second");
     }
-    let config = driver.read(name, section);
     // Nodepool's validator checks the labels of that driver alone.
     let checked = if wanted == DEFAULT_DRIVER { section.clone() } else { section.ungated() };
     references::check_labels(&checked, &config, labels);

@@ -4,6 +4,7 @@
 //! run has `kubelet` in its name, and one that needs OpenStack has `openstack`.
 #![allow(clippy::unwrap_used)]
 
+mod aws;
 mod changes;
 mod commands;
 mod daemon;

@@ -76,7 +76,7 @@ providers:
     cloud-images: [{name: i}]
     pools: [{name: p, labels: [{name: x, cloud-image: i, flavor-name: f, userdata: password}]}]
   - {name: e, driver: static, pools: [{name: p, nodes: [{name: 127.0.0.1, labels: x}]}]}
-  - {name: f, driver: aws}
+  - {name: f, driver: gce}
 ",
     );
     let map = json_of(&site, &["resource-map"]).await;
@@ -97,7 +97,7 @@ providers:
     );
     let (_, text, _) = site.run(&["resource-map"]).await;
     for words in
-        ["at most instances 3", "costs cores 2, instances 1; min-ready 2", "provider f (aws): left out"]
+        ["at most instances 3", "costs cores 2, instances 1; min-ready 2", "provider f (gce): left out"]
     {
         assert!(text.contains(words), "{text}");
     }
@@ -106,7 +106,7 @@ providers:
     let variables = json_of(&site, &["resource-template", "x", "--print-vars"]).await;
     assert_eq!(variables["request"]["requestor_data"]["job_name"], "example-job");
     for (arguments, words) in [
-        (["x", "--provider", "f"], "there is no driver aws"),
+        (["x", "--provider", "f"], "there is no driver gce"),
         (["x", "--pool", "q"], "offered only by a/p, b/p"),
         (["y", "--pool", "p"], "no pool offers the label y"),
         (["x", "--request", "absent.json"], "cannot read absent.json"),
@@ -176,7 +176,18 @@ async fn doctor_passes_a_sound_site_and_changes_nothing() {
     let valid = "the certificate is valid until 2";
     assert_lines(
         &checks("ok"),
-        &["it is valid", valid, valid, valid, "session", "login", "permissions", "/bare: ", "/pod: "],
+        &[
+            "it is valid",
+            valid,
+            valid,
+            valid,
+            "session",
+            "a launcher makes it",
+            "login",
+            "permissions",
+            "/bare: ",
+            "/pod: ",
+        ],
     );
     assert_eq!(site.cluster.namespaces().await, [""; 0]);
     assert_eq!(get(&site, &pod_path("default", "pod")).await, None);

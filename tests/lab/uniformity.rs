@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
+use crate::harness::aws::{AMI, running};
 use crate::harness::cloud::Project;
 use crate::harness::sshd::Sshd;
 use crate::harness::{Launcher, Site, until};
 use crate::kubernetes::{get, namespace_path, pod_path};
-use crate::{openshift, openshiftpods};
+use crate::{aws, openshift, openshiftpods};
 
 /// A provider that offers the label `node`.
 struct Case {
@@ -26,6 +27,7 @@ const POD_EXISTS: Exists =
     |Case { site, .. }, id| Box::pin(is_live(site, pod_path(&site.name, &id[site.name.len() + 1..])));
 const SERVER_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "nova", format!("/servers/{id}")));
 const CAPSULE_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "zun", format!("/capsules/{id}")));
+const INSTANCE_EXISTS: Exists = |_, id| Box::pin(async { !running("instance-id", id).await.is_empty() });
 
 async fn is_in_cloud(case: &Case, service: &str, path: String) -> bool {
     case.project.as_ref().unwrap().member.get(service, &path).await.is_some()
@@ -63,6 +65,20 @@ impl Case {
                 let spec = json!({"containers": [{"name": "main", "image": "IMAGE"}]});
                 let label = for_ansible(json!({"name": "node", "type": "capsule", "spec": spec}));
                 return Self::in_cloud(label, CAPSULE_EXISTS).await;
+            }
+            "aws" => {
+                let image = for_ansible(json!({"name": "stock", "image-id": AMI, "username": "admin"}));
+                let provider =
+                    aws::provider(json!({"cloud-images": [image]}), json!({}), &[json!({"name": "node"})]);
+                let (site, pool) = (Site::new().await, provider["pools"][0].clone());
+                return Self {
+                    site,
+                    provider,
+                    pool,
+                    exists: Some(INSTANCE_EXISTS),
+                    project: None,
+                    _sshd: None,
+                };
             }
             "static" => {
                 let sshd = Sshd::start(&["ed25519"]).await;
@@ -131,7 +147,8 @@ async fn has_what_all_drivers_have(driver: &str) {
     }
     let _launcher = case.start().await;
     let Some(exists) = case.exists else { return drop(zuul.wait_for_spares(4).await) };
-    let [leaked, in_use] = [&third, &fourth].map(|lease| lease.nodes[0]["external_id"].as_str().unwrap());
+    let [leaked, in_use] = [&third, &fourth].map(|lease| &lease.nodes[0]["external_id"]);
+    let [leaked, in_use] = [leaked, in_use].map(|id| id.get("instance").unwrap_or(id).as_str().unwrap());
     until("the leak to be swept", async || !exists(&case, leaked).await).await;
     assert!(exists(&case, in_use).await);
     zuul.give_back(&fourth).await;
@@ -155,6 +172,7 @@ macro_rules! for_each {
 }
 
 for_each! {
+    aws_instances: "aws",
     kubernetes_pods: "kubernetes",
     openshift_pods: "openshift",
     openstack_capsules: "openstack capsules",

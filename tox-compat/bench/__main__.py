@@ -31,6 +31,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "fleet": bursts.fleet,
     "kinds": kinds.unrelated_handover,
     "nova": latency.nova,
+    "ec2": latency.ec2,
     "outages": outages.compared,
     "growth": growth.tenfold,
 }

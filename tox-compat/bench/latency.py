@@ -9,6 +9,7 @@ from bench.figures import FLOOR, Measure
 from bench.floor import Floor
 from bench.requests import take, timed
 from bench.run import Run, nova_provider, shared_namespace
+from harness import aws
 from harness.cloud import Project
 from harness.lab import Lab, Record, until
 from harness.launchers import Program
@@ -117,6 +118,15 @@ def scoped(run: Run) -> None:
         samples = one_at_a_time(site, Program.SLIPWAY, run.samples)
     measure = Measure("None exists, scoped credentials: request to fulfilled", "ms")
     run.record(measure, Program.SLIPWAY, samples)
+
+
+def ec2(run: Run) -> None:
+    measure = Measure("An EC2 instance on moto: request to fulfilled", "ms", target=10)
+    with Lab.of_its_own(zookeeper=[], kubernetes=["--no-kubelet"], aws=[]) as lab:
+        for program in run.programs:
+            with run.site(lab) as site:
+                site.configure(aws.provider(site.name, [aws.LABEL | {"name": POD["name"]}]))
+                run.record(measure, program, one_at_a_time(site, program, run.repeats))
 
 
 def nova(run: Run) -> None:

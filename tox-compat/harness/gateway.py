@@ -3,6 +3,7 @@
 import json
 import ssl
 from contextlib import closing, suppress
+from email.message import Message
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -34,6 +35,9 @@ class Gateway(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def notice(self, _method: str, _path: str, _headers: Message, _body: bytes) -> None:
+        """Told of every call."""
+
     def answer(self, _path: str, _body: bytes) -> object:
         """A reply of its own to the call, or else None."""
         return None
@@ -49,6 +53,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def forward(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.notice(self.command, self.path, self.headers, body)
         if self.command in self.server.refused_methods:
             with suppress(OSError):
                 self.send_error(503)

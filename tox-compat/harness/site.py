@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from harness import aws
 from harness.lab import Lab, Record, server, until
 from harness.launchers import Launcher, Program
 from harness.znodes import POOLS
@@ -77,7 +78,8 @@ class Site:
         others = self._pools()
         log = self.dir / f"{len(self.launchers)}-{program}.log"
         kubeconfigs = ":".join(it for name, it in self.lab.env.items() if "KUBECONFIG" in name)
-        env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs, **variables}
+        env = {"HOME": str(self.dir), "KUBECONFIG": kubeconfigs}
+        env |= aws.variables(self.lab) | variables
         launcher = Launcher(program, self.config, log, env, binary)
         self.launchers.append(launcher)
         self._cleanup.callback(launcher.kill)

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use slipway_types::{
-    Connection, Error, ErrorKind, ExternalRef, Inventory, KnownKeys, LabelName, NodeId, NodeInfo,
-    ProviderStatus, Result, Stamp,
+    Connection, Error, ErrorKind, ExternalObject, ExternalRef, Inventory, KnownKeys, LabelName, NodeId,
+    NodeInfo, ProviderStatus, Result, Stamp,
 };
 
 use crate::launch::LaunchSpec;
@@ -125,6 +125,12 @@ pub trait FixedHosts {
 pub trait Images: Sync {
     /// The images that carry the builder's mark, whether or not it still knows them.
     async fn built_images(&self) -> Result<Vec<BuiltImage>>;
+
+    /// All that the builder has made for this provider's uploads, where nothing else cleans up after it. These carry no
+    /// stamp, so only `slipway leaks` deletes them, through [`Launching::delete`].
+    async fn artifacts(&self) -> Result<Vec<Artifact>> {
+        Ok(Vec::new())
+    }
 }
 
 /// A backend that can check more than its login.
@@ -218,6 +224,17 @@ pub struct BuiltImage {
     pub build: String,
     /// The id of its upload, from the builder's mark.
     pub upload: Option<String>,
+}
+
+/// An image, a snapshot or a file that belongs to one of nodepool-builder's uploads.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Artifact {
+    /// The resource, as an attachment of no node.
+    pub resource: ExternalObject,
+    /// The id of its build, from the builder's mark.
+    pub build: String,
+    /// The id of its upload, from the builder's mark.
+    pub upload: String,
 }
 
 /// A node that was ready, perhaps under another launcher. Its pool and label are in this backend's configuration.

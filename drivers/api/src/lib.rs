@@ -22,7 +22,8 @@ mod template;
 mod usage;
 
 pub use backend::{
-    Alert, Backend, BuiltImage, Checking, Credentials, FixedHosts, Images, Launching, Preflight, ReadyNode,
+    Alert, Artifact, Backend, BuiltImage, Checking, Credentials, FixedHosts, Images, Launching, Preflight,
+    ReadyNode,
 };
 pub use config::{Driver, ProviderConfig, Settings};
 pub use launch::{ImageUpload, LaunchSpec};

@@ -1,7 +1,6 @@
 //! What a driver has to supply for one kind of instance in one cloud.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,7 +10,6 @@ use slipway_driver::{
     Resources, Result, ZoneName,
 };
 
-use crate::addresses::{Address, Routing};
 use crate::mark::{Mark, Tags};
 use crate::quota::Quota;
 
@@ -28,10 +26,15 @@ pub trait Cloud: Send + Sync + 'static {
     /// The provider whose name the instances carry.
     fn provider(&self) -> &ProviderName;
 
+    /// The id of the instance that a record names.
+    fn instance_id(resource: &ExternalRef) -> Option<&str> {
+        resource.text_id()
+    }
+
     /// Looks up what the labels name. Called once a minute, and after [`CreateError::Stale`].
     async fn catalog(&self) -> Result<Catalog>;
 
-    /// The project's limits.
+    /// The project's limits. Called after [`Self::catalog`].
     async fn quota(&self) -> Result<Quota> {
         Ok(Quota::default())
     }
@@ -50,20 +53,21 @@ pub trait Cloud: Send + Sync + 'static {
     /// Asks for an instance with the mark among its tags, and returns its id.
     async fn create(&self, launch: &LaunchSpec, mark: &Mark) -> Result<String, CreateError>;
 
-    /// All of the project's instances, or only those that have changed `since` the time of an earlier [`Page`]. Changes
+    /// All of the project's instances, or all that carry the provider's name if [`Self::quota`] counts the rest. Or only those that have changed `since` the time of an earlier [`Page`]. Changes
     /// include deletions. A listing may lack an instance that exists.
     async fn instances(&self, since: Option<Timestamp>) -> Result<Page<Self::Instance>>;
 
     /// One instance. `None` only if the service itself says that there is none.
     async fn get(&self, id: &str) -> Result<Option<Self::Instance>>;
 
-    /// Gives a running instance whatever else it needs, such as a floating IP.
+    /// Gives a running instance whatever else it needs, such as a floating IP. Returns its record, with its addresses
+    /// and without host keys.
     async fn connect(
         &self,
         instance: &Self::Instance,
         launch: &LaunchSpec,
         progress: &Progress,
-    ) -> Result<Connected>;
+    ) -> Result<NodeInfo>;
 
     /// Asks for the instance's deletion. It may be gone, or on its way out.
     async fn destroy(&self, instance: &Self::Instance) -> Result<()>;
@@ -97,6 +101,11 @@ pub trait Instance: Send + Sync + 'static {
     fn id(&self) -> &str;
     fn tags(&self) -> &Tags;
     fn state(&self) -> State;
+
+    /// Why the cloud itself has ended it, if it has.
+    fn why_ended(&self) -> Option<String> {
+        None
+    }
 
     /// Whether a deletion now would make the cloud lose track of what it is still making for the instance.
     fn is_unsettled(&self) -> bool {
@@ -143,16 +152,6 @@ pub struct Page<I> {
     pub instances: Vec<I>,
     /// The time of the answer by the cloud's clock. `None` if it cannot list changes.
     pub time: Option<Timestamp>,
-}
-
-/// What a running instance turned out to be.
-pub struct Connected {
-    /// The node's record, but for its id, addresses and host keys.
-    pub info: NodeInfo,
-    pub addresses: Vec<Address>,
-    /// The addresses that the cloud itself recommends.
-    pub preferred: Vec<IpAddr>,
-    pub routing: Routing,
 }
 
 /// Why [`Cloud::create`] has no id.

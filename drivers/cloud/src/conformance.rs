@@ -17,10 +17,10 @@ pub async fn check<C: Cloud>(cloud: C, launch: LaunchSpec) -> Result<()> {
     assert_eq!(launch.obstacle(&backend.probe().await?), None, "a sound label has an obstacle");
 
     let info = backend.launch(&launch, &progress).await?;
-    assert_eq!(*progress.external_ids().borrow(), info.external_id, "the id was not reported early");
     assert!(info.interface_ip.is_some() && info.connection_port.is_some(), "no job could reach {info:?}");
     let resource = ExternalRef { external_id: info.external_id.clone(), ..launch.resource() };
-    let id = resource.text_id().unwrap_or_default();
+    let id = C::instance_id(&resource).unwrap_or_default();
+    assert_eq!(*progress.external_ids().borrow(), Some(id.into()), "the id was not reported early");
     let found = cloud.get(id).await?.map(|it| (it.state(), Mark::in_tags(it.tags(), cloud.provider())));
     let mark = Mark::new(cloud.provider(), &launch);
     assert_eq!(found, Some((State::Running, Some(mark.clone()))), "the instance lacks its state or its mark");

@@ -13,7 +13,7 @@ use slipway_driver::{
 use tokio::time::{Instant, sleep};
 
 use crate::addresses::{Address, Routing};
-use crate::cloud::{Catalog, Cloud, Connected, CreateError, Instance, Page, State};
+use crate::cloud::{Catalog, Cloud, CreateError, Instance, Page, State};
 use crate::mark::{Mark, Tags};
 use crate::quota::Quota;
 
@@ -189,12 +189,12 @@ impl Cloud for FakeCloud {
         Ok(self.call("get").await?.all().find(|it| it.id == id && it.state != State::Deleted))
     }
 
-    async fn connect(&self, _: &Machine, launch: &LaunchSpec, _: &Progress) -> Result<Connected> {
+    async fn connect(&self, _: &Machine, launch: &LaunchSpec, _: &Progress) -> Result<NodeInfo> {
         drop(self.call("connect").await?);
         let address =
             Address { ip: [10, 9, 0, 1].into(), network: "public".into(), floating: false, mac: None };
         let info = self.initial_info(launch);
-        Ok(Connected { info, addresses: vec![address], preferred: Vec::new(), routing: Routing::default() })
+        Routing::default().choose(&[address], &[]).record(info)
     }
 
     async fn destroy(&self, machine: &Machine) -> Result<()> {

@@ -22,5 +22,5 @@ mod tracker;
 
 pub use backend::CloudBackend;
 pub use cache::InstanceCache;
-pub use cloud::{Catalog, Cloud, Connected, CreateError, Instance, Page, State};
+pub use cloud::{Catalog, Cloud, CreateError, Instance, Page, State};
 pub use quota::{Quota, Usage};

@@ -39,7 +39,7 @@ fn what_nodepools_validator_misses_fails_only_when_strict() {
     let kubernetes = |keys: &str| pool("kubernetes", keys);
     let loads = [
         ("labels: [{name: a}, {name: a}]".to_owned(), "a is repeated"),
-        ("providers: [{name: a, driver: aws}]".to_owned(), "a is left out"),
+        ("providers: [{name: a, driver: gce}]".to_owned(), "a is left out"),
         ("tenant-resource-limits: [{tenant-name: a, max-server: 1}]".to_owned(), "did you mean max-servers?"),
         (kubernetes("name: My_Pool, labels: []"), "My_Pool is no DNS label"),
         (kubernetes(&format!("name: {}, labels: []", "a".repeat(53))), "use up to 52"),

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod account;
+pub mod aws;
 mod backlog;
 pub mod cloud;
 pub mod cloud_proxy;

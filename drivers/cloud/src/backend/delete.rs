@@ -24,7 +24,7 @@ impl<C: Cloud> CloudBackend<C> {
     /// behind its launch. Returns their ids, or `None` if the cloud knows nothing of the node.
     pub async fn delete_instances(&self, resource: &ExternalRef) -> Result<Option<Vec<String>>> {
         let (mut deletions, mut ids, mut is_known) = (Vec::new(), Vec::new(), false);
-        if let Some(id) = resource.text_id().filter(|id| !id.is_empty())
+        if let Some(id) = C::instance_id(resource).filter(|id| !id.is_empty())
             && let Observation::Seen(instance) = Tracker::leaving(id).ask(&*self.cloud).await?
         {
             is_known = true;

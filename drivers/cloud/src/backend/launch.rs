@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::CloudBackend;
 use crate::access;
-use crate::cloud::{Cloud, Connected, CreateError, Instance, State};
+use crate::cloud::{Cloud, CreateError, Instance, State};
 use crate::mark::Mark;
 use crate::tracker::{Observation, Tracker};
 
@@ -63,9 +63,7 @@ impl<C: Cloud> CloudBackend<C> {
 
     async fn until_usable(&self, id: &str, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         let instance = self.until_running(id, progress).await?;
-        let Connected { info, addresses, preferred, routing } =
-            self.connect(&instance, launch, progress).await?;
-        let info = routing.choose(&addresses, &preferred).record(info)?;
+        let info = self.connect(&instance, launch, progress).await?;
         let host_keys = match self.cloud.boot_timeout(launch) {
             Some(timeout) => access::scan(&self.scanner, &info, timeout, progress).await?,
             None => Vec::new(),
@@ -83,7 +81,7 @@ impl<C: Cloud> CloudBackend<C> {
         instance: &C::Instance,
         launch: &LaunchSpec,
         progress: &Progress,
-    ) -> Result<Connected> {
+    ) -> Result<NodeInfo> {
         let (mut retries, began) = (Retries::new(WHILE_DOWN), Instant::now());
         loop {
             match self.cloud.connect(instance, launch, progress).await {
@@ -123,7 +121,10 @@ impl<C: Cloud> CloudBackend<C> {
                 Some((State::Failed(None), _)) => {
                     return failed(&format!("it has failed, and {} gives no reason", C::SERVICE));
                 }
-                _ => return failed("it was deleted while it was starting"),
+                _ => {
+                    let why = self.last_instances().await.and_then(|cache| cache.get(id)?.why_ended());
+                    return failed(why.as_deref().unwrap_or("it was deleted while it was starting"));
+                }
             }
         }
     }

@@ -80,7 +80,7 @@ impl<C: Cloud> CloudBackend<C> {
 #[async_trait]
 impl<C: Cloud> Backend for CloudBackend<C> {
     async fn probe(&self) -> Result<ProviderStatus> {
-        let (catalog, quota) = tokio::try_join!(self.cloud.catalog(), self.cloud.quota())?;
+        let (catalog, quota) = (self.cloud.catalog().await?, self.cloud.quota().await?);
         let cache = self.instances().await?;
         let usage = cache
             .existing()
@@ -113,7 +113,7 @@ impl<C: Cloud> Checking for CloudBackend<C> {
     /// Goes by the last listing, and asks only about an instance that it does not show as running. A cloud that does
     /// not answer says nothing against the node.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
-        let (Some(id), Some(cache)) = (node.resource.text_id(), self.last_instances().await) else {
+        let (Some(id), Some(cache)) = (C::instance_id(&node.resource), self.last_instances().await) else {
             return Ok(NodeInfo::default());
         };
         let state = match cache.get(id).map(|it| it.state()) {
@@ -136,7 +136,7 @@ impl<C: Cloud> Checking for CloudBackend<C> {
     }
 
     async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {
-        let Some(id) = resource.text_id() else { return Ok(false) };
+        let Some(id) = C::instance_id(resource) else { return Ok(false) };
         Ok(self.cloud.get(id).await?.is_none_or(|instance| instance.state().is_leaving()))
     }
 }

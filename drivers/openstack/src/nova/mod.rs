@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use slipway_cloud::listing::Listing;
 use slipway_cloud::mark::Mark;
-use slipway_cloud::{Catalog, Cloud, Connected, CreateError, Page, Quota};
+use slipway_cloud::{Catalog, Cloud, CreateError, Page, Quota};
 use slipway_driver::{Error, ErrorKind, LaunchSpec, NodeInfo, Progress, ProviderName, Resources, Result};
 
 use self::catalog::{Lookups, Recipe};
@@ -166,7 +166,7 @@ impl Cloud for Nova {
     }
 
     /// Marks the server's ports and volumes, and gives it a floating IP if it needs one.
-    async fn connect(&self, server: &Server, launch: &LaunchSpec, progress: &Progress) -> Result<Connected> {
+    async fn connect(&self, server: &Server, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         let ((pool, _), networks) = (self.label_of(launch)?, self.recipe(launch).await?.networks);
         let (mut addresses, preferred) = (server.addresses(), server.access_addresses());
         let (id, mark) = (&server.id, Mark::new(&self.provider.name, launch));
@@ -185,7 +185,7 @@ impl Cloud for Nova {
         addresses.extend(floating?);
         let az = server.zone.clone().filter(|zone| !zone.is_empty());
         let info = NodeInfo { host_id: server.host_id.clone(), az, ..self.initial_info(launch) };
-        Ok(Connected { info, addresses, preferred, routing: networks.routing.clone() })
+        networks.routing.choose(&addresses, &preferred).record(info)
     }
 
     async fn destroy(&self, server: &Server) -> Result<()> {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use slipway_cloud::addresses::Address;
 use slipway_cloud::listing::{Listing, Source};
 use slipway_cloud::mark::Mark;
-use slipway_cloud::{Catalog, Cloud, Connected, CreateError, Page};
+use slipway_cloud::{Catalog, Cloud, CreateError, Page};
 use slipway_driver::{Error, ErrorKind, LaunchSpec, NodeInfo, Progress, ProviderName, Result};
 
 pub use self::capsule::Capsule;
@@ -106,12 +106,7 @@ impl Cloud for Zun {
     }
 
     /// Puts the capsule in the pool's security groups, and then gives it a floating IP if it needs one.
-    async fn connect(
-        &self,
-        capsule: &Capsule,
-        launch: &LaunchSpec,
-        progress: &Progress,
-    ) -> Result<Connected> {
+    async fn connect(&self, capsule: &Capsule, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         let (id, (pool, _)) = (&capsule.uuid, self.label_of(launch)?);
         let (networks, groups) = tokio::try_join!(
             self.networks.next(),
@@ -130,8 +125,7 @@ impl Cloud for Zun {
             // Zun tells no MAC addresses, and with its one port there is nothing to match.
             addresses.extend(floating.map(|address| Address { mac: None, ..address }));
         }
-        let (info, routing) = (self.initial_info(launch), networks.routing.clone());
-        Ok(Connected { info, addresses, preferred: Vec::new(), routing })
+        networks.routing.choose(&addresses, &[]).record(self.initial_info(launch))
     }
 
     async fn destroy(&self, capsule: &Capsule) -> Result<()> {
