@@ -18,7 +18,9 @@ fn the_unit_is_hardened() {
 fn installing_makes_a_missing_directory_and_leaves_one_that_exists_alone() {
     let (source, root) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
     let unit = fs::read_to_string(source.join("config/systemd/slipway.service")).unwrap();
-    assert!(!unit.contains("Directory="), "systemd would reset the owner and the mode at each start");
+    // systemd resets their owner and mode at each start, so none may be a directory that Nodepool has too.
+    let managed = Vec::from_iter(unit.lines().filter(|line| line.contains("Directory=")));
+    assert_eq!(managed, ["StateDirectory=slipway"]);
 
     let path = |name: &str| root.path().join(name);
     for directory in ["etc", "usr/lib/sysusers.d", "usr/lib/tmpfiles.d", "var/lib/nodepool", "var/log"] {
