@@ -20,6 +20,9 @@ UNKNOWN_LABEL = "unknown"
 SESSION_SECONDS = 4
 # Naming the node spares the cluster a binding and an event.
 POD = {"nodeName": "lab", "containers": [{"name": "main", "image": "none"}]}
+# glibc would keep the buffers of a burst's connections resident after they have closed, which no
+# sample could tell from a leak. With this it maps each by itself.
+PROMPT_FREEING = {"MALLOC_MMAP_THRESHOLD_": "4096"}
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -97,7 +100,8 @@ class Site:
         file = self.dir / f"{len(self.launchers)}-{program}.yaml"
         file.write_text(yaml.safe_dump(config))
         variables = {"HOME": str(self.dir), "KUBECONFIG": str(self.dir / "kubeconfig")}
-        launcher = Launcher(program, file, file.with_suffix(".log"), variables)
+        tuning = PROMPT_FREEING if program is Program.SLIPWAY else {}
+        launcher = Launcher(program, file, file.with_suffix(".log"), variables | tuning)
         self.cleanup.callback(launcher.kill)
         self.launchers.append(launcher)
         self.running.append(launcher)

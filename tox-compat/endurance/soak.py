@@ -28,7 +28,11 @@ MOST_AT_REST = 100
 # Each of three providers keeps as many as it has lately needed at once: 32 calls, and its watches.
 MOST_CLUSTER_CONNECTIONS = 3 * (32 + 3)
 # The buffers of one of those, for TLS and for HTTP.
-MIB_PER_CONNECTION = 0.125
+MIB_PER_CONNECTION = 0.1
+# How many launches the survivor has is chance. In a debug build, each takes up to this.
+MIB_PER_LAUNCH = 0.06
+# What the allocator's gaps may add to the heap at rest, on top of a tenth.
+HEAP_NOISE_MIB = 3
 
 
 @dataclass
@@ -86,6 +90,18 @@ def gives_nodepool_a_turn(site: Site) -> bool:
     return site.judge().launches[Program.NODEPOOL] > 0
 
 
+def cluster_connections(launcher: psutil.Process, site: Site) -> int:
+    ports = [it.raddr.port for it in launcher.net_connections() if it.raddr]
+    return sum(port not in site.servers.ports for port in ports)
+
+
+def other_heap(launcher: psutil.Process, site: Site) -> float:
+    """In MiB. Neither the connections nor the code, which is paged in as it runs, is a leak."""
+    pages = launcher.memory_info()
+    heap = float(pages.rss - pages.shared) / 2**20
+    return heap - cluster_connections(launcher, site) * MIB_PER_CONNECTION
+
+
 def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECONDS) -> Verdict:
     """The seed decides the jobs and the kills, but not the timing."""
     random = Random(seed)
@@ -94,7 +110,10 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
     until("all pools", lambda: len(site.registrations()) == 3 * 3 + 2)
     until("Nodepool to take part", lambda: gives_nodepool_a_turn(site))
     warming_up = site.judge().launches
-    memory, files = Gauge("Other heap in MiB", 3, []), Gauge("Other open files", 2, [])
+    first_heap = other_heap(survivor, site)
+    most_heap = first_heap * 1.1 + HEAP_NOISE_MIB
+    memory = Gauge("Other heap in MiB", 0, [], most_heap + WIDTH * MIB_PER_LAUNCH)
+    files = Gauge("Other open files", 2, [])
     connections = Gauge("Connections to the cluster", 0, [], MOST_CLUSTER_CONNECTIONS)
     # While `requests - WIDTH` have not ended, the load is at its full width.
     steady = requests - WIDTH
@@ -116,13 +135,9 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
             del kills[0]
         if load.ended < steady:
             end = time.time()
-            ports = [it.raddr.port for it in survivor.net_connections() if it.raddr]
-            pooled = sum(port not in site.servers.ports for port in ports)
+            pooled = cluster_connections(survivor, site)
             connections.samples.append((end, pooled))
-            # Neither the pool nor the code, which is paged in as it first runs, is a leak.
-            pages = survivor.memory_info()
-            heap = (pages.rss - pages.shared) / 2**20
-            memory.samples.append((end, heap - pooled * MIB_PER_CONNECTION))
+            memory.samples.append((end, other_heap(survivor, site)))
             files.samples.append((end, survivor.num_fds() - pooled))
         # One of them is foreign.
         pods = site.servers.pods(site.own).values()
@@ -134,6 +149,8 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
     disorder = site.settle()
     judge = site.judge()
     breaches = judge.breaches + load.breaches + disorder
+    if (last_heap := other_heap(survivor, site)) > most_heap:
+        breaches.append(f"the heap at rest grew from {first_heap:.1f} to {last_heap:.1f} MiB")
     if most_pods > LIMITS["own"]:
         breaches.append(f"{most_pods} pods ran in {site.own}")
     if judge.peaks["tenant", "small"] < LIMITS["small"]:
@@ -144,6 +161,7 @@ def soak(site: Site, requests: int, seed: int, longest: float = LONGEST_JOB_SECO
         "Requests": f"{load.ended} in {seconds:.0f} s: {_listed(load.outcomes.most_common())}",
         "Launches under load": _listed((judge.launches - warming_up).most_common()),
         "Kills": f"{len(site.launchers) - len(site.running)}",
+        "Other heap at rest, in MiB": f"{first_heap:.1f} before, {last_heap:.1f} after",
         "Most nodes at a launch of Slipway's": ", ".join(
             f"{judge.peaks[scope]} of {limit} ({name})"
             for (scope, limit), name in zip(site.limits.items(), LIMITS, strict=True)
