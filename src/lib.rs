@@ -12,6 +12,7 @@ use slipway_driver::Driver;
 pub const DRIVERS: &[&dyn Driver] = &[
     &slipway_aws::Aws,
     &slipway_kubernetes::Kubernetes,
+    &slipway_metastatic::Metastatic,
     &slipway_openshift::OpenShift,
     &slipway_openshiftpods::OpenShiftPods,
     &slipway_openstack::OpenStack,

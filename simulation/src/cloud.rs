@@ -44,6 +44,8 @@ pub struct Instance {
     /// What a node of label `small` was booted from.
     pub image: Option<&'static str>,
     pub has_run_a_job: bool,
+    /// The tenant of the first job on one of its slots.
+    pub tenant: Option<String>,
     /// Its deletion has begun, and will not end.
     pub is_stuck: bool,
 }

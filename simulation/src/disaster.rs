@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::judge;
+use crate::limits::has_slots;
 use crate::stage::{Stage, State};
 use crate::tree::Tree;
 use crate::zuul::Job;
@@ -29,7 +30,7 @@ pub async fn strike(stage: &Stage, mut jobs: JoinSet<Option<()>>) -> anyhow::Res
     }
     let can_be_noticed = |state: &mut State| {
         let forgotten = forgotten_in_use(state, &snapshot);
-        let mut launching = state.limits.pools.keys().filter(|provider| **provider != "rack");
+        let mut launching = state.limits.pools.keys().filter(|provider| !has_slots(provider));
         launching.all(|provider| forgotten.iter().any(|(of, _)| of == provider)).then_some(())
     };
     let is_restore = timeout(SNAPSHOT_AGE, stage.until(can_be_noticed)).await.is_ok();

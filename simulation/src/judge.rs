@@ -9,6 +9,7 @@ use slipway_model::time::Time;
 
 use crate::cloud::Instance;
 use crate::limits::{MAIN, SLOTS, TENANT, cores};
+use crate::slots;
 use crate::stage::{FIRST_SESSION, State};
 use crate::tree::Undo;
 
@@ -101,9 +102,16 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
             breaches.push((3, format!("{path} has lost the priority that Zuul gave it")));
         }
         if dir == NODES {
-            state.excused.extend(
-                after["allocated_to"].as_str().filter(|_| state.doomed.contains(id)).map(str::to_owned),
-            );
+            let is_doomed = state.doomed.contains(id)
+                || slots::backing_of(state, after).is_some_and(|(_, it)| slots::has_failed(it));
+            state.excused.extend(after["allocated_to"].as_str().filter(|_| is_doomed).map(str::to_owned));
+            if before["state"] == "in-use"
+                && after["state"] != "in-use"
+                && slots::on(state, id).any(|(slot, _)| promised.contains(slot))
+            {
+                breaches.push((1, format!("backing node {id} was given back while Zuul had a slot on it")));
+            }
+            breaches.extend(slots::double_booking(state, after).map(|how| (2, format!("node {id} {how}"))));
             breaches.extend(
                 promised.contains(id).then(|| (1, format!("node {id} was changed while Zuul had it"))),
             );
@@ -117,6 +125,8 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
         } else if dir == REQUESTS && after["state"] == "fulfilled" {
             breaches
                 .extend(bad_handover(state, id, before, after).map(|how| (1, format!("request {id} {how}"))));
+        } else if dir == REQUESTS && after["state"] == "failed" && state.excused.contains(id) {
+            state.doomed.extend(texts(&after["requestor_data"]["nodes"]).map(str::to_owned));
         } else if dir == REQUESTS && before["state"] == "fulfilled" && !after.is_null() {
             breaches.push((1, format!("request {id} was fulfilled, and is {} now", after["state"])));
         }
@@ -165,10 +175,11 @@ fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Opt
         let suits = node["state"] == "ready"
             && node["allocated_to"] == id
             && texts(&node["type"]).any(|it| it == label);
-        let is_drained = state.drained.is_some_and(|(provider, pool)| {
-            node["provider"] == provider && pool.is_none_or(|it| node["pool"] == it)
-        });
-        if is_drained {
+        let is_drained = |node: &Value| {
+            let drained = state.drained.filter(|(provider, _)| node["provider"] == *provider);
+            drained.is_some_and(|(_, pool)| pool.is_none_or(|it| node["pool"] == it))
+        };
+        if is_drained(node) || slots::backing_of(state, node).is_some_and(|(_, it)| is_drained(it)) {
             return Some(format!("got node {node_id} during a drain: {node}"));
         }
         (!suits || !has_fresh_instance(state, node_id, node))
@@ -177,6 +188,12 @@ fn bad_handover(state: &State, id: &str, before: &Value, request: &Value) -> Opt
 }
 
 fn has_fresh_instance(state: &State, id: &str, node: &Value) -> bool {
+    if let Some((id, backing)) = slots::backing_of(state, node) {
+        return backing["state"] == "in-use"
+            && slots::is_locked_for_good(state, id)
+            && !slots::has_failed(backing)
+            && has_fresh_instance(state, id, backing);
+    }
     let instances = state.cloud.instances();
     let instance = node["external_id"].as_str().and_then(|name| instances.get(name));
     node["provider"] == "rack"
@@ -191,13 +208,31 @@ fn is_outdated(state: &State, node: &Value) -> bool {
     })
 }
 
+/// A job begins on the node. No instance may serve two tenants.
+pub fn job_start(state: &mut State, node: &Value) -> Option<()> {
+    let (id, backing) = slots::backing_of(state, node)?;
+    let (id, tenant) = (id.to_owned(), node["tenant_name"].as_str()?);
+    let first = state
+        .cloud
+        .instances()
+        .get_mut(backing["external_id"].as_str()?)?
+        .tenant
+        .get_or_insert_with(|| tenant.to_owned())
+        .clone();
+    state.note("jobs on backing nodes", &id);
+    (first != tenant)
+        .then(|| state.broke(1, format!("backing node {id} has run jobs of {first} and of {tenant}")))
+}
+
 /// The backend has deleted this instance for the site.
 pub fn deletion(state: &mut State, instance: &str, deleted: &Instance) {
     if deleted.maker != Some(state.site) || state.foreign.contains(instance) {
         state.broke(4, format!("instance {instance} is foreign, and was deleted"));
     }
     let promised = nodes_in_zuuls_hands(state);
-    let user = nodes(state).find(|(id, node)| node["external_id"] == instance && promised.contains(*id));
+    let is_on_it =
+        |node: &Value| slots::backing_of(state, node).map_or(node, |(_, it)| it)["external_id"] == instance;
+    let user = nodes(state).find(|(id, node)| promised.contains(*id) && is_on_it(node));
     if let Some(how) = user.map(|(id, _)| format!("the instance of node {id} was deleted while Zuul had it"))
     {
         state.broke(1, how);
@@ -207,7 +242,8 @@ pub fn deletion(state: &mut State, instance: &str, deleted: &Instance) {
 /// What is still amiss, once faults have stopped and all jobs have ended.
 pub fn disorder(state: &State) -> Option<String> {
     let busy = nodes(state).find(|(id, node)| {
-        !is_spare(node) || !has_fresh_instance(state, id, node) || is_outdated(state, node)
+        let is_needed = slots::on(state, id).next().is_some();
+        !is_needed && (!is_spare(node) || !has_fresh_instance(state, id, node) || is_outdated(state, node))
     });
     let (instances, site) = (state.cloud.instances(), site_id(state));
     // What a lost tree made is left for the admin.

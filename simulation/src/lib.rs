@@ -12,9 +12,11 @@ mod host;
 mod judge;
 mod limits;
 mod outages;
+mod scans;
 #[cfg(test)]
 mod scripts;
 mod site;
+mod slots;
 mod stage;
 #[cfg(test)]
 mod tests;

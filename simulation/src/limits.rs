@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use slipway_driver::{Amount, Host, HostId, Label, Pool, Resources};
+use slipway_driver::{Amount, Backing, Host, HostId, Label, Pool, Resources};
 
 pub const TENANT: &str = "acme";
 /// The labels, with their cores.
-pub const LABELS: [(&str, i64); 3] = [("small", 1), ("big", 3), ("metal", 1)];
+pub const LABELS: [(&str, i64); 4] = [("small", 1), ("big", 3), ("metal", 1), ("slot", 1)];
+/// The slots of the fixed host, and of each backing node.
 pub const SLOTS: usize = 2;
 /// Every provider has this pool.
 pub const MAIN: &str = "main";
@@ -23,6 +25,13 @@ pub struct Limits {
     /// The quota of the backend of `cloud`. Each job fits it, or it would wait out ten minutes.
     pub quota: Option<i64>,
     pub cloud_lacks_big: bool,
+    /// The `grace-time` and `max-age` of backing nodes, in seconds.
+    pub backing_times: (u64, Option<u64>),
+}
+
+/// Whether the provider's nodes are slots, which have no resources.
+pub fn has_slots(provider: &str) -> bool {
+    matches!(provider, "rack" | "meta")
 }
 
 pub fn cores(label: &str) -> i64 {
@@ -51,6 +60,7 @@ impl Limits {
     pub fn labels(&self, provider: &str, pool: &str) -> &'static [&'static str] {
         match provider {
             "rack" => &["metal"],
+            "meta" => &["slot"],
             "cloud" if self.cloud_lacks_big || pool == SIDE => &["small"],
             _ => &["small", "big"],
         }
@@ -70,7 +80,16 @@ impl Limits {
             )
         };
         let host = (rack_host(), Host { labels: vec!["metal".into()], slots: SLOTS as u32 });
+        let backing = Backing {
+            label: "small".into(),
+            slots: SLOTS as u32,
+            grace_time: Duration::from_secs(self.backing_times.0),
+            max_age: self.backing_times.1.map(Duration::from_secs),
+            timeout: Duration::from_secs(3600),
+            ..Backing::default()
+        };
         Pool {
+            backing: (provider == "meta").then(|| [("slot".into(), backing)].into()),
             limits: limit.map(|limit| (Resources::CORES, limit)).into_iter().collect(),
             labels: self.labels(provider, pool).iter().map(label).collect(),
             hosts: (provider == "rack").then(|| Arc::new([host].into_iter().collect())),

@@ -15,18 +15,28 @@ use slipway_planner::OUTAGE_TIMEOUT;
 use crate::backend::SimulatedBackend;
 use crate::cloud::Instance;
 use crate::judge;
-use crate::limits::{Limits, TENANT};
+use crate::limits::{Limits, TENANT, has_slots};
+use crate::scans::SimulatedScans;
 use crate::stage::{Stage, State};
 
-/// Draws the providers. `pods` has ids that can be predicted, `cloud` has not, and `rack` has fixed hosts.
+/// Draws the providers. `pods` has ids that can be predicted, `cloud` has not, `rack` has fixed hosts, and
+/// `meta` has slots on the nodes of the others.
 pub fn draw_limits(state: &mut State) -> Limits {
-    let providers: &[&str] =
-        state.one_of(&[&["pods"][..], &["cloud"], &["pods", "cloud"], &["pods", "rack"], &["rack"]]);
+    let providers: &[&str] = state.one_of(&[
+        &["pods"][..],
+        &["cloud"],
+        &["pods", "cloud"],
+        &["pods", "rack"],
+        &["rack"],
+        &["meta", "pods"],
+        &["cloud", "meta"],
+    ]);
     Limits {
         pools: providers.iter().map(|name| (*name, state.dice.i64(2..=6))).collect(),
         tenant: state.dice.i64(2..=6),
         quota: state.chance(50).then(|| state.dice.i64(4..=6)),
         cloud_lacks_big: state.chance(40),
+        backing_times: (state.one_of(&[0, 5, 60]), state.one_of(&[None, None, Some(20)])),
     }
 }
 
@@ -54,7 +64,10 @@ pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc
         let provider = Provider { driver: "simulated".into(), priority, max_concurrency, attempts: 2, pools };
         setup.config.providers.insert(name.into(), provider);
         let backend = BackendConfig {
-            settings: Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into(), image }),
+            settings: match name {
+                "meta" => Arc::new(SimulatedScans(stage.clone())),
+                _ => Arc::new(SimulatedBackend { stage: stage.clone(), host, name: name.into(), image }),
+            },
             call_limits: CallLimits::default(),
             launch_timeout: LaunchTimeout::EachAttempt(Duration::from_secs(300)),
             outage_timeout: OUTAGE_TIMEOUT,
@@ -69,6 +82,7 @@ pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc
         ("small".into(), LabelPolicy { min_ready, max_ready_age: None }),
         ("big".into(), LabelPolicy { min_ready: 0, max_ready_age: age.map(Duration::from_secs) }),
         ("metal".into(), LabelPolicy::default()),
+        ("slot".into(), LabelPolicy { min_ready: state.one_of(&[0, 0, 1]), max_ready_age: None }),
     ]);
     setup
         .config
@@ -98,8 +112,7 @@ pub fn plant_strays(state: &mut State) -> anyhow::Result<()> {
 
 /// An instance with the site's stamp, whose record has come and gone.
 pub fn plant_leak(state: &mut State) -> Option<()> {
-    // A fixed host has no resources.
-    let Some(&provider) = state.limits.pools.keys().find(|name| **name != "rack") else { return Some(()) };
+    let Some(&provider) = state.limits.pools.keys().find(|name| !has_slots(name)) else { return Some(()) };
     let record =
         Op::Create { path: format!("{NODES}/"), bytes: Vec::new(), mode: Mode::PersistentSequential };
     let OpResult::Created(path) = state.write(0, &[record]).ok()?.0.pop()? else { return None };

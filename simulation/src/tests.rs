@@ -26,6 +26,8 @@ fn a_fixed_set_of_histories_keeps_all_promises() {
         "silent watches",
         "short drains",
         "changed labels",
+        "jobs on backing nodes",
+        "failed scans",
     ] {
         assert!(outcomes.iter().any(|(_, it)| it.counts.contains_key(event)), "no history has {event}");
     }

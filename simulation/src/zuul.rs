@@ -9,6 +9,7 @@ use slipway_model::paths::{NODES, REQUEST_LOCKS, REQUESTS};
 use slipway_model::{Mode, Op, OpResult};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use crate::judge;
 use crate::limits::TENANT;
 use crate::stage::{FIRST_SESSION, Stage, State};
 
@@ -28,6 +29,8 @@ impl Job {
         let mut state = stage.lock();
         let labels: &[&str] = if state.limits.pools.contains_key("rack") && state.chance(60) {
             state.one_of(&[&["metal"][..], &["metal"], &["metal", "metal"], &["metal", "small"]])
+        } else if state.limits.pools.contains_key("meta") && state.chance(70) {
+            state.one_of(&[&["slot"][..], &["slot"], &["slot", "slot"]])
         } else {
             state.one_of(&[
                 &["small"][..],
@@ -159,6 +162,7 @@ impl Job {
         };
         self.stage.pause(0..=500).await;
         set_all(json!({"state": "in-use"}));
+        nodes.iter().for_each(|(_, node)| _ = judge::job_start(&mut self.stage.lock(), node));
         for id in nodes.iter().filter_map(|(_, node)| node["external_id"].as_str()) {
             self.stage.lock().cloud.instances().entry(id.to_owned()).and_modify(|it| it.has_run_a_job = true);
         }

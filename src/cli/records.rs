@@ -26,6 +26,10 @@ pub enum Unavailable {
     HandedOver(NodeId, RequestId),
     #[error("node {0} is held; `slipway delete {0}` ends the hold")]
     Held(NodeId),
+    #[error(
+        "node {0} is a backing node: a hold on one of its slots keeps it, and `slipway delete {0}` retires it"
+    )]
+    Backing(NodeId),
 }
 
 /// The node is marked first, so that a launcher finishes the work if this does not.
@@ -99,10 +103,25 @@ pub async fn edit(
     commit(store, update).await.map(drop)
 }
 
+/// Marks a backing node as failed. It gets no more jobs, and the launcher of its slots gives it back once it is empty.
+pub async fn retire(store: &mut Store, id: &NodeId) -> anyhow::Result<()> {
+    let update = |store: &Store| {
+        let (mirror, mut txn) = (store.mirror(), Txn::default());
+        let (node, lease) =
+            mirror.node(id).zip(mirror.lease(id)).ok_or_else(|| Unavailable::Gone(id.clone()))?;
+        txn.put(mirror, &id.into(), node.edit().leased(Some(&lease.ended(false))).0.to_bytes());
+        Ok(txn)
+    };
+    commit(store, update).await.map(drop)
+}
+
 /// No lock protects a node between its request's fulfilment and its job's start. A launcher can fulfil the request
 /// without writing the node, so `txn` is made to fail if the request has changed.
 fn available<'a>(mirror: &'a Mirror, id: &NodeId, txn: &mut Txn) -> Result<&'a Node, Unavailable> {
     let node = mirror.node(id).ok_or_else(|| Unavailable::Gone(id.clone()))?;
+    if mirror.lease(id).is_some() {
+        return Err(Unavailable::Backing(id.clone()));
+    }
     if mirror.lock(&id.into()).is_theirs() {
         return Err(Unavailable::Locked(id.clone()));
     }

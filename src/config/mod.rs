@@ -53,6 +53,7 @@ fn read(root: &Section, secure: zookeeper::Overrides, drivers: &[&dyn Driver]) -
         providers.insert(name.clone(), provider);
         backends.insert(name, backend);
     }
+    references::check_backing_labels(root, &providers, &labels);
     let offered = providers.values().flat_map(|it| it.pools.values()).flat_map(|it| it.labels.values());
     let used = BTreeSet::from_iter(offered.flat_map(|label| label.cost.iter()).map(|(name, _)| &**name));
     let tenants = tenants.map(|(name, tenant)| (name.into(), tenant_limits(&tenant, &used))).collect();

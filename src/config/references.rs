@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use slipway_driver::{LabelName, Name, ProviderConfig};
-use slipway_model::config::{DiskImage, LabelPolicy};
+use slipway_driver::{LabelName, Name, ProviderConfig, ProviderName};
+use slipway_model::config::{DiskImage, LabelPolicy, Provider};
 use slipway_yaml::{Section, suggestion};
 
 /// Every label that a pool offers has to be in the top-level `labels`.
@@ -50,6 +50,42 @@ pub(super) fn check_images(root: &Section, provider: &Section, usable: &BTreeMap
             label.warn_gated("diskimage", format!("{name} is not in the top-level diskimages"));
         }
     }
+}
+
+/// No chain of `backing-label` may lead back to its start. Its end should be a label that the file knows.
+pub(super) fn check_backing_labels(
+    root: &Section,
+    providers: &BTreeMap<ProviderName, Provider>,
+    declared: &BTreeMap<LabelName, LabelPolicy>,
+) {
+    let backed = |provider: &'_ Provider| provider.pools.values().any(|pool| pool.backing.is_some());
+    let mut needs = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for (label, backing) in
+        providers.values().flat_map(|it| it.pools.values()).flat_map(|it| it.backing.iter().flatten())
+    {
+        needs.entry(label).or_default().insert(&backing.label);
+    }
+    let sections = listed(root, "providers").filter(|(name, _)| providers.get(&**name).is_some_and(backed));
+    let pools = sections.flat_map(|(_, provider)| listed(&provider, "pools"));
+    for (name, label) in pools.flat_map(|(_, pool)| listed(&pool, "labels")) {
+        let Some(wanted) = label.get::<LabelName>("backing-label") else { continue };
+        if leads_to(&needs, &wanted, &name) {
+            label
+                .ungated()
+                .error("backing-label", format!("{wanted} leads back to {name}, so no job would get a node"));
+        } else if !declared.contains_key(&wanted) {
+            let hint = suggestion(&wanted, declared.keys().map(|it| it.as_str()));
+            label.warn("backing-label", format!("{wanted} is not in the top-level labels{hint}"));
+        }
+    }
+}
+
+fn leads_to(needs: &BTreeMap<&str, BTreeSet<&str>>, from: &str, to: &str) -> bool {
+    let (mut reached, mut unread) = (BTreeSet::from([from]), vec![from]);
+    while let Some(label) = unread.pop() {
+        unread.extend(needs.get(label).into_iter().flatten().filter(|next| reached.insert(next)));
+    }
+    reached.contains(to)
 }
 
 /// A list that has been read already. Asking for any other would hide that its key is stray.

@@ -13,6 +13,7 @@ mod harness;
 mod history;
 mod kubernetes;
 mod limits;
+mod metastatic;
 mod monitoring;
 mod nodepool_commands;
 mod openshift;

@@ -32,6 +32,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "kinds": kinds.unrelated_handover,
     "nova": latency.nova,
     "ec2": latency.ec2,
+    "slot": latency.slot,
     "outages": outages.compared,
     "growth": growth.tenfold,
 }

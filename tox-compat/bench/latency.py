@@ -9,7 +9,7 @@ from bench.figures import FLOOR, Measure
 from bench.floor import Floor
 from bench.requests import take, timed
 from bench.run import Run, nova_provider, shared_namespace
-from harness import aws
+from harness import aws, metastatic
 from harness.cloud import Project
 from harness.lab import Lab, Record, until
 from harness.launchers import Program
@@ -127,6 +127,18 @@ def ec2(run: Run) -> None:
             with run.site(lab) as site:
                 site.configure(aws.provider(site.name, [aws.LABEL | {"name": POD["name"]}]))
                 run.record(measure, program, one_at_a_time(site, program, run.repeats))
+
+
+def slot(run: Run) -> None:
+    """The backing node comes with the warm-up, and has a slot for each sample."""
+    measure = Measure("A slot on a running backing node: request to fulfilled", "ms", target=10)
+    with Lab.of_its_own(zookeeper=[], kubernetes=["--no-kubelet"], aws=[]) as lab:
+        for program in run.programs:
+            with run.site(lab) as site:
+                keys = {"max-parallel-jobs": WARM_UP + run.samples}
+                slots = metastatic.provider(POD["name"], "instance", keys)
+                site.configure(aws.provider(site.name, [aws.LABEL | {"name": "instance"}]), slots)
+                run.record(measure, program, one_at_a_time(site, program, run.samples))
 
 
 def nova(run: Run) -> None:

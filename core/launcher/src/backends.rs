@@ -86,7 +86,8 @@ impl Backends {
             let holds_one =
                 entries.any(|it| it.lock.is_ours() && it.record().is_some_and(|node| node.provider == *name));
             let has_nodes = index.usage.contains_key(&Scope::Provider(name.clone()))
-                || index.spares_of(name).next().is_some();
+                || index.spares_of(name).next().is_some()
+                || index.backing_nodes.contains_key(name);
             let is_taken_over = since + HANDOVER_WAIT <= now
                 && mirror.pools().values().filter_map(Entry::record).any(|pool| pool.provider_name == *name);
             holds_one || (has_nodes && !is_taken_over)

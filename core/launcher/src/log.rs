@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use slipway_driver::{LabelName, Name, ProviderName, RequestId};
 use slipway_model::Mirror;
-use slipway_model::records::SiteOrigin;
+use slipway_model::records::{BackedSlot, BackingOrder, Lease, SiteOrigin};
 use slipway_model::text::{line, short};
 use slipway_model::time::Time;
 use slipway_planner::{NodeSource, NodeStep, Step, WaitReason, Waiting};
@@ -38,7 +38,7 @@ struct KnownWait {
 impl WaitLog {
     pub fn on_standby(&mut self, standby: BTreeMap<ProviderName, Name>) {
         for (provider, host) in standby.iter().filter(|(provider, _)| !self.standby.contains_key(*provider)) {
-            info!("Standing by for provider {provider}, whose hosts a launcher on {host} hands out");
+            info!("Standing by for provider {provider}, whose slots a launcher on {host} hands out");
         }
         self.standby = standby;
     }
@@ -164,6 +164,11 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             info!("Registered {} of the slots of host {host} in provider {provider}", records.len());
         }
         Step::TopUp { labels } => info!("Asked for min-ready nodes: {}", list(labels)),
+        Step::RequestBacking { label, orders } => {
+            for BackingOrder { provider, nodes, .. } in orders {
+                info!("Asked for a backing node with label {label}, for nodes {} of {provider}", list(nodes));
+            }
+        }
         _ => {}
     }
     for (id, step) in step.node_steps() {
@@ -182,6 +187,14 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             }
             NodeStep::Renew(_) => info!(node, "Updated to match its host"),
             NodeStep::Identify(external_id) => info!(node, "Its resource is {external_id}"),
+            NodeStep::Lease(Lease { provider, label, slots, .. }) => {
+                info!(node, "Took it as a backing node, with {slots} slots for label {label} of {provider}")
+            }
+            NodeStep::Assign(BackedSlot { backing_node, number }) => {
+                info!(node, "It is slot {number} of backing node {backing_node}")
+            }
+            NodeStep::Retire(reason) => info!(node, "The backing node gets no more jobs, as {reason}"),
+            NodeStep::GiveBack(reason) => info!(node, "Gave the backing node back, as {reason}"),
             NodeStep::Retry(_) | NodeStep::RecordRecipe(_) | NodeStep::Unlock => {}
         }
     }

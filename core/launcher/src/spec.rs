@@ -20,6 +20,7 @@ pub fn launch_spec(id: &NodeId, input: PlanningInput) -> Option<LaunchSpec> {
         adopted: !input.state.unlaunched.contains(id) && !input.state.work.contains_key(id),
         claim: node.claim(input.mirror.site().map(|site| &site.id)),
         location: node.location(),
+        slot: node.backed_slot.as_ref().map(|_| Box::new(node.info())),
     })
 }
 

@@ -1,12 +1,14 @@
 //! Turns a step into its transaction.
 
+use std::collections::BTreeSet;
+
 use serde::Serialize;
-use slipway_driver::{NodeId, NodeInfo, RequestId, ZoneName};
+use slipway_driver::{NodeId, NodeInfo, RequestId, TenantName, ZoneName};
 use slipway_model::records::{
     Heartbeat, LaunchNote, MIN_READY_REQUESTOR, NewNode, NodeDraft, NodeReport, NodeState, Owner, PoolKey,
-    Report, RequestDraft, RequestState, Site, TenantUse,
+    Report, RequestDraft, RequestState, Site, TenantUse, identity,
 };
-use slipway_model::{Key, LockAfter, Mode, Scope, Txn, paths};
+use slipway_model::{Contender, Key, LockAfter, Mode, Scope, Txn, paths};
 use slipway_planner::{Booking, NodeSource, NodeStep, NodeWork, PlanningInput, Step};
 use uuid::Uuid;
 
@@ -16,6 +18,8 @@ use crate::spec::launch_spec;
 
 /// Behind all of Zuul's priorities.
 const MIN_READY_PRIORITY: &str = "900";
+/// Zuul's highest, as in Nodepool. The slots that wait have had their turn in the queue.
+const BACKING_PRIORITY: &str = "100";
 
 /// The step must come from a plan for this same input. `None` then cannot happen.
 pub fn of(step: &Step, input: PlanningInput, backends: &Backends, unique: &dyn Fn() -> Uuid) -> Option<Txn> {
@@ -124,7 +128,16 @@ impl Writer<'_> {
                 }
                 self.txn.guard(Step::TOP_UP_GUARD.into());
             }
-            Step::Collect { request, .. } => self.txn.withdraw(request),
+            Step::RequestBacking { label, orders } => {
+                for order in orders {
+                    let RequestDraft(draft) = RequestDraft::for_backing(label, order, now);
+                    let prefix = format!("{}/{BACKING_PRIORITY}-", paths::REQUESTS);
+                    self.txn.append(prefix, draft.to_bytes(), Mode::EphemeralSequential);
+                }
+            }
+            Step::Collect { request, .. } | Step::CollectBacking { request, .. } => {
+                self.txn.withdraw(request)
+            }
             Step::RemoveLockDirs(requests) => {
                 requests.iter().for_each(|request| self.txn.remove(mirror, request))
             }
@@ -187,6 +200,24 @@ impl Writer<'_> {
         let draft = request.edit(RequestState::Fulfilled, self.input.now).answered_by(nodes, &report);
         self.request(id, draft, LockAfter::Unlock);
         self.book(booking);
+        let slots = nodes.iter().filter_map(|id| self.input.mirror.node(id)?.backed_slot.as_ref());
+        BTreeSet::from_iter(slots.map(|slot| &slot.backing_node))
+            .into_iter()
+            .try_for_each(|backing| self.start_job_on(backing, request.tenant.as_ref()))
+    }
+
+    /// Fails unless the backing node is as the planner saw it. Its first job ties it to that job's tenant.
+    fn start_job_on(&mut self, id: &NodeId, tenant: Option<&TenantName>) -> Option<()> {
+        let PlanningInput { mirror, config, .. } = self.input;
+        let lease = mirror.lease(id)?;
+        let is_shared = config.backing(&lease.provider, &lease.label).is_some_and(|it| it.is_shared);
+        if lease.tenant.is_none() && tenant.is_some() && !is_shared {
+            let mut lease = lease.clone();
+            lease.tenant = tenant.cloned();
+            self.write_backing(id, mirror.node(id)?.edit().leased(Some(&lease)));
+        } else {
+            self.txn.require_unchanged(mirror, id);
+        }
         Some(())
     }
 
@@ -226,6 +257,31 @@ impl Writer<'_> {
             (NodeStep::Renew(record), Some(node)) => {
                 self.write_node(id, record.write_to(node.edit()), LockAfter::Unlock)
             }
+            (NodeStep::Lease(lease), Some(node)) => {
+                let NodeDraft(draft) = node.edit().leased(Some(lease)).state(NodeState::InUse, now);
+                let holder = (Contender::new((self.unique)()), identity(&lease.provider));
+                self.txn.lock_for_good(mirror, id.into(), draft.to_bytes(), holder);
+            }
+            (NodeStep::Assign(slot), Some(node)) => {
+                let backing = self.finished(&slot.backing_node)?;
+                self.write_node(id, node.edit().in_slot(id, slot, &backing), LockAfter::Hold);
+                self.txn.require_unchanged(mirror, &slot.backing_node);
+                // A new owner's mirror may not show yet which slots the last one assigned just before it went.
+                self.txn.guard(Scope::Provider(node.provider.clone()).guard());
+            }
+            (NodeStep::Retire(reason), Some(node)) => {
+                let lease = mirror.lease(id)?.ended(!reason.bars_its_slots());
+                self.write_backing(id, node.edit().leased(Some(&lease)));
+            }
+            (NodeStep::GiveBack(_), Some(node)) => {
+                // Whoever has put the node on hold wants it kept.
+                let is_held = node.state == NodeState::Hold;
+                let draft =
+                    if is_held { node.edit().leased(None) } else { node.edit().state(NodeState::Used, now) };
+                self.write_backing(id, draft);
+                self.txn.force_unlock(mirror, &id.into());
+                self.txn.guard(Scope::Provider(mirror.lease(id)?.provider.clone()).guard());
+            }
             // Its `state_time` goes on showing how long it has been stuck.
             (NodeStep::Delete(_), Some(node)) if node.state == NodeState::Deleting => {
                 self.txn.update(mirror, id, None, LockAfter::Hold);
@@ -260,6 +316,11 @@ impl Writer<'_> {
 
     fn write_node(&mut self, id: &NodeId, NodeDraft(draft): NodeDraft, then: LockAfter) {
         self.txn.update(self.input.mirror, id, Some(draft.to_bytes()), then);
+    }
+
+    /// A backing node's lock is no session's, so its version alone protects it.
+    fn write_backing(&mut self, id: &NodeId, NodeDraft(draft): NodeDraft) {
+        self.txn.put(self.input.mirror, &id.into(), draft.to_bytes());
     }
 
     fn book(&mut self, booking: &Booking) {

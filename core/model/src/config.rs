@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use slipway_types::{
-    HostId, Hosts, Label, LabelName, Name, Pool, PoolName, ProviderName, Resources, TenantName,
+    Backing, HostId, Hosts, Label, LabelName, Name, Pool, PoolName, ProviderName, Resources, TenantName,
 };
 
 use crate::records::PoolKey;
@@ -42,6 +42,11 @@ impl Config {
     /// The label as the pool offers it.
     pub fn label(&self, pool: &PoolKey, label: &LabelName) -> Option<&Label> {
         self.pool(pool)?.labels.get(label)
+    }
+
+    /// The backing nodes of a provider's label, if its nodes are slots on such.
+    pub fn backing(&self, provider: &ProviderName, label: &LabelName) -> Option<&Backing> {
+        self.providers.get(provider)?.pools.values().find_map(|pool| pool.backing.as_ref()?.get(label))
     }
 
     /// All pools.
@@ -100,7 +105,7 @@ impl Default for Provider {
 }
 
 impl Provider {
-    /// Whether its nodes are slots on fixed hosts. Only one launcher at a time may run such a provider.
+    /// Whether its nodes are slots on fixed hosts.
     pub fn has_hosts(&self) -> bool {
         self.pools.values().any(|pool| pool.hosts.is_some())
     }

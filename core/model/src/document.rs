@@ -45,6 +45,11 @@ impl Document {
         self.0.as_bytes() == bytes
     }
 
+    /// Whether the text has these words. It is far quicker than a look at a key.
+    pub fn mentions(&self, words: &str) -> bool {
+        self.0.contains(words)
+    }
+
     /// Parses the keys that `T` has.
     pub fn view<'a, T: Deserialize<'a>>(&'a self) -> Result<T, String> {
         serde_json::from_str(&self.0).map_err(|error| error.to_string())

@@ -7,7 +7,7 @@ use super::document::Document;
 use super::lock::{Contender, Lock};
 use super::paths::{Key, Part};
 use super::protocol::{Op, OpResult};
-use super::records::Record;
+use super::records::{Lease, Node, NodeState, Record};
 use crate::time::Time;
 
 /// What a znode holds.
@@ -54,6 +54,16 @@ impl<T> Entry<T> {
     /// Whether there is a znode, whatever it holds.
     pub fn exists(&self) -> bool {
         !matches!(self.body, Body::Absent)
+    }
+}
+
+impl Entry<Node> {
+    /// The lease on a backing node. It lasts as long as its lock, which is never one of a session's.
+    pub fn lease(&self) -> Option<&Lease> {
+        let node = self.record().filter(|_| self.lock.is_theirs())?;
+        node.lease
+            .as_deref()
+            .filter(|_| matches!(node.state, NodeState::InUse | NodeState::Hold | NodeState::Used))
     }
 }
 

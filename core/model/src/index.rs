@@ -195,6 +195,12 @@ pub struct Index {
     /// The records of fixed hosts' slots, by provider and host.
     pub slots: BTreeMap<(ProviderName, HostId), BTreeSet<NodeId>>,
     pub(super) touched_hosts: BTreeSet<(ProviderName, HostId)>,
+    /// The backing nodes, by the provider of their slots. Each has a lease, and a lock that no session's end removes.
+    pub backing_nodes: BTreeMap<ProviderName, BTreeSet<NodeId>>,
+    /// The slots on each backing node, in whatever state.
+    pub backed_slots: BTreeMap<NodeId, BTreeSet<NodeId>>,
+    /// All Slipway launchers' requests for backing nodes, by the provider and the label of their slots.
+    pub backing_requests: BTreeMap<(ProviderName, LabelName), BTreeSet<RequestId>>,
     /// The number of locks that this session holds.
     pub own_locks: i64,
     /// The failure records, the oldest first.
@@ -244,6 +250,14 @@ impl Index {
         if request.state == RequestState::Pending && entry.lock.is_theirs() {
             member(&mut self.accepted_elsewhere, QueuePosition::of_accepted(id, request), sign);
         }
+        if let Some(order) = &request.order {
+            grouped(
+                &mut self.backing_requests,
+                (order.provider.clone(), order.label.clone()),
+                id.clone(),
+                sign,
+            );
+        }
         if request.is_min_ready() && (request.state != RequestState::Failed || entry.ours) {
             request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
         }
@@ -277,6 +291,12 @@ impl Index {
             let host = (node.provider.clone(), host.clone());
             self.touched_hosts.insert(host.clone());
             grouped(&mut self.slots, host, id.clone(), sign);
+        }
+        if let Some(lease) = entry.lease() {
+            grouped(&mut self.backing_nodes, lease.provider.clone(), id.clone(), sign);
+        }
+        if let Some(slot) = &node.backed_slot {
+            grouped(&mut self.backed_slots, slot.backing_node.clone(), id.clone(), sign);
         }
         for label in node.labels.iter().filter(|_| node.is_spare()) {
             update(&mut self.spare_counts, label.clone(), |by_pool| {

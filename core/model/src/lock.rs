@@ -69,6 +69,11 @@ impl Lock {
         self.contenders.as_deref().unwrap_or_default()
     }
 
+    /// The name of the contender that holds the lock.
+    pub(super) fn holder(&self) -> Option<&String> {
+        self.contenders().iter().min_by_key(|name| name.rsplit('_').next())
+    }
+
     /// Operations that succeed only if the lock is ours or free, and leave it held or not.
     pub(super) fn pass(&self, dir: &str, us: &Contender, hold: bool) -> Vec<Op> {
         let path = format!("{dir}/{}", us.as_str());

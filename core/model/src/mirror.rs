@@ -12,7 +12,7 @@ use super::lock::{Contender, Lock};
 use super::paths::{Key, SITE_RECORD};
 use super::protocol::{Op, OpResult, ReadResult};
 use super::records::{
-    Baseline, Drain, Failure, Heartbeat, LaunchNote, Node, Owner, PublishedStatus, Registration,
+    Baseline, Drain, Failure, Heartbeat, LaunchNote, Lease, Node, Owner, PublishedStatus, Registration,
     RememberedKeys, Request, Site,
 };
 use crate::Revision;
@@ -120,7 +120,7 @@ impl Mirror {
         &self.heartbeats
     }
 
-    /// The owners of the providers with fixed hosts, by znode name.
+    /// The owners of the providers whose nodes are slots, by znode name.
     pub fn owners(&self) -> &BTreeMap<Name, Entry<Owner>> {
         &self.owners
     }
@@ -153,6 +153,11 @@ impl Mirror {
     /// The node's record, if it exists and is well formed.
     pub fn node(&self, id: &NodeId) -> Option<&Node> {
         self.nodes.get(id)?.record()
+    }
+
+    /// The lease, if the node is a backing node.
+    pub fn lease(&self, id: &NodeId) -> Option<&Lease> {
+        self.nodes.get(id)?.lease()
     }
 
     /// The indexes over all records.

@@ -2,6 +2,7 @@
 
 use slipway_types::Name;
 
+use super::lock::Contender;
 use super::mirror::Mirror;
 use super::paths::Key;
 use super::protocol::{Mode, Op};
@@ -60,6 +61,26 @@ impl Txn {
         if let Some(dir) = key.lock_dir() {
             self.ops.extend(lock.pass(&dir, mirror.contender(), then == LockAfter::Hold));
         }
+    }
+
+    /// Replaces a record whose lock is free, and locks it beyond the end of any session, in the name of `identity`.
+    pub fn lock_for_good(
+        &mut self,
+        mirror: &Mirror,
+        key: Key,
+        bytes: Vec<u8>,
+        (name, identity): (Contender, String),
+    ) {
+        let path = key.lock_dir().map(|dir| format!("{dir}/{}", name.as_str()));
+        self.update(mirror, key, Some(bytes), LockAfter::Unlock);
+        self.ops.extend(path.map(|path| Op::Create { path, bytes: identity.into(), mode: Mode::Persistent }));
+    }
+
+    /// Ends the lock of whoever holds it.
+    pub fn force_unlock(&mut self, mirror: &Mirror, key: &Key) {
+        let lock = mirror.lock(key);
+        self.ops
+            .extend(key.lock_dir().zip(lock.holder()).map(|(dir, name)| Op::delete(format!("{dir}/{name}"))));
     }
 
     /// Removes a record and its lock, which must be ours or free.

@@ -5,6 +5,7 @@ use slipway_model::records::{NodeState, Request, RequestState};
 use slipway_model::time::Time;
 use slipway_types::{ErrorKind, NodeId, RequestId, ZoneName};
 
+use crate::backing::{self, Setback};
 use crate::decision::Decision;
 use crate::decline::decline_accepted;
 use crate::ledger::Ledger;
@@ -72,19 +73,38 @@ fn progress(
     if members.iter().any(|member| checks::is_in_doubt(snapshot, member.id)) {
         return start_over("one of its nodes cannot be checked");
     }
+    let spent =
+        || snapshot.state.spent_attempts.get(&(id.clone(), pool.key.clone())).copied().unwrap_or_default();
+    let fail = |member: &Member, attempts, why| {
+        let reason = DeclineReason::LaunchFailed { label: member.node.label(), attempts, why };
+        decline_accepted(snapshot, id, request, (pool, reason), release_nodes(snapshot, id)).into()
+    };
+    // A slot's next attempt is a new node, so that its record never names two backing nodes.
+    for member in members.iter().filter(|_| pool.config.backing.is_some()) {
+        return match backing::setback(snapshot, member, request, arrived) {
+            None => continue,
+            Some(Setback::Retire(node, why)) => Decision::node(&node, NodeStep::Retire(why)),
+            Some(Setback::StartOver(why)) => start_over(&why),
+            Some(Setback::Attempt(why)) if spent() + 1 < pool.provider.attempts => {
+                let (request, nodes) =
+                    (id.clone(), unless_oversized(snapshot, id, release_nodes(snapshot, id)));
+                Step::HandBack { request, why, spends_attempt_in: Some(pool.key.clone()), nodes }.into()
+            }
+            Some(Setback::Attempt(why) | Setback::Final(why)) => fail(member, spent() + 1, why),
+        };
+    }
     let work = |member: &Member| snapshot.state.work.get(member.id);
     let not_just_launched =
         Vec::from_iter(members.iter().filter(|it| !matches!(work(it), Some(NodeWork::Launched(_)))));
     if not_just_launched.iter().all(|member| member.node.state == NodeState::Ready) {
-        let to_check = Vec::from_iter(not_just_launched.iter().map(|member| member.id));
+        let backing = checks::backing_of(snapshot, members.iter().map(|member| member.id));
+        let to_check = Vec::from_iter(not_just_launched.iter().map(|member| member.id).chain(backing));
         return checks::outstanding(snapshot, ledger, &to_check, arrived).unwrap_or_else(|| {
             let (nodes, booking) = (members.iter().map(|it| it.id.clone()).collect(), Booking::default());
             Step::Fulfil { request: id.clone(), nodes, tenant: ledger.tenant_use(request, &booking), booking }
                 .into()
         });
     }
-    let spent =
-        || snapshot.state.spent_attempts.get(&(id.clone(), pool.key.clone())).copied().unwrap_or_default();
     for member in &members {
         let Some(NodeWork::LaunchFailed { error, failures, .. }) = work(member) else { continue };
         let attempts = failures.count.saturating_add(spent());
@@ -93,12 +113,7 @@ fn progress(
                 return start_over(&error.message);
             }
             ErrorKind::TryAgain | ErrorKind::Gone if attempts < pool.provider.attempts => {}
-            _ => {
-                let (label, why) = (member.node.label(), error.to_string());
-                let reason = DeclineReason::LaunchFailed { label, attempts, why };
-                return decline_accepted(snapshot, id, request, (pool, reason), release_nodes(snapshot, id))
-                    .into();
-            }
+            _ => return fail(member, attempts, error.to_string()),
         }
     }
     // A node with siblings has to stay in their zone.
@@ -111,11 +126,14 @@ fn progress(
 }
 
 /// Takes one node of an accepted request to its next stage. A retry moves on to the next of `zones`.
-fn advance(snapshot: &Snapshot, &Member { id, node, .. }: &Member, zones: &[ZoneName]) -> Decision {
+fn advance(snapshot: &Snapshot, &Member { id, node, entry }: &Member, zones: &[ZoneName]) -> Decision {
     let launch = || Decision::from(Task::Launch(id.clone()));
     match (node.state, snapshot.state.work.get(id)) {
         (NodeState::Init, _) => Decision::node(id, NodeStep::Start),
-        (NodeState::Building, None) => launch(),
+        (NodeState::Building, None) => match backing::deadline(snapshot, entry) {
+            Some(deadline) => Decision::recheck([deadline]),
+            None => launch(),
+        },
         (NodeState::Building, Some(NodeWork::Launched(_))) => Decision::node(id, NodeStep::Finish),
         (NodeState::Building, Some(NodeWork::LaunchFailed { .. })) if !node.retrying => {
             let tried = zones.iter().position(|zone| Some(zone) == node.zone.as_ref());
@@ -199,8 +217,13 @@ fn match_labels<'a>(
 }
 
 fn hand_back(snapshot: &Snapshot, id: &RequestId, why: &str, nodes: Vec<(NodeId, NodeStep)>) -> Decision {
-    Step::HandBack { request: id.clone(), why: why.to_owned(), nodes: unless_oversized(snapshot, id, nodes) }
-        .into()
+    Step::HandBack {
+        request: id.clone(),
+        why: why.to_owned(),
+        spends_attempt_in: None,
+        nodes: unless_oversized(snapshot, id, nodes),
+    }
+    .into()
 }
 
 /// Nodes that do not fit in their request's transaction are left out, and reconciled one by one afterwards.

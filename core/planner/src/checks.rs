@@ -2,6 +2,7 @@
 //!
 //! The node is not locked for this. The hand-over's transaction finds out if anyone took it meanwhile.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use slipway_model::records::PoolKey;
@@ -52,6 +53,21 @@ pub fn outstanding(
     let unchecked =
         nodes.into_iter().filter(|id| !passed_at(id).is_some_and(|ended| is_under_way || is_fresh(ended)));
     Some(unchecked.map(|id| start(snapshot, id)).collect())
+}
+
+/// The backing nodes of those `nodes` that are slots, as far as our backends can be asked about them. A job on a
+/// machine that runs already does not need its backend, so an outage holds up none.
+pub fn backing_of<'a>(
+    snapshot: &Snapshot<'a>,
+    nodes: impl Iterator<Item = &'a NodeId>,
+) -> BTreeSet<&'a NodeId> {
+    let can_be_asked = |id: &&NodeId| {
+        let provider = snapshot.mirror.node(id).map(|node| &node.provider).filter(|it| snapshot.manages(it));
+        let health = provider.and_then(|it| snapshot.state.providers.get(it));
+        health.is_some_and(|it| !matches!(it, ProviderHealth::Down { .. })) && !is_in_doubt(snapshot, id)
+    };
+    let backing = nodes.filter_map(|id| Some(&snapshot.mirror.node(id)?.backed_slot.as_ref()?.backing_node));
+    backing.filter(can_be_asked).collect()
 }
 
 /// Whether a ready node has to wait until the backends' resources have been compared with the tree. Any provider's can

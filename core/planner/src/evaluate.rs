@@ -13,7 +13,7 @@ use crate::snapshot::Snapshot;
 use crate::state::ProviderHealth;
 use crate::step::NodeSource;
 use crate::supply::matching::assign;
-use crate::{checks, supply};
+use crate::{backing, checks, supply};
 
 /// All of a request's nodes are written in one transaction, which has to fit in a ZooKeeper packet.
 pub const MAX_NODES: usize = 100;
@@ -207,9 +207,11 @@ fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand:
         let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *pool.key;
         let orphans = snapshot.orphans.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
         let all = spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans);
-        let is_current =
-            |id: &NodeId| snapshot.mirror.node(id).is_some_and(|node| !snapshot.is_outdated(node));
-        all.take_while(move |_| is_reusable).filter(move |id| !ledger.is_taken(*id) && is_current(id))
+        let is_fit = move |node: &Node| {
+            !snapshot.is_outdated(node) && backing::is_open_to(snapshot, node, demand.tenant)
+        };
+        all.take_while(move |_| is_reusable)
+            .filter(move |id| !ledger.is_taken(*id) && snapshot.mirror.node(id).is_some_and(is_fit))
     };
     // The first node that is reused decides the zone.
     let zone_of = |id: &NodeId| snapshot.mirror.node(id).and_then(|node| node.zone.as_ref());

@@ -12,6 +12,7 @@
 mod accepted;
 mod admission;
 pub mod audit;
+mod backing;
 mod checks;
 mod decision;
 mod decline;
@@ -42,13 +43,13 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use input::PlanningInput;
-pub use reasons::{DeclineReason, DeleteReason, WaitReason, Waiting};
+pub use reasons::{DeclineReason, DeleteReason, RetireReason, WaitReason, Waiting};
 use slipway_model::Key;
 use slipway_model::time::Time;
 use slipway_types::{HostId, Name, NodeId, ProviderName};
 pub use state::{
-    Attempt, Breakers, Check, FaultStarts, LaunchedFor, LauncherState, NodeWork, OUTAGE_TIMEOUT, Observed,
-    PoolState, ProviderHealth, RetryState, Setback, Unscheduled,
+    Attempt, BackingClocks, Breakers, Check, FaultStarts, LaunchedFor, LauncherState, NodeWork,
+    OUTAGE_TIMEOUT, Observed, PoolState, ProviderHealth, RetryState, Setback, Unscheduled,
 };
 pub use status::statuses;
 pub use step::{Booking, NodeSource, NodeStep, Step, Task};
@@ -117,6 +118,7 @@ fn run_phases(
     nodes::reconcile(snapshot, ledger);
     spares::discard_unfit(snapshot, ledger);
     let reviewed = supply::slots::reconcile(snapshot, ledger);
+    backing::reconcile(snapshot, ledger);
     spares::expire(snapshot, ledger);
     spares::discard_outdated(snapshot, ledger);
 

@@ -20,7 +20,8 @@ const MAX_OPEN_REQUESTS: i64 = 200;
 /// Deletes a min-ready request of ours that has been answered, and frees its node.
 pub fn collect(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>) -> Option<Step> {
     let mirror = snapshot.mirror;
-    let request = entry.record().filter(|request| entry.ours && !request.is_open())?;
+    let request =
+        entry.record().filter(|request| entry.ours && request.is_min_ready() && !request.is_open())?;
     if request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {
         return None;
     }

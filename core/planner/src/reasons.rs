@@ -1,4 +1,4 @@
-//! Why a request waits, why a pool declines it, and why a node is deleted.
+//! Why a request waits, why a pool declines it, and why a node is deleted or retired.
 //!
 //! The alternate form of a reason, `{:#}`, leaves out the backend's words, which are not for everyone.
 
@@ -68,6 +68,8 @@ pub enum WaitReason {
     },
     /// The fixed hosts with the label are busy or down.
     NoFreeSlot(LabelName),
+    /// Its nodes would be slots, and their backing nodes are slow to come.
+    NoBacking,
     /// Its ready nodes are being checked.
     Checking,
     /// The provider has as many launches running as this limit allows.
@@ -112,6 +114,9 @@ impl WaitReason {
     /// The kind of a wait that has no reasons.
     pub const NO_POOL: &str = "no-pool";
 
+    /// The kind of a wait for a backing node, in the queue or after it.
+    pub const BACKING_NODE: &str = "backing-node";
+
     /// The name of its kind in metrics and JSON.
     pub fn kind(&self) -> &'static str {
         match self {
@@ -128,6 +133,7 @@ impl WaitReason {
             },
             Self::BackendFull { .. } => "backend-full",
             Self::NoFreeSlot(_) => "no-free-slot",
+            Self::NoBacking => Self::BACKING_NODE,
             Self::Checking => "checking",
             Self::Concurrency(_) => "max-concurrency",
             Self::Locks => "locks",
@@ -181,6 +187,7 @@ impl WaitReason {
             | Self::Unusable { .. }
             | Self::BackendFull { .. }
             | Self::NoFreeSlot(_)
+            | Self::NoBacking
             | Self::Locks => true,
             _ => false,
         }
@@ -212,6 +219,7 @@ impl fmt::Display for WaitReason {
                 why,
             ),
             Self::NoFreeSlot(label) => write!(f, "too few slots with label {label} are free"),
+            Self::NoBacking => write!(f, "others are waiting for its backing nodes, or for their room"),
             Self::Checking => write!(f, "its ready nodes are being checked"),
             Self::Concurrency(limit) => write!(f, "the provider is at max-concurrency {limit}"),
             Self::Locks => write!(f, "the launcher holds as many locks as one session may"),
@@ -398,6 +406,10 @@ pub enum DeleteReason {
     Outdated,
     /// It is spare, and this request needs its room.
     RoomFor(RequestId),
+    /// It is a spare slot that min-ready does not ask for.
+    SurplusSlot,
+    /// It is a spare slot, and jobs wait for the room that its backing node takes.
+    RoomForJobs,
 }
 
 impl fmt::Display for DeleteReason {
@@ -418,6 +430,54 @@ impl fmt::Display for DeleteReason {
             Self::SwitchedOff => write!(f, "its pool is switched off"),
             Self::Drained => write!(f, "a drain covers it"),
             Self::Outdated => write!(f, "its label has changed since it was made"),
+            Self::RoomFor(request) => write!(f, "request {request} needs the room"),
+            Self::SurplusSlot => write!(f, "it has been spare beyond min-ready for grace-time"),
+            Self::RoomForJobs => write!(f, "jobs need the room of its backing node"),
+        }
+    }
+}
+
+/// Why a backing node gets no more jobs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RetireReason {
+    /// A check, a key scan or a restore has ruled it out.
+    Dead(String),
+    /// Its lease says that it has failed, or its record is no longer `in-use`.
+    Failed,
+    /// Its pool or host is drained.
+    Drained,
+    /// Its lease says that it is retired.
+    Retired,
+    /// It has reached `max-age`.
+    MaxAge,
+    /// The label of its slots has gone, or has another `backing-label` now.
+    NoSuchLabel,
+    /// It has been empty for `grace-time`.
+    Idle,
+    /// No launcher runs the provider of its slots.
+    Unowned,
+    /// This request for another tenant's or label's first backing node needs its room.
+    RoomFor(RequestId),
+}
+
+impl RetireReason {
+    /// Whether even a slot that the node has already must get no job.
+    pub fn bars_its_slots(&self) -> bool {
+        matches!(self, Self::Dead(_) | Self::Failed | Self::Drained)
+    }
+}
+
+impl fmt::Display for RetireReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dead(why) => write!(f, "it cannot be used: {why}"),
+            Self::Failed => write!(f, "it has failed"),
+            Self::Drained => write!(f, "a drain covers it"),
+            Self::Retired => write!(f, "it has been retired"),
+            Self::MaxAge => write!(f, "it has reached max-age"),
+            Self::NoSuchLabel => write!(f, "the label of its slots has changed or gone"),
+            Self::Idle => write!(f, "it has been empty for grace-time"),
+            Self::Unowned => write!(f, "no launcher runs the provider of its slots"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }
     }

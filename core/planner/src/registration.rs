@@ -75,10 +75,10 @@ pub fn pauses(snapshot: &Snapshot, paused: &BTreeSet<PoolKey>) -> Vec<Step> {
     snapshot.registry.local.iter().filter_map(update).collect()
 }
 
-/// Takes each of our providers with fixed hosts that has no owner, and gives up those that have left the file.
+/// Takes each of our providers of slots that has no owner, and gives up those that have left the file.
 pub fn providers(snapshot: &Snapshot) -> Vec<Step> {
     let pools = snapshot.registry.local.iter().chain(&snapshot.registry.standby);
-    let providers = pools.filter(|it| it.config.hosts.is_some()).map(|it| &it.key.provider);
+    let providers = pools.filter(|it| it.config.has_slots()).map(|it| &it.key.provider);
     let wanted = BTreeMap::from_iter(providers.map(|provider| (znode_name(&[provider]), provider)));
     let owners = snapshot.mirror.owners();
     let unwanted = owners.iter().filter(|(znode, entry)| entry.ours && !wanted.contains_key(*znode));

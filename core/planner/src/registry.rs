@@ -57,7 +57,7 @@ impl<'a> LocalPool<'a> {
 pub struct Registry<'a> {
     /// Our pools that take requests, in the order of their keys.
     pub local: Vec<LocalPool<'a>>,
-    /// Our pools with fixed hosts whose provider we don't own. They are not registered.
+    /// Our pools of slots whose provider we don't own. They are not registered.
     pub standby: Vec<LocalPool<'a>>,
     /// The providers of the standby pools that another launcher owns, each with that launcher's host.
     pub run_elsewhere: BTreeMap<ProviderName, Name>,
@@ -113,7 +113,7 @@ impl<'a> Registry<'a> {
     fn set_standby_pools_aside(&mut self, input: PlanningInput<'a>) {
         let is_standby = |local: &mut LocalPool| {
             let provider = &local.key.provider;
-            if local.config.hosts.is_none() {
+            if !local.config.has_slots() {
                 return false;
             }
             let owner = input.mirror.owners().get(&znode_name(&[provider]));

@@ -14,12 +14,14 @@ use crate::snapshot::Snapshot;
 use crate::step::NodeStep;
 
 /// How long a file has to stay as it is before a label that it lacks counts as gone. It may be half written.
-const SETTLE_TIME: Duration = Duration::from_secs(10);
+pub const SETTLE_TIME: Duration = Duration::from_secs(10);
 
 /// Checks the spare nodes that are suspected or in doubt, and deletes those that a check, an audit or a restore has ruled out.
 pub fn discard_unfit(snapshot: &Snapshot, ledger: &mut Ledger) {
     let mirror = snapshot.mirror;
-    for id in snapshot.state.suspects.iter().filter(|id| mirror.node(id).is_some_and(Node::is_spare)) {
+    let awaits_a_job =
+        |id: &&NodeId| mirror.node(id).is_some_and(Node::is_spare) || mirror.lease(id).is_some();
+    for id in snapshot.state.suspects.iter().filter(awaits_a_job) {
         ledger.apply(checks::start(snapshot, id));
     }
     for (id, node) in snapshot.state.checks.keys().filter_map(|id| Some((id, mirror.node(id)?))) {

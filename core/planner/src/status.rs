@@ -53,6 +53,7 @@ fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider
                 .collect(),
             slots,
             slots_out: slots_out.unwrap_or_default(),
+            backing: pool.backing.clone(),
             breakers: state.breakers.iter().cloned().collect(),
         };
         Some((pool_name.clone(), facts))
@@ -202,6 +203,7 @@ impl ObservedLauncher {
                 limits: pool.limits,
                 ignores_backend_limits: pool.ignores_backend_limits,
                 attributes: None,
+                backing: pool.backing,
                 labels: labels.collect(),
                 hosts: pool
                     .slots

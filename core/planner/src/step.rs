@@ -2,13 +2,13 @@
 
 use slipway_model::paths::znode_name;
 use slipway_model::records::{
-    Failure, Heartbeat, PoolKey, Registration, RememberedKeys, Report, RequestState, Site, SiteOrigin,
-    SlotRecord, TenantUse,
+    BackedSlot, BackingOrder, Failure, Heartbeat, Lease, PoolKey, Registration, RememberedKeys, Report,
+    RequestState, Site, SiteOrigin, SlotRecord, TenantUse,
 };
 use slipway_model::{Key, Mirror, Scope};
 use slipway_types::{HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, Resources, ZoneName};
 
-use crate::reasons::{DeclineReason, DeleteReason};
+use crate::reasons::{DeclineReason, DeleteReason, RetireReason};
 
 /// One ZooKeeper transaction.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,7 +48,7 @@ pub enum Step {
     /// Removes a record below `/slipway`.
     Erase(Key),
 
-    /// Becomes the one launcher that runs a provider with fixed hosts.
+    /// Becomes the one launcher that runs a provider whose nodes are slots.
     Own {
         /// The provider.
         provider: ProviderName,
@@ -119,6 +119,8 @@ pub enum Step {
         request: RequestId,
         /// The reason, for the log.
         why: String,
+        /// The pool in which this costs the request one of its attempts.
+        spends_attempt_in: Option<PoolKey>,
         /// What becomes of its nodes.
         nodes: Vec<(NodeId, NodeStep)>,
     },
@@ -144,6 +146,21 @@ pub enum Step {
         /// How it ended.
         state: RequestState,
         /// The release of the node that it got.
+        nodes: Vec<(NodeId, NodeStep)>,
+    },
+
+    /// Asks for backing nodes for one label's slots.
+    RequestBacking {
+        /// The backing nodes' label.
+        label: LabelName,
+        /// One for each request.
+        orders: Vec<BackingOrder>,
+    },
+    /// Deletes a request of ours for a backing node.
+    CollectBacking {
+        /// The request.
+        request: RequestId,
+        /// The lease on the node that it got, if it got one.
         nodes: Vec<(NodeId, NodeStep)>,
     },
 
@@ -174,6 +191,14 @@ pub enum NodeStep {
     RecordRecipe(slipway_types::Recipe),
     /// Brings a free slot up to date with its host.
     Renew(SlotRecord),
+    /// Makes it a backing node: `in-use`, with this lease, and locked for good.
+    Lease(Lease),
+    /// Makes it this slot of a backing node.
+    Assign(BackedSlot),
+    /// Marks a backing node, so that no launcher gives it another slot.
+    Retire(RetireReason),
+    /// Ends a backing node's lease and lock, so that its own launcher deletes it.
+    GiveBack(RetireReason),
     /// Removes the record.
     Remove,
     /// Removes the record of a resource whose deletion is stuck for this reason.
@@ -248,7 +273,8 @@ impl Step {
             | Self::Decline { request, .. }
             | Self::HandBack { request, .. }
             | Self::ReleaseRequest { request, .. }
-            | Self::Collect { request, .. } => Some(request),
+            | Self::Collect { request, .. }
+            | Self::CollectBacking { request, .. } => Some(request),
             _ => None,
         }
     }
@@ -279,7 +305,8 @@ impl Step {
             Self::Decline { nodes, .. }
             | Self::HandBack { nodes, .. }
             | Self::ReleaseRequest { nodes, .. }
-            | Self::Collect { nodes, .. } => nodes.iter().map(|(node, step)| (node, step)).collect(),
+            | Self::Collect { nodes, .. }
+            | Self::CollectBacking { nodes, .. } => nodes.iter().map(|(node, step)| (node, step)).collect(),
             Self::Node(node, step) => vec![(node, step)],
             _ => Vec::new(),
         }
@@ -306,6 +333,10 @@ impl Step {
             // There is no such znode. The key only keeps two steps from filling the same vacancy.
             Self::RegisterSlots { provider, host, .. } => {
                 keys.push(Key::Owner(znode_name(&[provider, &host.to_string()])))
+            }
+            // Likewise, so that requests which the mirror does not show yet are not made twice.
+            Self::RequestBacking { orders, .. } => {
+                keys.extend(orders.first().map(|it| Key::Owner(znode_name(&[&it.provider, &it.label]))))
             }
             Self::Accept { sources, .. } => {
                 keys.extend(sources.iter().filter_map(NodeSource::node).map(Key::from))

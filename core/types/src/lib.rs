@@ -22,5 +22,5 @@ pub use ids::{
 };
 pub use node::{Connection, NodeInfo, RequestFacts, Secret};
 pub use ownership::{Claim, ExternalKind, ExternalObject, ExternalRef, Inventory, Location, Stamp};
-pub use provider::{Label, LaunchTimeout, Pool, ProviderStatus};
+pub use provider::{Backing, Label, LaunchTimeout, Pool, ProviderStatus};
 pub use resources::{Amount, Resources, Shortfall, limit_key};

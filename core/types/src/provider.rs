@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use slipway_yaml::Section;
 
 use crate::{
@@ -26,6 +27,9 @@ pub struct Pool {
     /// The pool's fixed hosts. Such a pool launches nothing: the core keeps a ready node for each slot of each sound
     /// host, and only allocated ones count towards limits. A host is in one pool of its provider.
     pub hosts: Option<Arc<Hosts>>,
+    /// Set if the pool's nodes are slots on backing nodes, which the core requests. It has each label. The pools of one
+    /// provider agree on a label, and share its backing nodes.
+    pub backing: Option<BTreeMap<LabelName, Backing>>,
 }
 
 impl Pool {
@@ -41,7 +45,13 @@ impl Pool {
             attributes: pool.get::<serde_json::Map<_, _>>("node-attributes").map(Into::into),
             labels: BTreeMap::new(),
             hosts: None,
+            backing: None,
         }
+    }
+
+    /// Whether its nodes are slots, fixed or backed. One launcher at a time runs the provider, or two would book one slot.
+    pub fn has_slots(&self) -> bool {
+        self.hosts.is_some() || self.backing.is_some()
     }
 
     /// Whether `max-servers` allows no node at all.
@@ -68,6 +78,26 @@ pub struct Label {
     pub flaw: Option<String>,
     /// What its nodes are made from. A spare node with another recipe is replaced. `None` for a slot.
     pub recipe: Option<Recipe>,
+}
+
+/// The backing nodes of one label.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backing {
+    /// The label under which they are requested.
+    pub label: LabelName,
+    /// The slots of each new one.
+    pub slots: u32,
+    /// How long an empty one is kept.
+    pub grace_time: Duration,
+    /// The least age at which a sound one is given back.
+    pub min_retention: Duration,
+    /// The age from which one gets no more jobs.
+    pub max_age: Option<Duration>,
+    /// How long one attempt waits for a slot.
+    pub timeout: Duration,
+    /// Whether one may run the jobs of more than one tenant.
+    pub is_shared: bool,
 }
 
 /// How long a launch may take.

@@ -28,6 +28,8 @@ pub struct LaunchSpec {
     pub claim: Claim,
     /// What the record says so far. For an adopted launch, it is where the other launcher began it.
     pub location: Location,
+    /// What the record has from its backing node, if the node is a slot on one.
+    pub slot: Option<Box<NodeInfo>>,
 }
 
 impl LaunchSpec {

@@ -35,6 +35,7 @@ impl LaunchSpec {
             zone: None,
             image: None,
             adopted: false,
+            slot: None,
             location: Default::default(),
             claim: Claim {
                 stamp: Stamp { site: "0".repeat(32).as_str().into(), record: "1700000000000000".into() },

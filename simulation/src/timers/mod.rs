@@ -1,6 +1,7 @@
 //! Each timer of the manual, seen to fire through a real launcher on a paused clock.
 
 mod backends;
+mod backing;
 mod changes;
 mod queue;
 mod rig;

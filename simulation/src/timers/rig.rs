@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use slipway_driver::{
-    Alert, Awaited, Backend, CallLimits, Calls, Checking, Error, ErrorKind, ErrorScope, ExternalRef,
+    Alert, Awaited, Backend, Backing, CallLimits, Calls, Checking, Error, ErrorKind, ErrorScope, ExternalRef,
     Inventory, Label, LaunchSpec, LaunchTimeout, Launching, NodeInfo, Part, Pool, Progress, ProviderStatus,
     ReadyNode, Resources, Result, STUCK_AFTER, Settings, lock,
 };
@@ -27,7 +27,7 @@ use crate::{disaster, host};
 const GLANCE: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
-/// What becomes of each launch of label `a`. Those of `b` work.
+/// What becomes of each launch, but for those of label `b`, which work.
 #[derive(Clone, Copy, Default)]
 pub enum Fate {
     #[default]
@@ -46,6 +46,8 @@ pub struct Script {
     /// The names of the calls that never end.
     pub hanging: Vec<&'static str>,
     pub probes_take: Duration,
+    /// The paths of the nodes that fail their check.
+    pub dead: Vec<String>,
     /// Each call so far.
     calls: Vec<(&'static str, Instant)>,
 }
@@ -111,7 +113,7 @@ impl Launching for Scripted {
 
     async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         self.call("launch").await?;
-        let fate = if &*launch.label == "a" { lock(&self.0).launches } else { Fate::Works };
+        let fate = if &*launch.label == "b" { Fate::Works } else { lock(&self.0).launches };
         match fate {
             Fate::Works => Ok(NodeInfo::default()),
             Fate::Fails(kind) => Err(Error::new(kind, "no")),
@@ -144,8 +146,10 @@ impl Launching for Scripted {
 
 #[async_trait]
 impl Checking for Scripted {
-    async fn check(&self, _: &ReadyNode) -> Result<NodeInfo> {
-        self.call("check").await.map(|()| NodeInfo::default())
+    async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
+        self.call("check").await?;
+        let is_dead = lock(&self.0).dead.contains(&format!("{NODES}/{}", node.resource.node));
+        if is_dead { Err(Error::new(ErrorKind::Gone, "dead")) } else { Ok(NodeInfo::default()) }
     }
 }
 
@@ -205,6 +209,15 @@ impl Rig {
 
     pub fn keep_ready(&mut self, label: &str, min_ready: u32) -> &mut Self {
         self.setup.config.labels.insert(label.into(), LabelPolicy { min_ready, max_ready_age: None });
+        self
+    }
+
+    /// Gives the provider this label alone, whose nodes are slots.
+    pub fn back(&mut self, provider: &str, label: &str, backing: Backing) -> &mut Self {
+        for pool in self.setup.config.providers.get_mut(provider).unwrap().pools.values_mut() {
+            pool.labels = [(label.into(), pool.labels["b"].clone())].into();
+            pool.backing = Some([(label.into(), backing.clone())].into());
+        }
         self
     }
 
@@ -314,13 +327,18 @@ impl Rig {
     pub async fn finish(&self, request: &str, changes: Value) -> String {
         self.until_state(request, "fulfilled").await;
         let path = format!("{NODES}/{}", self.read(request)["nodes"][0].as_str().unwrap());
-        let mut node = self.read(&path);
-        node["state_time"] = json!(self.stage.lock().now());
-        node.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        let version = self.stage.lock().tree.get(&path).unwrap().version;
-        self.write(Op::Set { path: path.clone(), bytes: node.to_string().into(), version });
+        self.patch(&path, changes);
         self.remove(request);
         path
+    }
+
+    /// Changes a node's record, whoever has its lock.
+    pub fn patch(&self, path: &str, changes: Value) {
+        let mut node = self.read(path);
+        node["state_time"] = json!(self.stage.lock().now());
+        node.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let version = self.stage.lock().tree.get(path).unwrap().version;
+        self.write(Op::Set { path: path.to_owned(), bytes: node.to_string().into(), version });
     }
 
     /// Locks the node as a job does, for as long as the returned path exists.
@@ -330,6 +348,12 @@ impl Rig {
 
     pub fn remove(&self, path: &str) {
         self.write(Op::delete(path));
+    }
+
+    pub fn remove_tree(&self, path: &str) {
+        let below =
+            Vec::from_iter(self.stage.lock().tree.below(path).map(|(name, _)| format!("{path}/{name}")));
+        below.iter().rev().map(String::as_str).chain([path]).for_each(|path| self.remove(path));
     }
 
     fn create(&self, path: String, record: &Value) -> String {

@@ -95,7 +95,10 @@ pub async fn hold(loader: &Loader, HoldArgs { id, reason, length, format }: Hold
 pub async fn delete(loader: &Loader, id: &str, format: Format) -> anyhow::Result<()> {
     let (id, config) = (NodeId::from(id), loader.load()?);
     with_store(loader, async |store| {
-        if !change(store, &id, LockAfter::Unlock, deleting).await? {
+        if store.mirror().lease(&id).is_some() {
+            records::retire(store, &id).await?;
+            eprintln!("Node {id} is a backing node. It gets no more jobs, and is deleted once its slots are");
+        } else if !change(store, &id, LockAfter::Unlock, deleting).await? {
             return print_not_found(&id, format);
         }
         if store.mirror().node(&id).is_some_and(|node| !is_run_now(&config, store.mirror(), &node.provider)) {

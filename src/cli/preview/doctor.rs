@@ -1,16 +1,17 @@
 //! `slipway doctor`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use futures::future::join_all;
 use serde_json::json;
 use slipway_driver::{
-    Backend, Diagnosis, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources, limit_key,
+    Backend, Backing, Diagnosis, LabelName, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources,
+    limit_key,
 };
 use slipway_launcher::{Setup, bounded};
 use slipway_model::Mirror;
-use slipway_model::config::Config;
+use slipway_model::config::{Config, Provider};
 use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_planner::audit::Audit;
@@ -216,9 +217,27 @@ async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Stor
             ))
         }));
     }
+    found.extend(backing_labels(provider, setup, tree.as_ref().ok().map(Store::mirror)));
     let status = status.unwrap_or_default();
     found.extend(provider.pools.iter().flat_map(|(name, pool)| limits(name, pool, &status)));
     (format!("provider {name} ({})", provider.driver), found)
+}
+
+/// Whether some pool, of this file or of a running launcher, offers each label's backing nodes.
+fn backing_labels(provider: &Provider, config: &Config, mirror: Option<&Mirror>) -> Vec<Diagnosis> {
+    let labels = BTreeMap::from_iter(provider.pools.values().flat_map(|pool| pool.backing.iter().flatten()));
+    let diagnose = |(label, Backing { label: wanted, .. }): (&LabelName, &Backing)| {
+        let subject = format!("label {label}");
+        if config.pools().any(|(_, pool)| pool.labels.contains_key(wanted))
+            || mirror.is_some_and(|it| it.offers(wanted))
+        {
+            return Diagnosis::ok(subject, format!("a pool offers its backing-label {wanted}"));
+        }
+        let message =
+            format!("no pool of this file or of a running launcher offers its backing-label {wanted}");
+        Diagnosis::fault(subject, message, "correct the name, or start the launcher that has that label")
+    };
+    labels.into_iter().map(diagnose).collect()
 }
 
 /// A pool's limits must lie between the cost of each label and the backend's quota.

@@ -94,8 +94,8 @@ async fn create(args: &Create, config: &Setup, store: &mut Store) -> anyhow::Res
     let chosen = args.choice.among(config)?;
     let Chosen { key, launch: LaunchSpec { label, .. }, .. } = &chosen;
     ensure!(
-        chosen.pool.hosts.is_none(),
-        "the hosts of {key} exist already; `slipway request {label}` borrows one"
+        !chosen.pool.has_slots(),
+        "the nodes of {key} are slots, which a launcher hands out; `slipway request {label}` borrows one"
     );
     let backend = chosen.backend.backend();
     let status = while_reading(store, bounded(backend.probe()))

@@ -1,5 +1,6 @@
 //! The records in ZooKeeper. Each type holds the fields that decisions need, beside the whole document.
 
+mod backing;
 mod breaker;
 mod drain;
 mod failure;
@@ -18,6 +19,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+pub use self::backing::{BackedSlot, BackingOrder, Lease, identity};
 pub use self::breaker::{BreakerCause, BreakerState};
 pub use self::drain::{Drain, DrainTarget};
 pub use self::failure::{About, Decline, Failure};

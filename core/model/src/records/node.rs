@@ -10,7 +10,7 @@ use slipway_types::{
     TenantName, ZoneName,
 };
 
-use super::{PoolKey, Record, Request, if_fitting, null_as_default, slot};
+use super::{BackedSlot, Lease, PoolKey, Record, Request, if_fitting, null_as_default, slot};
 use crate::text::short;
 use crate::time::Time;
 use crate::{Document, Draft};
@@ -125,6 +125,12 @@ pub struct Node {
     /// The fixed host, if the node is a slot.
     #[serde(skip)]
     pub host: Option<HostId>,
+    /// Where the node is, if it is a slot and has got its backing node.
+    #[serde(skip)]
+    pub backed_slot: Option<BackedSlot>,
+    /// Set if the node is a backing node, or has been one.
+    #[serde(skip)]
+    pub lease: Option<Box<Lease>>,
     /// The whole record.
     #[serde(skip)]
     pub document: Document,
@@ -137,6 +143,7 @@ impl Record for Node {
         if node.launcher.as_deref() == Some(slot::LAUNCHER) {
             node.host = slot::host(&document);
         }
+        (node.backed_slot, node.lease) = (BackedSlot::of(&document), Lease::of(&document));
         Ok(node)
     }
 }
@@ -344,6 +351,18 @@ impl NodeDraft {
         if let Some(length) = length {
             self.0.set("hold_expiration", length.as_secs());
         }
+        self
+    }
+
+    /// Stores a backing node's lease, or takes it away.
+    pub fn leased(mut self, lease: Option<&Lease>) -> Self {
+        self.0.set("user_data", lease.map(|lease| json!(lease).to_string()));
+        self
+    }
+
+    /// Makes node `id` a slot on the backing node whose record is `backing`.
+    pub fn in_slot(mut self, id: &NodeId, slot: &BackedSlot, backing: &Self) -> Self {
+        slot.write_to(&mut self.0, id, &backing.0);
         self
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use slipway_types::{LabelName, Name, NodeId, PoolId, ProviderName, RequestFacts, RequestId, TenantName};
 
-use super::{Record, Report, if_fitting, null_as_default, odd_request};
+use super::{BackingOrder, Record, Report, identity, if_fitting, null_as_default, odd_request};
 use crate::text::short;
 use crate::time::Time;
 use crate::{Document, Draft};
@@ -69,6 +69,9 @@ pub struct Request {
     /// A field whose meaning is not clear. Such a request has no labels here, and fails.
     #[serde(skip)]
     pub flaw: Option<String>,
+    /// Set if Slipway has made the request for a backing node.
+    #[serde(skip)]
+    pub order: Option<Box<BackingOrder>>,
     /// The whole record.
     #[serde(skip)]
     pub document: Document,
@@ -80,8 +83,8 @@ impl Record for Request {
         {
             return Err("its name is not a priority of three characters, a hyphen and a number".to_owned());
         }
-        let request = document.view().or_else(|error| Self::parse_odd(&document).ok_or(error))?;
-        Ok(Self { document, ..request })
+        let request: Self = document.view().or_else(|error| Self::parse_odd(&document).ok_or(error))?;
+        Ok(Self { order: BackingOrder::of(request.requestor.as_deref(), &document), document, ..request })
     }
 }
 
@@ -166,6 +169,13 @@ impl RequestDraft {
         draft.set("node_types", labels).set("requestor", requestor);
         draft.set("event_id", uuid::Uuid::new_v4().simple().to_string());
         Self::complete(draft, RequestState::Requested, now)
+    }
+
+    /// A new request for a backing node with this label.
+    pub fn for_backing(label: &LabelName, order: &BackingOrder, now: Time) -> Self {
+        let mut request = Self::new(std::slice::from_ref(label), &identity(&order.provider), now);
+        request.0.set("requestor_data", order);
+        request
     }
 
     /// Zuul reads every request, and raises an error on one that lacks a key.

@@ -72,7 +72,7 @@ impl SlotRecord {
     }
 }
 
-/// An ephemeral of the launcher that runs a provider with fixed hosts.
+/// An ephemeral of the launcher that runs a provider whose nodes are slots.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Owner {
     /// The owner's host.

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use slipway_types::{LabelName, Name, PoolId, PoolName, ProviderName, Recipe, Resources, TenantName};
+use slipway_types::{
+    Backing, LabelName, Name, PoolId, PoolName, ProviderName, Recipe, Resources, TenantName,
+};
 
 use super::{BreakerState, PoolKey, Record};
 use crate::Document;
@@ -81,6 +83,9 @@ pub struct PoolFacts {
     /// The other slots.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub slots_out: Vec<SlotsOut>,
+    /// Each label's backing nodes, if the pool's nodes are slots on such.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backing: Option<BTreeMap<LabelName, Backing>>,
     /// The pool's circuit breakers.
     #[serde(rename = "backoffs")]
     pub breakers: Vec<BreakerState>,

@@ -12,6 +12,8 @@ use crate::reasons::WaitReason;
 
 /// The most nodes that are named as using up a limit. A pool may have thousands.
 const MAX_HOLDERS: usize = 100;
+/// How far an explanation follows backing nodes that are slots themselves. Their labels may form a cycle.
+const MAX_DEPTH: usize = 3;
 
 /// Why one request waits or has failed.
 #[derive(Clone, Debug, Serialize)]
@@ -31,6 +33,9 @@ pub struct Explanation {
     pub pools: Vec<PoolLine>,
     /// The nodes that are allocated to the request.
     pub nodes: Vec<NodeLine>,
+    /// The request for a backing node that one of those waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backing: Option<Box<Explanation>>,
 }
 
 /// One pool's part in an explanation.
@@ -90,6 +95,10 @@ impl Fleet<'_> {
 
     /// Explains one request. `None` if there is no trace of it.
     pub fn explain(&self, id: &RequestId) -> Option<Explanation> {
+        self.explain_to(MAX_DEPTH, id)
+    }
+
+    fn explain_to(&self, depth: usize, id: &RequestId) -> Option<Explanation> {
         let failure = self.mirror.failures().get(id).and_then(Entry::record);
         let Some(request) = self.mirror.request(id) else { return failure.map(|it| self.explain_gone(it)) };
         let nodes = self.nodes(self.mirror.index().allocations.get(id).into_iter().flatten());
@@ -107,6 +116,9 @@ impl Fleet<'_> {
             RequestState::Failed => why_failed(&declined),
         };
         pools.extend(declined);
+        let awaited =
+            self.awaited_backing(&nodes).filter(|_| *kind == *WaitReason::BACKING_NODE && depth > 0);
+        let backing = awaited.and_then(|(_, id)| self.explain_to(depth - 1, id)).map(Box::new);
         let (state, declined_at) = (request.state.to_string(), failure.map(|it| it.time));
         Some(Explanation {
             about: self.about(About::new(id, request)),
@@ -116,6 +128,7 @@ impl Fleet<'_> {
             answer,
             pools,
             nodes,
+            backing,
         })
     }
 
@@ -132,7 +145,16 @@ impl Fleet<'_> {
         let (about, state) =
             (self.about(failure.about.clone()), if failure.failed { "failed" } else { "gone" });
         let declined_at = Some(failure.time);
-        Explanation { about, state: state.into(), declined_at, kind, answer, pools, nodes: Vec::new() }
+        Explanation {
+            about,
+            state: state.into(),
+            declined_at,
+            kind,
+            answer,
+            pools,
+            nodes: Vec::new(),
+            backing: None,
+        }
     }
 
     pub(super) fn about(&self, about: About) -> About {
@@ -171,6 +193,10 @@ impl Fleet<'_> {
         if self.mirror.requests().get(id).is_some_and(|entry| entry.lock.is_free()) {
             return ("abandoned".into(), "Its launcher has gone, and no other has taken it over yet".into());
         }
+        if let Some((NodeLine { id, pool, .. }, request)) = self.awaited_backing(nodes) {
+            let answer = format!("Node {id} in {pool} waits for a backing node, from request {request}");
+            return (WaitReason::BACKING_NODE.into(), answer);
+        }
         let unready = nodes.iter().filter(|node| matches!(node.state, NodeState::Init | NodeState::Building));
         let answer = match unready.min_by_key(|node| node.reason.is_none()) {
             Some(NodeLine { id, pool, reason: Some(reason), .. }) => {
@@ -185,6 +211,24 @@ impl Fleet<'_> {
             }
         };
         ("launching".into(), answer)
+    }
+
+    /// The first of the nodes that waits for a backing node, with the request that was made for it. One that came later
+    /// waits for the newest of its tenant.
+    fn awaited_backing<'n>(&self, nodes: &'n [NodeLine]) -> Option<(&'n NodeLine, &RequestId)> {
+        nodes.iter().find_map(|line| {
+            let is_waiting = matches!(line.state, NodeState::Init | NodeState::Building);
+            self.mirror.node(&line.id).filter(|node| is_waiting && node.backed_slot.is_none())?;
+            let ids = self
+                .mirror
+                .index()
+                .backing_requests
+                .get(&(line.pool.provider.clone(), line.label.clone()))?;
+            let orders = ids.iter().filter_map(|id| Some((id, self.mirror.request(id)?.order.as_ref()?)));
+            let (id, _) = orders
+                .max_by_key(|(_, order)| (order.nodes.contains(&line.id), order.tenant == line.tenant))?;
+            Some((line, id))
+        })
     }
 
     fn wait_line(

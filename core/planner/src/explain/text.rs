@@ -70,7 +70,9 @@ pub fn explanation(it: &Explanation, now: Time) -> String {
         }
     }
     lines.extend(it.nodes.iter().map(|it| format!("  {}", node(it, now))));
-    Vec::from_iter(lines.iter().map(|text| line(text))).join("\n")
+    let backing =
+        it.backing.iter().map(|it| format!("\nThe backing node's request: {}", explanation(it, now)));
+    Vec::from_iter(lines.iter().map(|text| line(text)).chain(backing)).join("\n")
 }
 
 fn node(NodeLine { id, label, pool, state, since, job, reason, .. }: &NodeLine, now: Time) -> String {

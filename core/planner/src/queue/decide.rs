@@ -176,7 +176,9 @@ fn is_peers_turn(
 /// Takes the request, unless its ready nodes have to be checked first.
 fn accept(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: Placement) -> Outcome {
     let (is_ready, reused) = (placement.is_ready(), Vec::from_iter(placement.reused()));
-    if is_ready && let Some(checks) = checks::outstanding(snapshot, ledger, &reused, queued.arrived) {
+    let to_check =
+        || Vec::from_iter(placement.reused().chain(checks::backing_of(snapshot, placement.reused())));
+    if is_ready && let Some(checks) = checks::outstanding(snapshot, ledger, &to_check(), queued.arrived) {
         let reasons = vec![(placement.pool.key.clone(), WaitReason::Checking)];
         return Outcome::Wait(Wait {
             reasons,

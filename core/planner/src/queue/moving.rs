@@ -43,7 +43,12 @@ pub fn move_unschedulable(snapshot: &Snapshot, ledger: &mut Ledger) {
             continue;
         };
         let why = format!("{} cannot schedule node {node}, and {to} has room", from.key);
-        ledger.apply(Step::HandBack { request: id.clone(), why, nodes: release_nodes(snapshot, id) });
+        ledger.apply(Step::HandBack {
+            request: id.clone(),
+            why,
+            spends_attempt_in: None,
+            nodes: release_nodes(snapshot, id),
+        });
     }
 }
 

@@ -10,6 +10,7 @@ use slipway_types::{
     ExternalObject, HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, SiteId,
 };
 
+use super::backing::BackingClocks;
 use super::breakers::Breakers;
 use super::faults::FaultStarts;
 use super::health::ProviderHealth;
@@ -45,7 +46,9 @@ pub struct LauncherState {
     pub hosts_to_review: BTreeMap<ProviderName, BTreeSet<HostId>>,
     /// The last check of each ready node that has had one.
     pub checks: BTreeMap<NodeId, Check>,
-    /// The nodes to check if they are spare.
+    /// The times that the records of backing nodes don't hold.
+    pub backing: BackingClocks,
+    /// The nodes to check if they are spare, or are backing nodes.
     pub suspects: BTreeSet<NodeId>,
     /// Other launchers' pools that have yet to answer a request which was left to them, each since when.
     pub awaited_peers: BTreeMap<PoolKey, Time>,

@@ -1,5 +1,6 @@
 //! What one launcher knows that is not in ZooKeeper, and how each event changes it.
 
+mod backing;
 mod breakers;
 mod faults;
 mod health;
@@ -10,6 +11,7 @@ mod on_step;
 mod silence;
 mod work;
 
+pub use backing::BackingClocks;
 pub use breakers::{Breakers, Setback};
 pub use faults::{FaultStarts, OUTAGE_TIMEOUT};
 pub use health::ProviderHealth;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use slipway_model::Mirror;
 use slipway_model::config::Config;
 use slipway_model::time::Time;
-use slipway_types::{Backoff, Error, ProviderName, ProviderStatus, Result};
+use slipway_types::{Backoff, Error, NodeId, ProviderName, ProviderStatus, Result};
 
 use super::breakers::Breakers;
 use super::faults::FaultStarts;
@@ -85,12 +85,14 @@ impl LauncherState {
         faults.next_probe_in(WHILE_DOWN.after(faults.failed_probes), [since].into_iter(), now)
     }
 
-    /// Has the provider's spare nodes checked. This is the safety net for backends that cannot raise an alert. Fixed
+    /// Has the provider's spare nodes and backing nodes checked. This is the safety net for backends that cannot raise an alert. Fixed
     /// hosts need none, as the probe looks at them.
     pub fn suspect_spares(&mut self, provider: &ProviderName, config: &Config, mirror: &Mirror) {
         if config.providers.get(provider).is_some_and(|provider| !provider.has_hosts()) {
             let spares = mirror.index().spares_of(provider).flat_map(|(_, spares)| spares);
             self.suspects.extend(spares.map(|(_, id)| id.clone()));
+            let is_its = |id: &&NodeId| mirror.node(id).is_some_and(|node| node.provider == *provider);
+            self.suspects.extend(mirror.index().backing_nodes.values().flatten().filter(is_its).cloned());
         }
     }
 

@@ -27,6 +27,7 @@ impl LauncherState {
             |work: &NodeWork| matches!(work, NodeWork::Launching { .. } | NodeWork::LaunchFailed { .. });
         self.launch_notes.retain(|node, _| self.work.get(node).is_some_and(is_launching));
         self.spent_attempts.retain(|(id, _), _| mirror.requests().contains_key(id));
+        self.backing.follow(mirror, now);
         self.note_stuck_launches(now) | self.expire_breakers(mirror, now) | self.expire_awaited_peers(mirror)
     }
 
@@ -56,7 +57,9 @@ impl LauncherState {
         // A check that was under way may have looked before the suspicion arose.
         self.suspects.retain(|id| self.checks.get(id).is_some_and(|check| check.outcome.is_none()));
         self.checks.extend(begun.into_iter().map(|id| (id, Check { began: now, outcome: None })));
-        self.checks.retain(|id, _| mirror.node(id).is_some_and(|node| node.state == NodeState::Ready));
+        self.checks.retain(|id, _| {
+            mirror.node(id).is_some_and(|node| node.state == NodeState::Ready) || mirror.lease(id).is_some()
+        });
     }
 
     /// A step has been sent. Returns whether the launcher's status may have changed.
@@ -83,6 +86,9 @@ impl LauncherState {
     pub fn on_step_done(&mut self, step: &Step, now: Time) {
         step.keys().iter().for_each(|key| _ = self.rejected_writes.remove(key));
         self.restored_site.take_if(|_| matches!(step, Step::NewSite(_)));
+        if let Step::HandBack { request, spends_attempt_in: Some(pool), .. } = step {
+            *self.spent_attempts.entry((request.clone(), pool.clone())).or_default() += 1;
+        }
         let Step::Collect { labels, state, .. } = step else { return };
         for label in labels {
             let retry = self.min_ready_failures.remove(label).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! Where a pool's nodes come from. Each kind of supply has a module, with the rules in which it differs.
 
+mod backed;
 mod eviction;
 mod fixed;
 mod launched;
@@ -14,6 +15,7 @@ use crate::registry::LocalPool;
 pub fn of<'a>(pool: LocalPool<'a>) -> &'a dyn Supply {
     match &pool.config.hosts {
         Some(hosts) => &**hosts,
+        None if pool.config.backing.is_some() => &backed::Backed,
         None => &launched::Launched,
     }
 }

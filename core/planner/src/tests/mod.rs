@@ -1,5 +1,6 @@
 //! Each test sets a scene, plans once, and compares the plan as text.
 
+mod backing;
 mod changing;
 mod checking;
 mod choosing;

@@ -386,7 +386,7 @@ fn a_min_ready_request_neither_waits_for_room_nor_evicts() {
 fn our_min_ready_requests_are_collected_even_if_their_node_has_gone() {
     let mut scene = Scene::pool("");
     for (id, node) in [("900-1", "1"), ("900-2", "2")] {
-        let request = json!({"state": "fulfilled", "node_types": ["a"], "nodes": [node]});
+        let request = json!({"state": "fulfilled", "node_types": ["a"], "nodes": [node], "requestor": "NodePool:min-ready"});
         scene.put(Key::Request(id.into()), request, Held::No, true);
     }
     scene.node("1", "a", "ready", Held::No, json!({"allocated_to": "900-1"}));

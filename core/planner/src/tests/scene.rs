@@ -308,6 +308,8 @@ fn describe(step: &Step) -> Option<String> {
         Step::ReleaseRequest { request, .. } => format!("let go {request}"),
         Step::TopUp { labels } => format!("top up {}", labels.join(" ")),
         Step::Collect { request, .. } => format!("collect {request}"),
+        Step::RequestBacking { label, orders } => format!("request {} of {label}", orders.len()),
+        Step::CollectBacking { request, .. } => format!("collect {request}"),
         Step::RemoveLockDirs(requests) => format!("remove locks {}", join(requests, ToString::to_string)),
         Step::StoreBaseline(_) => "store baseline".to_owned(),
         Step::Node(..) => String::new(),

@@ -21,6 +21,7 @@ fn objects(pool_keys: &str, label_keys: &str) -> NodeObjects {
         tenant_name: Some("acme".into()),
     };
     let launch = LaunchSpec {
+        slot: None,
         zone: None,
         image: None,
         adopted: false,

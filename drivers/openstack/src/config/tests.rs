@@ -42,6 +42,7 @@ pub fn launch() -> LaunchSpec {
         tenant_name: Some("acme".into()),
     };
     LaunchSpec {
+        slot: None,
         node: "0000000007".into(),
         pool: "p".into(),
         label: "l".into(),

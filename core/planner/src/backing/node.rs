@@ -1,0 +1,96 @@
+//! One backing node, and whose jobs it may get.
+
+use slipway_model::records::{Lease, Node, NodeState};
+use slipway_model::time::Time;
+use slipway_types::{Backing, NodeId, ProviderName, TenantName};
+
+use crate::reasons::RetireReason;
+use crate::snapshot::Snapshot;
+
+#[derive(Clone, Copy)]
+pub struct BackingNode<'a> {
+    pub id: &'a NodeId,
+    pub node: &'a Node,
+    pub lease: &'a Lease,
+    /// The settings of its slots' label. `None` if our file lacks that, or now names another backing label.
+    pub config: Option<&'a Backing>,
+}
+
+impl<'a> BackingNode<'a> {
+    /// `None` if the node is gone, or has lost its lock.
+    pub fn get(snapshot: &Snapshot<'a>, id: &NodeId) -> Option<Self> {
+        let (id, entry) = snapshot.mirror.nodes().get_key_value(id)?;
+        let (node, lease) = entry.record().zip(entry.lease())?;
+        let config = snapshot.config.backing(&lease.provider, &lease.label);
+        Some(Self { id, node, lease, config: config.filter(|it| node.labels.contains(&it.label)) })
+    }
+
+    /// The backing nodes of a provider's slots, the oldest first.
+    pub fn of_provider(snapshot: &Snapshot<'a>, provider: &ProviderName) -> Vec<Self> {
+        let ids = snapshot.mirror.index().backing_nodes.get(provider).into_iter().flatten();
+        let mut all = Vec::from_iter(ids.filter_map(|id| Self::get(snapshot, id)));
+        all.sort_by_key(|it| it.lease.launched);
+        all
+    }
+
+    /// Its slots, in whatever state.
+    pub fn slots(
+        &self,
+        snapshot: &Snapshot<'a>,
+    ) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + Clone + use<'a> {
+        let mirror = snapshot.mirror;
+        mirror
+            .index()
+            .backed_slots
+            .get(self.id)
+            .into_iter()
+            .flatten()
+            .filter_map(|id| Some((id, mirror.node(id)?)))
+    }
+
+    /// When it reaches `max-age`.
+    pub fn expires(&self) -> Option<Time> {
+        Some(self.lease.launched + self.config?.max_age?)
+    }
+
+    /// Why it gets no new slot. The reasons that bar its present slots come first.
+    pub fn flaw(&self, snapshot: &Snapshot) -> Option<RetireReason> {
+        let Self { id, node, lease, config } = self;
+        let is_drained =
+            || snapshot.mirror.drains().any(|it| it.is_active(snapshot.now) && it.target.has_node(node));
+        Some(match snapshot.defect(id) {
+            Some(why) => RetireReason::Dead(why.to_owned()),
+            None if node.state != NodeState::InUse || (lease.failed && !lease.retired) => {
+                RetireReason::Failed
+            }
+            None if is_drained() => RetireReason::Drained,
+            None if lease.failed => RetireReason::Retired,
+            None if config.is_none() => RetireReason::NoSuchLabel,
+            None if self.expires().is_some_and(|end| snapshot.has_passed(end)) => RetireReason::MaxAge,
+            None => return None,
+        })
+    }
+
+    /// The tenants to which it is tied. Nodepool's lease names none, so the slots tell too.
+    pub fn tenants(&self, snapshot: &Snapshot<'a>) -> Vec<&'a TenantName> {
+        if self.config.is_some_and(|it| it.is_shared) {
+            return Vec::new();
+        }
+        let of_slots = self.slots(snapshot).filter_map(|(_, slot)| slot.charged_tenant());
+        let mut tenants = Vec::from_iter(self.lease.tenant.iter().chain(of_slots));
+        tenants.dedup();
+        tenants
+    }
+}
+
+/// Whether a backing node that is tied to these `tenants` may run a job of `tenant`. Its jobs share a login, and can
+/// read what the others have, or have left.
+pub fn admits(tenants: &[&TenantName], tenant: Option<&TenantName>) -> bool {
+    tenant.is_none_or(|tenant| tenants.iter().all(|other| *other == tenant))
+}
+
+/// False only for a slot whose backing node is another tenant's.
+pub fn is_open_to(snapshot: &Snapshot, node: &Node, tenant: Option<&TenantName>) -> bool {
+    let backing = node.backed_slot.as_ref().and_then(|slot| BackingNode::get(snapshot, &slot.backing_node));
+    backing.is_none_or(|backing| admits(&backing.tenants(snapshot), tenant))
+}

@@ -1,0 +1,82 @@
+//! When backing nodes take room that others wait for.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use slipway_model::records::{BreakerCause, BreakerState, NodeState, PoolKey, ProviderFacts, RequestState};
+use slipway_types::{LabelName, RequestId};
+
+use super::node::{BackingNode, admits};
+use crate::decision::Decision;
+use crate::ledger::Ledger;
+use crate::reasons::RetireReason;
+use crate::snapshot::Snapshot;
+use crate::state::ProviderHealth;
+use crate::step::NodeStep;
+
+/// How long a tenant or a label goes without any backing node before another's makes room. Each turn costs a boot.
+const TURN: Duration = Duration::from_secs(60);
+
+/// Whether requests wait for room in the pool. One that is paused for a drain or an outage has no use for more.
+pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
+    let is_failing = |it: &BreakerState| it.cause == BreakerCause::Outage && it.is_open;
+    let shows_outage = |facts: &ProviderFacts| {
+        let is_troubled = facts.pools.get(&pool.pool).is_some_and(|it| {
+            it.breakers.iter().any(is_failing)
+                || it.labels.values().any(|it| it.unusable.as_ref().is_some_and(|it| it.may_recover))
+        });
+        is_troubled || facts.outage.is_some()
+    };
+    let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
+    snapshot.registry.present.get(pool).is_some_and(|all| all.iter().any(|it| it.paused))
+        && snapshot.pool_drain(pool).is_none()
+        && !matches!(snapshot.state.providers.get(&pool.provider), Some(ProviderHealth::Down { .. }))
+        && !statuses.filter_map(|it| it.providers.get(&pool.provider)).any(shows_outage)
+}
+
+/// Whether a pool that offers the label is full, so that a backing node for spare slots might take a job's room.
+pub fn is_scarce(snapshot: &Snapshot, label: &LabelName) -> bool {
+    let mut pools = snapshot.registry.present.iter();
+    pools.any(|(pool, all)| {
+        all.iter().any(|it| it.supported_labels.contains(label)) && is_full(snapshot, pool)
+    })
+}
+
+/// Retires a backing node for a request that would otherwise starve: while jobs keep coming, a node is never empty.
+pub fn make_room(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &BTreeSet<&RequestId>) {
+    let mut seen = BTreeSet::new();
+    for id in awaited {
+        let entry = snapshot.mirror.requests().get(*id);
+        let Some((entry, request)) = entry.and_then(|it| Some((it, it.record()?))) else { continue };
+        let Some(order) = request.order.as_ref().filter(|_| request.state == RequestState::Requested) else {
+            continue;
+        };
+        if !seen.insert((&order.provider, &order.label, &order.tenant)) {
+            continue;
+        }
+        let mut sound = BackingNode::of_provider(snapshot, &order.provider);
+        sound.retain(|it| it.flaw(snapshot).is_none());
+        let is_held = |it: &BackingNode| it.slots(snapshot).any(|(_, slot)| slot.state == NodeState::Hold);
+        let serves_it = |it: &BackingNode| {
+            it.lease.label == order.label && admits(&it.tenants(snapshot), order.tenant.as_ref())
+        };
+        if sound.iter().any(serves_it) {
+            continue;
+        }
+        let is_in_the_way = |it: &&BackingNode| {
+            let pool = it.node.pool_key();
+            snapshot.registry.present.get(&pool).into_iter().flatten().any(|it| it.offers(&request.labels))
+                && !is_held(it)
+                && is_full(snapshot, &pool)
+        };
+        let free_to_go =
+            |it: &BackingNode| it.lease.launched + it.config.map_or(TURN, |it| it.min_retention.max(TURN));
+        let Some(victim) = sound.iter().filter(is_in_the_way).min_by_key(|it| free_to_go(it)) else {
+            continue;
+        };
+        let last = snapshot.state.backing.last_retiring.get(&order.provider).copied().unwrap_or_default();
+        let due = free_to_go(victim).max(entry.seen.max(last) + TURN);
+        let retirement = Decision::node(victim.id, NodeStep::Retire(RetireReason::RoomFor((*id).clone())));
+        ledger.apply(retirement.not_before(due, snapshot.now));
+    }
+}
