@@ -41,7 +41,8 @@ def take(site):
 
 def without_ids(record):
     kept = {k: v for k, v in record.items() if k not in OWN_KEYS and not k.startswith("slipway_")}
-    kept["host_keys"] = sorted(kept["host_keys"])
+    # Nodepool's scan of the static host lists an RSA key more than once.
+    kept["host_keys"] = sorted(set(kept["host_keys"]))
     return json.loads(re.sub(r'"\d{10}"', '"ID"', json.dumps(kept)))
 
 
