@@ -264,7 +264,13 @@ async fn a_spare_slot_keeps_its_node_only_for_min_ready_and_only_while_no_job_ne
     rig.keep_ready("slot", 1).start().await;
     sleep(10 * MINUTE).await;
     assert_eq!((rig.nodes().len(), rig.count("p", "launch")), (2, 1));
-    assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, 60.0);
+    let request = rig.request(&["b"]);
+    sleep(MINUTE / 2).await;
+    // The pool's pause lifts meanwhile.
+    let lock = rig.lock_request(&request);
+    sleep(MINUTE / 60).await;
+    rig.remove(&lock);
+    assert_after(rig.until_state(&request, "fulfilled").await, 29.0);
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,7 +14,7 @@ use slipway_driver::{
 };
 use slipway_launcher::{BackendConfig, Launcher, Setup};
 use slipway_model::config::{LabelPolicy, Provider};
-use slipway_model::paths::{DRAINS, NODES, POOLS, REQUESTS};
+use slipway_model::paths::{DRAINS, NODES, POOLS, REQUEST_LOCKS, REQUESTS};
 use slipway_model::{Mode, Op, OpResult};
 use slipway_planner::OUTAGE_TIMEOUT;
 use tokio::sync::watch;
@@ -344,6 +344,13 @@ impl Rig {
     /// Locks the node as a job does, for as long as the returned path exists.
     pub fn lock_node(&self, node: &str) -> String {
         self.create(format!("{node}/lock/job__lock__"), &Value::Null)
+    }
+
+    /// Locks the request as Zuul does to revise it, for as long as the returned path exists.
+    pub fn lock_request(&self, request: &str) -> String {
+        let dir = request.replace(REQUESTS, REQUEST_LOCKS);
+        self.write(Op::mkdir(&dir));
+        self.create(format!("{dir}/zuul__lock__"), &Value::Null)
     }
 
     pub fn remove(&self, path: &str) {

@@ -30,5 +30,6 @@ pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger) {
     let demand = assignment::assign(snapshot, ledger);
     requests::collect(snapshot, ledger, &demand);
     scarcity::make_room(snapshot, ledger, &demand.awaited);
+    ledger.apply(scarcity::recheck(snapshot));
     upkeep::give_back(snapshot, ledger, &demand.wanted_nodes);
 }

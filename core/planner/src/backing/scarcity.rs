@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use slipway_model::records::{BreakerCause, BreakerState, NodeState, PoolKey, ProviderFacts, RequestState};
+use slipway_model::records::{
+    BreakerCause, BreakerState, NodeState, PoolFacts, PoolKey, ProviderFacts, RequestState,
+};
 use slipway_types::{LabelName, RequestId};
 
 use super::node::{BackingNode, admits};
@@ -17,21 +19,33 @@ use crate::step::NodeStep;
 /// How long a tenant or a label goes without any backing node before another's makes room. Each turn costs a boot.
 const TURN: Duration = Duration::from_secs(60);
 
-/// Whether requests wait for room in the pool. One that is paused for a drain or an outage has no use for more.
+/// How long a provider counts as full after its last pause. That lifts whenever Zuul revises the waiting request.
+const FULL_AFTER_PAUSE: Duration = Duration::from_secs(30);
+
+/// Whether requests wait for room that the pool's nodes take, be it in another pool with the same backend. A pause for
+/// a drain or an outage is no call for room.
 pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
     let is_failing = |it: &BreakerState| it.cause == BreakerCause::Outage && it.is_open;
-    let shows_outage = |facts: &ProviderFacts| {
-        let is_troubled = facts.pools.get(&pool.pool).is_some_and(|it| {
-            it.breakers.iter().any(is_failing)
-                || it.labels.values().any(|it| it.unusable.as_ref().is_some_and(|it| it.may_recover))
-        });
-        is_troubled || facts.outage.is_some()
+    let is_troubled = |it: &PoolFacts| {
+        it.breakers.iter().any(is_failing)
+            || it.labels.values().filter_map(|it| it.unusable.as_ref()).any(|it| it.may_recover)
     };
+    let shows_outage =
+        |facts: &ProviderFacts| facts.outage.is_some() || facts.pools.values().any(is_troubled);
     let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
-    snapshot.registry.present.get(pool).is_some_and(|all| all.iter().any(|it| it.paused))
-        && snapshot.pool_drain(pool).is_none()
+    let mut siblings = snapshot.registry.present.keys().filter(|it| it.provider == pool.provider);
+    let pause = snapshot.state.backing.unpaused_at.get(&pool.provider);
+    pause.is_some_and(|end| end.is_none_or(|end| !snapshot.has_passed(end + FULL_AFTER_PAUSE)))
+        && siblings.all(|it| snapshot.pool_drain(it).is_none())
         && !matches!(snapshot.state.providers.get(&pool.provider), Some(ProviderHealth::Down { .. }))
         && !statuses.filter_map(|it| it.providers.get(&pool.provider)).any(shows_outage)
+}
+
+/// Plans again when a provider stops counting as full.
+pub fn recheck(snapshot: &Snapshot) -> Decision {
+    Decision::recheck(
+        snapshot.state.backing.unpaused_at.values().flatten().map(|end| *end + FULL_AFTER_PAUSE),
+    )
 }
 
 /// Whether a pool that offers the label is full, so that a backing node for spare slots might take a job's room.

@@ -17,6 +17,8 @@ pub struct BackingClocks {
     pub unowned_since: BTreeMap<ProviderName, Time>,
     /// When each provider last had a backing node that was marked to go, and that no hold kept.
     pub last_retiring: BTreeMap<ProviderName, Time>,
+    /// When the last pause of any of each provider's pools ended. `None` while one is paused.
+    pub unpaused_at: BTreeMap<ProviderName, Option<Time>>,
 }
 
 impl BackingClocks {
@@ -33,6 +35,10 @@ impl BackingClocks {
         };
         let unowned = index.backing_nodes.keys().filter(|provider| !is_owned(provider));
         self.unowned_since = continued(&self.unowned_since, unowned, now);
+
+        self.unpaused_at.values_mut().for_each(|end| _ = end.get_or_insert(now));
+        let paused = mirror.pools().values().filter_map(Entry::record).filter(|pool| pool.paused);
+        self.unpaused_at.extend(paused.map(|pool| (pool.provider_name.clone(), None)));
 
         let is_retiring = |id: &NodeId| {
             let mut slots = index.backed_slots.get(id).into_iter().flatten().filter_map(|it| mirror.node(it));
