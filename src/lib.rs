@@ -11,6 +11,8 @@ use slipway_driver::Driver;
 /// A new driver is added here, and in `Cargo.toml`.
 pub const DRIVERS: &[&dyn Driver] = &[
     &slipway_aws::Aws,
+    &slipway_azure::Azure,
+    &slipway_gce::Gce,
     &slipway_kubernetes::Kubernetes,
     &slipway_metastatic::Metastatic,
     &slipway_openshift::OpenShift,

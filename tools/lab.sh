@@ -1,10 +1,12 @@
 # shellcheck shell=bash
-# ZooKeeper, Kubernetes, the stand-ins for OpenShift and AWS, and OpenStack, together.
+# ZooKeeper, Kubernetes, OpenStack, and the stand-ins for OpenShift and the other clouds, together.
+
+clouds=(aws azure gce openstack)
 
 server() { "$fixtures/$1/lab" "${@:2}"; }
 
 lab_up() { # DIR [--no-kubelet]
-    local options=("${@:2}")
+    local cloud options=("${@:2}")
     ((EUID == 0 || $# > 1)) || options=(--no-kubelet)
     [[ ! -e $1/kubernetes ]] || die "there is a lab in $1; first run: ./dev lab down $1"
     install_tools
@@ -12,8 +14,7 @@ lab_up() { # DIR [--no-kubelet]
     server zookeeper up "$1"
     server kubernetes up "$1" "${options[@]}"
     server openshift up "$1"
-    server aws up "$1"
-    server openstack up "$1"
+    for cloud in "${clouds[@]}"; do server "$cloud" up "$1"; done
     printf 'export %s=%q\n' SLIPWAY_LAB "$1" LAB_KAZOO_PYTHON "$tools/python" >>"$1/env"
     trap - EXIT
     echo "The lab is up. To use it: source $1/env"
@@ -24,7 +25,7 @@ lab_down() { # DIR
     # Tests keep their Zuuls and sshds here, and may have been killed.
     for site in "$1"/sites/*/; do server zuul down "$site" || status=1; done
     for site in "$1"/sites/*/sshd; do server sshd down "${site%/sshd}" || status=1; done
-    for site in zuul openstack aws openshift kubernetes zookeeper; do server $site down "$1" || status=1; done
+    for site in zuul "${clouds[@]}" openshift kubernetes zookeeper; do server "$site" down "$1" || status=1; done
     if [[ -e $1/env ]]; then
         sed -i -E '/^export (SLIPWAY_LAB|LAB_KAZOO_PYTHON)=/d' "$1/env"
         [[ -s $1/env ]] || rm -rf "$1/env" "$1/sites"
@@ -68,7 +69,8 @@ use_lab() {
     fi
     # Were the lab gone, the user's own KUBECONFIG would take its place.
     grep -qs '^export KUBECONFIG=' "$SLIPWAY_LAB/env" || die "no lab is up in SLIPWAY_LAB ($SLIPWAY_LAB)"
-    unset "${!OS_@}" "${!AWS_@}" # The user's own clouds stay out of reach.
+    unset "${!OS_@}" "${!AWS_@}" "${!AZURE_@}" "${!GOOGLE_@}" # The user's own clouds stay out of reach.
+    export GCE_METADATA_HOST=127.0.0.1:9 GOOGLE_APPLICATION_CREDENTIALS=/dev/null # Until the stand-in is up.
     # shellcheck source=/dev/null
     source "$SLIPWAY_LAB/env"
     export SLIPWAY_LAB SLIPWAY_LAB_KUBELET=${SLIPWAY_LAB_KUBELET:-0} LAB_KAZOO_PYTHON=$tools/python
@@ -86,5 +88,5 @@ use_cloud() {
 
 use_clouds_of() { # TESTS; a listing, in which a test has the name of the cloud that it needs
     local cloud
-    for cloud in aws openstack; do [[ $1 != *$cloud* ]] || use_cloud $cloud; done
+    for cloud in "${clouds[@]}"; do [[ $1 != *$cloud* ]] || use_cloud "$cloud"; done
 }

@@ -64,7 +64,7 @@ test_compat() {
 # Mostly downloads, so it costs little beside a compiler. The tests would install the same when they came to need it.
 install_servers() {
     local name
-    for name in zookeeper kubernetes openstack aws zuul nodepool helm chromium prometheus; do server $name install >/dev/null; done
+    for name in zookeeper kubernetes openstack aws azure gce zuul nodepool helm chromium prometheus; do server $name install >/dev/null; done
     "$tools/tox" -q -c tox-compat run -e compat --notest
 }
 

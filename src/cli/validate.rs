@@ -14,6 +14,9 @@ use crate::config::{Files, Loader, Texts};
 
 /// Characters shown on each side of a finding's column.
 const REACH: usize = 100;
+/// In lower case, the keys whose values are secret, or parts of such keys.
+const SECRET_KEYS: &[&str] =
+    &["password", "secret", "securevalue", "storageaccountkey", "custom-data", "user-data", "userdata"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -84,12 +87,26 @@ fn judge(findings: Vec<Finding>, texts: &Texts, strict: bool) -> Vec<Verdict> {
             }
         };
         // No line of the secure file is shown.
-        let line = lines.get(finding.line.saturating_sub(1)).filter(|_| finding.file == texts.main.name);
+        let up_to_line = lines.get(..finding.line.max(1)).filter(|_| finding.file == texts.main.name);
+        let line = up_to_line.filter(|lines| !may_end_in_secret(lines)).and_then(<[_]>::last);
         let snippet =
             line.filter(|line| !line.trim().is_empty()).map(|line| Snippet::new(line, finding.column));
         Verdict { finding, snippet }
     };
     findings.into_iter().map(verdict).collect()
+}
+
+/// Whether the last line has a secret key, or is indented below one. The file may not parse, so its text has to tell.
+fn may_end_in_secret(lines: &[&str]) -> bool {
+    let mut depth = usize::MAX;
+    let mut is_outer = |line: &&&str| {
+        let indent = line.len() - line.trim_start().len();
+        let is_outer = indent < depth && indent < line.len();
+        depth = if is_outer { indent } else { depth };
+        is_outer
+    };
+    let mut outer = lines.iter().rev().filter(|line| is_outer(line)).map(|line| line.to_lowercase());
+    outer.any(|line| SECRET_KEYS.iter().any(|key| line.contains(key)))
 }
 
 impl Snippet {

@@ -12,7 +12,7 @@ use slipway_yaml::{FromYaml, Section, suggestion};
 use super::{references, saturate};
 
 pub(super) const DEFAULT_DRIVER: &str = "openstack";
-pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 5] = ["azure", "fake", "gce", "ibmvpc", "test"];
+pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 3] = ["fake", "ibmvpc", "test"];
 /// Calls a second. Anything slower is a mistake that would stall the provider.
 const MIN_RATE: f64 = 0.001;
 

@@ -6,18 +6,13 @@ mod mistakes;
 
 use serde_json::{Value, json};
 
-use crate::harness::Site;
 use crate::harness::aws::{AMI, AwsProxy, REGION, ec2, running};
+use crate::harness::{Site, merged};
 
 async fn site_with_proxy() -> (Site, AwsProxy) {
     let mut site = Site::new().await;
     let proxy = AwsProxy::install(&mut site).await;
     (site, proxy)
-}
-
-fn merged(mut base: Value, more: &Value) -> Value {
-    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    base
 }
 
 /// A provider with one pool. Each argument adds keys to what would work. A null takes a key away.

@@ -1,7 +1,7 @@
 //! The real binary against the lab's real servers. Run it with `./dev test lab`.
 //!
 //! Each test has a [`harness::Site`] of its own on the shared servers. A test that needs containers to really
-//! run has `kubelet` in its name, and one that needs OpenStack has `openstack`.
+//! run has `kubelet` in its name, and one that needs a cloud has `openstack`, `aws`, `azure` or `gce`.
 #![allow(clippy::unwrap_used)]
 
 mod aws;
@@ -23,6 +23,7 @@ mod ownership;
 mod preview;
 mod scheduling;
 mod sessions;
+mod standins;
 mod static_hosts;
 mod store_contract;
 mod uniformity;

@@ -105,6 +105,29 @@ async fn a_pod_that_has_been_deleted_gets_no_more_jobs_and_a_slot_shows_no_token
     pods.delete("host", &Default::default()).await.unwrap();
     let second = site.zuul.get(&["slot"]).await;
     assert_ne!(backing_of(&second.nodes[0]), backing_of(&first.nodes[0]));
+    until("the slot's story to tell of it", async || {
+        let (_, story, _) = site.run(&["explain", "--node", &first.ids[0]]).await;
+        story.contains("deleted under its job")
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_drain_of_the_backing_pool_goes_by_the_slots_and_plan_follows_the_backing_label() {
+    let site = Site::new().await;
+    let _launcher = site.start(&config(&[meta(json!({})), pods(1)])).await;
+    let job = site.zuul.get(&["slot"]).await;
+    site.write("new.yaml", &config(&[meta(json!({"backing-label": "hots"})), pods(1)]));
+    let (status, report, _) = site.run(&["plan", "new.yaml", "--json"]).await;
+    assert_eq!(
+        (status, &serde_json::from_str::<Value>(&report).unwrap()["lost_labels"]),
+        (3, &json!(["slot"]))
+    );
+
+    site.zuul.give_back_as(&job, json!({"state": "hold"})).await;
+    let (status, report, _) = site.run(&["drain", &site.name, "--reason", "test", "--wait", "--json"]).await;
+    let report: Value = serde_json::from_str(&report).unwrap();
+    assert_eq!((status, &report["busy"], &report["held"]), (0, &json!([]), &json!(job.ids)));
 }
 
 #[tokio::test]

@@ -76,7 +76,7 @@ providers:
     cloud-images: [{name: i}]
     pools: [{name: p, labels: [{name: x, cloud-image: i, flavor-name: f, userdata: password}]}]
   - {name: e, driver: static, pools: [{name: p, nodes: [{name: 127.0.0.1, labels: x}]}]}
-  - {name: f, driver: gce}
+  - {name: f, driver: ibmvpc}
 ",
     );
     let map = json_of(&site, &["resource-map"]).await;
@@ -97,7 +97,7 @@ providers:
     );
     let (_, text, _) = site.run(&["resource-map"]).await;
     for words in
-        ["at most instances 3", "costs cores 2, instances 1; min-ready 2", "provider f (gce): left out"]
+        ["at most instances 3", "costs cores 2, instances 1; min-ready 2", "provider f (ibmvpc): left out"]
     {
         assert!(text.contains(words), "{text}");
     }
@@ -106,7 +106,7 @@ providers:
     let variables = json_of(&site, &["resource-template", "x", "--print-vars"]).await;
     assert_eq!(variables["request"]["requestor_data"]["job_name"], "example-job");
     for (arguments, words) in [
-        (["x", "--provider", "f"], "there is no driver gce"),
+        (["x", "--provider", "f"], "there is no driver ibmvpc"),
         (["x", "--pool", "q"], "offered only by a/p, b/p"),
         (["y", "--pool", "p"], "no pool offers the label y"),
         (["x", "--request", "absent.json"], "cannot read absent.json"),

@@ -200,7 +200,7 @@ async fn a_provider_without_a_backend_or_a_driver_costs_only_itself() {
     let site = Site::new().await;
     let down = provider("SITE-down", "context: nowhere, priority: 1", "");
     let providers =
-        format!("providers: [{down}, {{name: cloud, driver: gce}}, {}]", provider("SITE", "", ""));
+        format!("providers: [{down}, {{name: cloud, driver: ibmvpc}}, {}]", provider("SITE", "", ""));
     let foreign = json!({"state": "used", "state_time": 1, "provider": "cloud"}).to_string();
     site.zuul
         .create("/nodepool/nodes/", foreign.as_bytes(), zookeeper_client::CreateMode::PersistentSequential)

@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 use crate::harness::aws::{AMI, running};
 use crate::harness::cloud::Project;
 use crate::harness::sshd::Sshd;
+use crate::harness::standin::CloudAccount;
 use crate::harness::{Launcher, Site, until};
 use crate::kubernetes::{get, namespace_path, pod_path};
+use crate::standins::{Kind, Setup};
 use crate::{aws, openshift, openshiftpods};
 
 /// A provider that offers the label `node`.
@@ -17,6 +19,9 @@ struct Case {
     /// Whether the backend still has the resource with this `external_id`. A static host has none to leak.
     exists: Option<Exists>,
     project: Option<Project>,
+    account: Option<CloudAccount>,
+    /// The provider of its backing nodes, whose label is `host`.
+    backing: Option<Value>,
     _sshd: Option<Sshd>,
 }
 
@@ -28,6 +33,7 @@ const POD_EXISTS: Exists =
 const SERVER_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "nova", format!("/servers/{id}")));
 const CAPSULE_EXISTS: Exists = |case, id| Box::pin(is_in_cloud(case, "zun", format!("/capsules/{id}")));
 const INSTANCE_EXISTS: Exists = |_, id| Box::pin(async { !running("instance-id", id).await.is_empty() });
+const NAME_EXISTS: Exists = |case, name| Box::pin(case.account.as_ref().unwrap().has(name));
 
 async fn is_in_cloud(case: &Case, service: &str, path: String) -> bool {
     case.project.as_ref().unwrap().member.get(service, &path).await.is_some()
@@ -77,6 +83,27 @@ impl Case {
                     pool,
                     exists: Some(INSTANCE_EXISTS),
                     project: None,
+                    account: None,
+                    backing: None,
+                    _sshd: None,
+                };
+            }
+            "azure" => return Self::at_standin(Kind::Machine).await,
+            "azure groups" => return Self::at_standin(Kind::Group).await,
+            "gce" => return Self::at_standin(Kind::Instance).await,
+            "metastatic" => {
+                let host = json!({"name": "127.0.0.1", "labels": "host", "host-key-checking": false, "max-parallel-jobs": 5});
+                let rack = json!({"name": "rack", "driver": "static", "pools": [{"name": "main", "nodes": [for_ansible(host)]}]});
+                let label =
+                    json!({"name": "node", "backing-label": "host", "max-parallel-jobs": 2, "grace-time": 0});
+                return Self {
+                    site: Site::new().await,
+                    provider: json!({"name": "SITE", "driver": driver}),
+                    pool: json!({"labels": [label]}),
+                    exists: None,
+                    project: None,
+                    account: None,
+                    backing: Some(rack),
                     _sshd: None,
                 };
             }
@@ -95,6 +122,8 @@ impl Case {
             pool,
             exists,
             project: None,
+            account: None,
+            backing: None,
             _sshd: sshd,
         }
     }
@@ -105,14 +134,43 @@ impl Case {
         let image = for_ansible(json!({"name": "lab-image"}));
         let provider = json!({"name": "SITE", "cloud": "lab-private", "cloud-images": [image]});
         let pool = json!({"labels": [label], "host-key-checking": false});
-        Self { site, provider, pool, exists: Some(exists), project, _sshd: None }
+        Self {
+            site,
+            provider,
+            pool,
+            exists: Some(exists),
+            project,
+            account: None,
+            backing: None,
+            _sshd: None,
+        }
+    }
+
+    async fn at_standin(kind: Kind) -> Self {
+        let mut setup = Setup::new(kind).await;
+        setup.set_access(for_ansible(json!({})));
+        let Setup { site, account, provider, pool, labels, .. } = setup;
+        let (pool, account) = (with(pool, json!({"labels": labels})), Some(account));
+        Self {
+            site,
+            provider,
+            pool,
+            exists: Some(NAME_EXISTS),
+            project: None,
+            account,
+            backing: None,
+            _sshd: None,
+        }
     }
 
     async fn start(&self) -> Launcher {
         let common = json!({"name": "SITE", "max-servers": 2, "node-attributes": {"executor-zone": "east"}});
         let provider = with(self.provider.clone(), json!({"pools": [with(self.pool.clone(), common)]}));
         let tenants = "tenant-resource-limits: [{tenant-name: acme, max-servers: 1}]";
-        self.site.start(&format!("labels: [{{name: node}}]\n{tenants}\nproviders: [{provider}]")).await
+        let providers = Value::from_iter([provider].into_iter().chain(self.backing.clone()));
+        self.site
+            .start(&format!("labels: [{{name: node}}, {{name: host}}]\n{tenants}\nproviders: {providers}"))
+            .await
     }
 }
 
@@ -173,6 +231,10 @@ macro_rules! for_each {
 
 for_each! {
     aws_instances: "aws",
+    azure_groups: "azure groups",
+    azure_machines: "azure",
+    backed_slots: "metastatic",
+    gce_instances: "gce",
     kubernetes_pods: "kubernetes",
     openshift_pods: "openshift",
     openstack_capsules: "openstack capsules",

@@ -29,12 +29,23 @@ pub fn log_starts(revisions: &[Revision], config: &Config) {
     }
 }
 
-/// Whether a job has the node, and the resource with this stamp is the node's.
-pub fn is_under_job(id: &NodeId, provider: &ProviderName, stamp: Option<&Stamp>, mirror: &Mirror) -> bool {
+/// The nodes in use that a mishap of the resource with this stamp befalls: its own, and the slots on that.
+pub fn hit_by_mishap(
+    id: &NodeId,
+    provider: &ProviderName,
+    stamp: Option<&Stamp>,
+    mirror: &Mirror,
+) -> Vec<NodeId> {
     let is_it = |node: &Node| node.provider == *provider && node.claim(None).covers(stamp);
     // A record that has changed is no longer in use, and another launcher may be deleting its resource.
-    mirror.node(id).is_some_and(|node| node.state == NodeState::InUse && is_it(node))
-        && !mirror.is_stale(&id.into())
+    let is_in_use = |id: &NodeId| {
+        mirror.node(id).is_some_and(|node| node.state == NodeState::InUse) && !mirror.is_stale(&id.into())
+    };
+    if !is_in_use(id) || !mirror.node(id).is_some_and(is_it) {
+        return Vec::new();
+    }
+    let slots = mirror.index().backed_slots.get(id).into_iter().flatten().filter(|slot| is_in_use(slot));
+    slots.chain([id]).cloned().collect()
 }
 
 /// Asks about each node in use that the listing lacks. Absence from a listing proves nothing.

@@ -381,9 +381,10 @@ impl Launcher {
             }
             Event::Alerted { alert: Alert::Suspect(node), .. } => _ = state.suspects.insert(node),
             Event::Alerted { provider, alert: Alert::Mishap { node, stamp, mishap } } => {
-                if mirror.is_some_and(|mirror| jobs::is_under_job(&node, &provider, stamp.as_ref(), mirror)) {
-                    news.push(News::Mishap { node: node.clone(), mishap });
-                }
+                let hit = mirror.map(|mirror| jobs::hit_by_mishap(&node, &provider, stamp.as_ref(), mirror));
+                news.extend(
+                    hit.into_iter().flatten().map(|node| News::Mishap { node, mishap: mishap.clone() }),
+                );
                 state.suspects.insert(node);
             }
             Event::Listed { provider, result: Ok(mut listing) } => {

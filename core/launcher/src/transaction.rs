@@ -16,6 +16,9 @@ use crate::backends::Backends;
 use crate::panics::contained_now;
 use crate::spec::launch_spec;
 
+/// Keeps the transaction that gives a backing node back well within a ZooKeeper packet.
+const MOST_SLOTS_REMOVED: usize = 1000;
+
 /// Behind all of Zuul's priorities.
 const MIN_READY_PRIORITY: &str = "900";
 /// Zuul's highest, as in Nodepool. The slots that wait have had their turn in the queue.
@@ -280,6 +283,11 @@ impl Writer<'_> {
                     if is_held { node.edit().leased(None) } else { node.edit().state(NodeState::Used, now) };
                 self.write_backing(id, draft);
                 self.txn.force_unlock(mirror, &id.into());
+                // Only the node of a provider that nobody runs has slots left.
+                for slot in mirror.index().backed_slots.get(id).into_iter().flatten().take(MOST_SLOTS_REMOVED)
+                {
+                    self.txn.remove(mirror, slot);
+                }
                 self.txn.guard(Scope::Provider(mirror.lease(id)?.provider.clone()).guard());
             }
             // Its `state_time` goes on showing how long it has been stuck.

@@ -58,7 +58,7 @@ impl<T> Entry<T> {
 }
 
 impl Entry<Node> {
-    /// The lease on a backing node. It lasts as long as its lock, which is never one of a session's.
+    /// The lease on a backing node. It lasts as long as the node is locked, which outlives any session.
     pub fn lease(&self) -> Option<&Lease> {
         let node = self.record().filter(|_| self.lock.is_theirs())?;
         node.lease

@@ -5,7 +5,7 @@ use slipway_model::records::{NodeState, Request, RequestState};
 use slipway_model::time::Time;
 use slipway_types::{ErrorKind, NodeId, RequestId, ZoneName};
 
-use crate::backing::{self, Setback};
+use crate::backing::{self, SlotSetback};
 use crate::decision::Decision;
 use crate::decline::decline_accepted;
 use crate::ledger::Ledger;
@@ -83,14 +83,14 @@ fn progress(
     for member in members.iter().filter(|_| pool.config.backing.is_some()) {
         return match backing::setback(snapshot, member, request, arrived) {
             None => continue,
-            Some(Setback::Retire(node, why)) => Decision::node(&node, NodeStep::Retire(why)),
-            Some(Setback::StartOver(why)) => start_over(&why),
-            Some(Setback::Attempt(why)) if spent() + 1 < pool.provider.attempts => {
+            Some(SlotSetback::Retire(node, why)) => Decision::node(&node, NodeStep::Retire(why)),
+            Some(SlotSetback::StartOver(why)) => start_over(&why),
+            Some(SlotSetback::Attempt(why)) if spent() + 1 < pool.provider.attempts => {
                 let (request, nodes) =
                     (id.clone(), unless_oversized(snapshot, id, release_nodes(snapshot, id)));
                 Step::HandBack { request, why, spends_attempt_in: Some(pool.key.clone()), nodes }.into()
             }
-            Some(Setback::Attempt(why) | Setback::Final(why)) => fail(member, spent() + 1, why),
+            Some(SlotSetback::Attempt(why) | SlotSetback::Final(why)) => fail(member, spent() + 1, why),
         };
     }
     let work = |member: &Member| snapshot.state.work.get(member.id);

@@ -208,7 +208,7 @@ fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand:
         let orphans = snapshot.orphans.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
         let all = spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans);
         let is_fit = move |node: &Node| {
-            !snapshot.is_outdated(node) && backing::is_open_to(snapshot, node, demand.tenant)
+            !snapshot.is_outdated(node) && backing::may_serve(snapshot, node, demand.tenant)
         };
         all.take_while(move |_| is_reusable)
             .filter(move |id| !ledger.is_taken(*id) && snapshot.mirror.node(id).is_some_and(is_fit))

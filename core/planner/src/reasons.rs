@@ -456,6 +456,8 @@ pub enum RetireReason {
     Idle,
     /// No launcher runs the provider of its slots.
     Unowned,
+    /// Its own provider has been removed or renamed, so no pool counts it.
+    Stranded,
     /// This request for another tenant's or label's first backing node needs its room.
     RoomFor(RequestId),
 }
@@ -471,12 +473,15 @@ impl fmt::Display for RetireReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Dead(why) => write!(f, "it cannot be used: {why}"),
-            Self::Failed => write!(f, "it has failed"),
+            Self::Failed => write!(f, "it is marked as failed"),
             Self::Drained => write!(f, "a drain covers it"),
             Self::Retired => write!(f, "it has been retired"),
             Self::MaxAge => write!(f, "it has reached max-age"),
             Self::NoSuchLabel => write!(f, "the label of its slots has changed or gone"),
-            Self::Idle => write!(f, "it has been empty for grace-time"),
+            Self::Idle => write!(f, "it is empty, and its grace-time and min-retention-time have passed"),
+            Self::Stranded => {
+                write!(f, "no launcher has its own provider, and another pool offers its label")
+            }
             Self::Unowned => write!(f, "no launcher runs the provider of its slots"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
         }

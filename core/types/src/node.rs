@@ -22,6 +22,9 @@ pub struct NodeInfo {
     /// The backend's unique id of a resource whose marks its job can change, and whose name may be used again.
     #[serde(rename = "slipway_uid", skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
+    /// The part of the backend that has the node, in its driver's words, such as a resource group.
+    #[serde(rename = "slipway_place", skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
     /// The availability zone.
     pub az: Option<String>,
     /// The image's name in the provider, or the path of the builder's upload.

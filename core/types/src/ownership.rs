@@ -70,6 +70,8 @@ pub struct Location {
     pub public_ipv4: Option<String>,
     /// The record's [`crate::NodeInfo::uid`].
     pub uid: Option<String>,
+    /// The record's [`crate::NodeInfo::place`].
+    pub place: Option<String>,
 }
 
 /// A node's resources in the backend.

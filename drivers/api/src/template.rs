@@ -52,6 +52,11 @@ impl Templates {
         Self(templates.keys().into_iter().filter_map(parse).collect())
     }
 
+    /// The keys that have a template.
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
     /// A template that does not suit this request is logged and left out, and the launch goes on.
     pub fn fill(&self, request: &RequestFacts) -> BTreeMap<String, String> {
         if self.0.is_empty() {

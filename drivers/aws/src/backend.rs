@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use slipway_cloud::{Cloud, CloudBackend, Instance, State};
+use slipway_cloud::CloudBackend;
 use slipway_driver::{
     Alert, Artifact, Backend, BuiltImage, Calls, Checking, Diagnosis, Error, ErrorKind, ExternalKind,
     ExternalRef, Images, Inventory, LaunchSpec, Launching, Location, NodeInfo, Preflight, Progress,
     ProviderStatus, ReadyNode, Result, lock,
 };
-use slipway_http::reply::one_line;
 
 use crate::config::{Provider, is_region};
 use crate::ec2::{Ec2, hosts};
@@ -123,23 +122,8 @@ impl Launching for Account {
 
 #[async_trait]
 impl Checking for Account {
-    /// A spot instance is asked about afresh. Any other is judged by the last listing.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
-        let region = self.region(&node.resource.location)?;
-        let is_spot =
-            self.provider.label(&node.resource.pool, &node.label).is_some_and(|(_, label)| label.is_spot);
-        let Some(id) = Ec2::instance_id(&node.resource).filter(|_| is_spot) else {
-            return region.check(node).await;
-        };
-        match region.cloud().get(id).await? {
-            Some(instance) if instance.state() == State::Running => Ok(NodeInfo::default()),
-            found => {
-                let why = found
-                    .and_then(|instance| instance.why_ended())
-                    .unwrap_or_else(|| "it no longer runs".to_owned());
-                Err(Error::new(ErrorKind::Gone, one_line(&format!("instance {id}: {why}"))))
-            }
-        }
+        self.region(&node.resource.location)?.check(node).await
     }
 
     async fn is_deleted(&self, resource: &ExternalRef) -> Result<bool> {

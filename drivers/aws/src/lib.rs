@@ -36,8 +36,8 @@ impl Driver for Aws {
         let provider = Provider::read(name, provider);
         ProviderConfig {
             pools: provider.pools.iter().map(|(name, pool)| (name.clone(), pool.common.clone())).collect(),
-            attempts: provider.attempts,
-            launch_timeout: LaunchTimeout::EachAttempt(provider.launch_timeout),
+            attempts: provider.timing.attempts,
+            launch_timeout: LaunchTimeout::EachAttempt(provider.timing.launch_timeout),
             settings: Arc::new(provider),
         }
     }

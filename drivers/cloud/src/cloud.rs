@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use slipway_driver::{
-    Error, ExternalObject, ExternalRef, LabelName, LaunchSpec, NodeInfo, PoolName, Progress, ProviderName,
-    Resources, Result, ZoneName,
+    Diagnosis, Error, ExternalObject, ExternalRef, Images, LabelName, LaunchSpec, NodeInfo, PoolName,
+    Progress, ProviderName, ReadyNode, Resources, Result, STUCK_AFTER, ZoneName,
 };
 
 use crate::mark::{Mark, Tags};
@@ -22,6 +22,10 @@ pub trait Cloud: Send + Sync + 'static {
     const SERVICE: &'static str;
     /// What messages call an instance, such as "server".
     const NOUN: &'static str;
+    /// An instance's id is a name that the launch chooses, and that a stranger may have chosen too.
+    const IDS_ARE_NAMES: bool = false;
+    /// How long a deletion that works may take.
+    const DELETION_TIME: Duration = STUCK_AFTER;
 
     /// The provider whose name the instances carry.
     fn provider(&self) -> &ProviderName;
@@ -29,6 +33,11 @@ pub trait Cloud: Send + Sync + 'static {
     /// The id of the instance that a record names.
     fn instance_id(resource: &ExternalRef) -> Option<&str> {
         resource.text_id()
+    }
+
+    /// Whether the cloud may take the node's instance back at any time, so that the last listing cannot vouch for it.
+    fn may_be_reclaimed(&self, _node: &ReadyNode) -> bool {
+        false
     }
 
     /// Looks up what the labels name. Called once a minute, and after [`CreateError::Stale`].
@@ -52,6 +61,11 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// Asks for an instance with the mark among its tags, and returns its id.
     async fn create(&self, launch: &LaunchSpec, mark: &Mark) -> Result<String, CreateError>;
+
+    /// How the work of [`Self::create`] has gone on after its answer. Asked only once the instance is missing or has failed.
+    async fn creation(&self, _id: &str) -> Result<Creation> {
+        Ok(Creation::Over)
+    }
 
     /// All of the project's instances, or all that carry the provider's name if [`Self::quota`] counts the rest. Or only those that have changed `since` the time of an earlier [`Page`]. Changes
     /// include deletions. A listing may lack an instance that exists.
@@ -94,6 +108,16 @@ pub trait Cloud: Send + Sync + 'static {
 
     /// Logs what may explain why the instance's launch has failed, such as its console.
     async fn log_failure(&self, _id: &str, _launch: &LaunchSpec) {}
+
+    /// What `slipway doctor` should check besides the login and the catalog.
+    async fn diagnose(&self) -> Vec<Diagnosis> {
+        Vec::new()
+    }
+
+    /// The builder's images, if it can upload to this cloud.
+    fn images(&self) -> Option<&dyn Images> {
+        None
+    }
 }
 
 /// A server, or the like, as its cloud describes it.
@@ -101,6 +125,16 @@ pub trait Instance: Send + Sync + 'static {
     fn id(&self) -> &str;
     fn tags(&self) -> &Tags;
     fn state(&self) -> State;
+
+    /// Whether it comes from a listing that leaves out what its state depends on. [`Cloud::get`] has that.
+    fn is_summary(&self) -> bool {
+        false
+    }
+
+    /// How it has changed since `record` was made, so that no job could reach it, as the rest of a sentence.
+    fn change_since(&self, _record: &NodeInfo) -> Option<String> {
+        None
+    }
 
     /// Why the cloud itself has ended it, if it has.
     fn why_ended(&self) -> Option<String> {
@@ -152,6 +186,16 @@ pub struct Page<I> {
     pub instances: Vec<I>,
     /// The time of the answer by the cloud's clock. `None` if it cannot list changes.
     pub time: Option<Timestamp>,
+}
+
+/// The answer to [`Cloud::creation`].
+#[derive(Debug)]
+pub enum Creation {
+    /// The instance may be yet to show.
+    UnderWay,
+    Failed(Error),
+    /// It has worked, or nothing is known of it.
+    Over,
 }
 
 /// Why [`Cloud::create`] has no id.

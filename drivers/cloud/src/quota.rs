@@ -8,6 +8,8 @@ pub struct Quota {
     /// What is unlimited is left out.
     pub limits: Resources,
     pub other_usage: Vec<Usage>,
+    /// What all use together, the provider too, where the cloud says that. It then stands for the others' instances.
+    pub stated_use: Option<Resources>,
 }
 
 /// The cost of one resource, such as a volume.
@@ -25,14 +27,17 @@ impl Quota {
         usage: impl Iterator<Item = Usage>,
         is_ours: impl Fn(&str) -> bool,
     ) -> Resources {
-        let mut others = Resources::default();
+        let mut others = self.stated_use.clone().unwrap_or_default();
         for Usage { cost, instances } in usage.chain(self.other_usage.iter().cloned()) {
-            if !instances.iter().any(|id| is_ours(id)) {
-                others += &cost;
+            match (instances.iter().any(|id| is_ours(id)), &self.stated_use) {
+                (true, Some(_)) => others -= &cost,
+                (false, None) => others += &cost,
+                _ => {}
             }
         }
         // Below 0, a limit would block even the labels that need none of it.
-        let left = |name: &str, limit: Amount| (limit - others.amount(name)).max(Amount::ZERO);
+        let left =
+            |name: &str, limit: Amount| (limit - others.amount(name).max(Amount::ZERO)).max(Amount::ZERO);
         self.limits.iter().map(|(name, limit)| (name.clone(), left(name, limit))).collect()
     }
 }

@@ -192,6 +192,7 @@ async fn the_limits_are_less_what_others_use() {
         it.add(Mark::new("sky", &stranger).tags());
         it.add(Default::default());
         it.quota = Quota {
+            stated_use: None,
             limits: Resources::from_iter([
                 ("instances", 10),
                 ("cores", 20),

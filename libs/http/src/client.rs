@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Limited};
 pub use reqwest::Body;
 use url::Url;
 
-use crate::proxy::Proxies;
+use crate::proxy::{Proxies, ProxyRules};
 use crate::reply::root_cause;
 use crate::tls::{self, Identity, Trust};
 
@@ -47,6 +47,19 @@ impl Client {
             .pool_max_idle_per_host(max_idle);
         let inner = builder.build().map_err(|error| root_cause(&error))?;
         Ok(Self { inner, anchors: trust.source.clone(), proxies: proxies.clone() })
+    }
+
+    /// A client as Python's libraries would set one up: with the proxy variables, and the system's certificates plus those
+    /// in the file that the variable `bundle` names. It reads files.
+    pub fn from_variables(
+        variable: impl Fn(&str) -> Option<String>,
+        bundle: &str,
+        max_idle: usize,
+    ) -> Result<Self, String> {
+        let path = variable(bundle).filter(|path| !path.is_empty());
+        let trust =
+            path.map_or_else(|| Ok(Trust::system()), |path| Trust::system_and(bundle, path.as_ref()))?;
+        Self::new(&trust, None, &Proxies::from_variables(variable, ProxyRules::Python), max_idle)
     }
 
     /// Sends a request with a whole URL. An error gives the cause, and any proxy on the way.

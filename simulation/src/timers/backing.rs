@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use slipway_driver::{Backing, ErrorKind};
+use slipway_driver::{Awaited, Backing, ErrorKind};
 use slipway_model::paths::{NODES, REQUESTS};
 use tokio::time::sleep;
 
@@ -308,4 +308,94 @@ async fn a_node_that_nodepool_has_marked_as_used_and_never_unlocked_goes_after_a
     rig.end(&job, used());
     rig.patch(&job.backing, used());
     assert_after(rig.until_gone(&job.backing).await, 60.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_is_found_dead_during_a_scan_is_replaced_at_once() {
+    let rig = site(9, |_| {}).await;
+    rig.script("m").launches = Fate::Hangs(Awaited::Node);
+    let request = rig.request_slot("acme");
+    rig.until(|| rig.count("m", "launch") == 1).await;
+    rig.script("m").launches = Fate::Works;
+    let dead = Vec::from_iter(rig.stage.lock().tree.children(NODES).map(|(id, _)| format!("{NODES}/{id}")));
+    rig.script("p").dead.clone_from(&dead);
+    assert_within(rig.until(|| rig.read(&request)["state"] != "pending").await, 0.0..=60.2);
+    assert!(!dead.contains(&rig.begin(&request).await.backing));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_that_nodepool_ignores_ends_no_node() {
+    let rig = site(9, |_| {}).await;
+    let job = rig.job().await;
+    rig.patch(&job.backing, json!({"provider": "n"}));
+    rig.peer(999, &["a"]);
+    rig.drain("n", 3000);
+    assert_eq!(rig.job().await.backing, job.backing);
+}
+
+fn one_slot() -> Backing {
+    Backing {
+        label: "a".into(),
+        slots: 1,
+        grace_time: 60 * MINUTE,
+        timeout: 60 * MINUTE,
+        ..Backing::default()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_requests_that_each_have_half_of_their_slots_the_younger_gives_way() {
+    let mut rig = Rig::new(&[("p", 2), ("m", 99)]);
+    rig.back("m", "x", one_slot()).back("m", "y", one_slot()).start().await;
+    let [older, younger] = [(); 2].map(|()| rig.request(&["x", "y"]));
+    assert_within(rig.until_state(&older, "fulfilled").await, 60.0..=61.0);
+    assert_eq!((&rig.read(&younger)["state"], rig.count("p", "launch")), (&json!("pending"), 3));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_cannot_fit_does_not_evict_itself() {
+    let mut rig = Rig::new(&[("p", 1), ("m", 99)]);
+    rig.back("m", "x", one_slot()).back("m", "y", one_slot()).start().await;
+    rig.request(&["x", "y"]);
+    sleep(30 * MINUTE).await;
+    assert_eq!((rig.count("p", "launch"), rig.count("p", "delete")), (1, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_node_makes_room_before_a_busy_one_and_for_another_provider_too() {
+    let mut rig = Rig::new(&[("p", 2), ("m", 99), ("n", 99)]);
+    rig.back("m", "slot", one_slot()).back("n", "other", one_slot()).start().await;
+    let (busy, short) = (rig.job().await, rig.job().await);
+    rig.end(&short, used());
+    assert_after(rig.until_state(&rig.request(&["other"]), "fulfilled").await, 60.0);
+    assert_ne!(rig.lease(&busy.backing)["failed"], true);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_providers_node_takes_its_slots_along_once_their_holds_have_ended() {
+    let mut rig = site(9, |_| {}).await;
+    rig.keep_ready("slot", 1).reload();
+    let job = rig.job().await;
+    rig.until(|| rig.nodes().iter().any(|node| node["state"] == "ready")).await;
+    rig.remove_provider("m").start().await;
+    rig.end(&job, json!({"state": "hold", "hold_expiration": 900}));
+    assert_after(rig.until(|| rig.nodes().is_empty()).await, 900.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_own_provider_has_gone_gets_jobs_only_while_no_other_pool_has_its_label() {
+    for has_successor in [false, true] {
+        let rig = site(9, |it| it.label = if has_successor { "b" } else { "rare" }.into()).await;
+        let peer = rig.peer_of("old", 0, &["b", "rare"]);
+        let request = rig.request_slot("acme");
+        rig.until(|| rig.backing_requests().len() == 1).await;
+        let order = format!("{REQUESTS}/{}", rig.backing_requests()[0]);
+        let node = json!({"state": "ready", "state_time": rig.stage.lock().now(), "type": ["b", "rare"], "provider": "old", "pool": "main", "allocated_to": rig.backing_requests()[0]});
+        let node = rig.create(format!("{NODES}/"), &node);
+        rig.patch(&order, json!({"state": "fulfilled", "nodes": [node.rsplit('/').next()]}));
+        assert_eq!(rig.begin(&request).await.backing, node);
+        rig.remove(&peer);
+        sleep(8 * MINUTE).await;
+        assert_eq!(rig.job().await.backing != node, has_successor);
+    }
 }

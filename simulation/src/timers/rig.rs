@@ -212,11 +212,13 @@ impl Rig {
         self
     }
 
-    /// Gives the provider this label alone, whose nodes are slots.
+    /// Makes the provider's labels slots, and adds this one.
     pub fn back(&mut self, provider: &str, label: &str, backing: Backing) -> &mut Self {
         for pool in self.setup.config.providers.get_mut(provider).unwrap().pools.values_mut() {
-            pool.labels = [(label.into(), pool.labels["b"].clone())].into();
-            pool.backing = Some([(label.into(), backing.clone())].into());
+            let slot = pool.labels.values().find(|it| !it.checked_before_use).unwrap().clone();
+            let backed = pool.backing.get_or_insert_default();
+            backed.insert(label.into(), backing.clone());
+            pool.labels = backed.keys().map(|label| (label.clone(), slot.clone())).collect();
         }
         self
     }
@@ -363,7 +365,7 @@ impl Rig {
         below.iter().rev().map(String::as_str).chain([path]).for_each(|path| self.remove(path));
     }
 
-    fn create(&self, path: String, record: &Value) -> String {
+    pub fn create(&self, path: String, record: &Value) -> String {
         match self.write(Op::Create {
             path,
             bytes: record.to_string().into(),

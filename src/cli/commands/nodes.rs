@@ -97,7 +97,7 @@ pub async fn delete(loader: &Loader, id: &str, format: Format) -> anyhow::Result
     with_store(loader, async |store| {
         if store.mirror().lease(&id).is_some() {
             records::retire(store, &id).await?;
-            eprintln!("Node {id} is a backing node. It gets no more jobs, and is deleted once its slots are");
+            eprintln!("Node {id} is a backing node. Slipway gives it no more jobs, and deletes it once its slots are gone");
         } else if !change(store, &id, LockAfter::Unlock, deleting).await? {
             return print_not_found(&id, format);
         }

@@ -2,7 +2,7 @@
 
 mod target;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -195,6 +195,20 @@ fn remarks(target: &DrainTarget, mirror: &Mirror) -> Vec<String> {
     remarks
 }
 
+/// The target's nodes, with its slots in the place of each backing node.
+fn for_jobs<'a>(target: &DrainTarget, mirror: &'a Mirror) -> BTreeMap<&'a NodeId, &'a Node> {
+    let mut nodes = BTreeMap::new();
+    let mut unseen = Vec::from_iter(nodes_of(target, mirror));
+    while let Some((id, node)) = unseen.pop() {
+        if nodes.insert(id, node).is_none() {
+            let slots = mirror.index().backed_slots.get(id).into_iter().flatten();
+            unseen.extend(slots.filter_map(|id| Some((id, mirror.node(id)?))));
+        }
+    }
+    nodes.retain(|id, _| mirror.lease(id).is_none());
+    nodes
+}
+
 fn nodes_of<'a>(target: &DrainTarget, mirror: &'a Mirror) -> impl Iterator<Item = (&'a NodeId, &'a Node)> {
     mirror
         .nodes()
@@ -213,7 +227,7 @@ fn busy<'a>(target: &DrainTarget, mirror: &'a Mirror) -> Vec<&'a NodeId> {
         }
         _ => false,
     };
-    nodes_of(target, mirror).filter(|(id, node)| is_busy(id, node)).map(|(id, _)| id).collect()
+    for_jobs(target, mirror).into_iter().filter(|(id, node)| is_busy(id, node)).map(|(id, _)| id).collect()
 }
 
 /// Whether the launchers have acted on the drain. Until then, one may yet hand out a node.
@@ -251,7 +265,7 @@ async fn wait(store: &mut Store, target: &DrainTarget) -> anyhow::Result<()> {
 }
 
 fn report(drain: &Drain, mirror: &Mirror, format: Format) -> String {
-    let held = nodes_of(&drain.target, mirror).filter(|(_, node)| node.state == NodeState::Hold);
+    let held = for_jobs(&drain.target, mirror).into_iter().filter(|(_, node)| node.state == NodeState::Hold);
     let (busy, held) = (busy(&drain.target, mirror), Vec::from_iter(held.map(|(id, _)| id)));
     if format.json {
         return json!({"drain": drain, "busy": busy, "held": held}).to_string();

@@ -39,7 +39,7 @@ fn what_nodepools_validator_misses_fails_only_when_strict() {
     let kubernetes = |keys: &str| pool("kubernetes", keys);
     let loads = [
         ("labels: [{name: a}, {name: a}]".to_owned(), "a is repeated"),
-        ("providers: [{name: a, driver: gce}]".to_owned(), "a is left out"),
+        ("providers: [{name: a, driver: ibmvpc}]".to_owned(), "a is left out"),
         ("tenant-resource-limits: [{tenant-name: a, max-server: 1}]".to_owned(), "did you mean max-servers?"),
         (kubernetes("name: My_Pool, labels: []"), "My_Pool is no DNS label"),
         (kubernetes(&format!("name: {}, labels: []", "a".repeat(53))), "use up to 52"),
@@ -144,6 +144,21 @@ error: f:3:5: zookeeper-servers[0].prot: unknown key; did you mean port?
 warning: secure:1:1: password: unknown key
 "#;
     assert_eq!(check_with(main, Some("password: hunter4"), false), expected);
+}
+
+#[test]
+fn no_line_with_a_secret_is_shown() {
+    for main in [
+        "labels: [{name: a, pasword: x, password: hunter2}]",
+        "labels:\n  - {name: a, env: [{name: T, secureValue: hunter2}]}",
+        "labels:\n  - name: a\n    secret:\n\n      file: hunter2: x",
+        "labels:\n  - name: a\n    user-data: \"a\n      hunter2\\q\"",
+    ] {
+        let report = check_with(main, None, false);
+        assert!(report.starts_with("error: f:") && !report.contains("hunter2"), "{report}");
+    }
+    let report = check_with("labels:\n  - name: a\n    password: x\n    typo: 1", None, false);
+    assert!(report.contains("4 |     typo: 1"), "{report}");
 }
 
 #[test]

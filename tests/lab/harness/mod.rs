@@ -11,6 +11,7 @@ pub mod proxy;
 mod relay;
 mod site;
 pub mod sshd;
+pub mod standin;
 mod zuul;
 
 use std::time::Duration;
@@ -54,4 +55,10 @@ pub async fn within<T>(limit: Duration, what: &str, mut probe: impl AsyncFnMut()
 
 pub async fn until(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     eventually(what, async || condition().await.then_some(())).await;
+}
+
+/// An object with more keys, which win.
+pub fn merged(mut base: serde_json::Value, more: &serde_json::Value) -> serde_json::Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
 }

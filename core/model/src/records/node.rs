@@ -188,6 +188,7 @@ impl Node {
             cloud: text(&stored.get("cloud")),
             region: text(&stored.get("region")),
             uid: text(&stored.get("slipway_uid")),
+            place: text(&stored.get("slipway_place")),
             public_ipv4: text(&stored.get("public_ipv4")),
             cluster_url: text(&stored.get("cluster_url"))
                 .or_else(|| text(&stored.get("connection_port")["host"])),

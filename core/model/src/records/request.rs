@@ -174,7 +174,7 @@ impl RequestDraft {
     /// A new request for a backing node with this label.
     pub fn for_backing(label: &LabelName, order: &BackingOrder, now: Time) -> Self {
         let mut request = Self::new(std::slice::from_ref(label), &identity(&order.provider), now);
-        request.0.set("requestor_data", order);
+        request.0.set("requestor_data", order).set("created_time", now);
         request
     }
 

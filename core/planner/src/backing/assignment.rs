@@ -18,13 +18,13 @@ const REQUESTS_PER_STEP: usize = 100;
 
 /// What the waiting nodes depend on.
 #[derive(Default)]
-pub struct Demand<'a> {
+pub struct Awaited<'a> {
     /// The backing nodes that are about to get a slot.
-    pub wanted_nodes: BTreeSet<&'a NodeId>,
-    /// The requests for backing nodes that a node waits for.
-    pub awaited: BTreeSet<&'a RequestId>,
+    pub nodes: BTreeSet<&'a NodeId>,
+    /// The requests for backing nodes that a node waits for, each with the first request in the queue that does.
+    pub requests: BTreeMap<&'a RequestId, &'a RequestId>,
     /// The failed requests whose nodes have yet to spend their attempt.
-    pub unanswered: BTreeSet<&'a RequestId>,
+    pub failures: BTreeSet<&'a RequestId>,
 }
 
 /// A node of an accepted request that has no slot yet.
@@ -55,13 +55,13 @@ enum Source<'a> {
     Order(usize),
 }
 
-pub fn assign<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger) -> Demand<'a> {
+pub fn assign<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger) -> Awaited<'a> {
     let in_flight = BTreeMap::from_iter(snapshot.state.in_flight.values().filter_map(|step| match step {
         Step::Node(id, NodeStep::Assign(slot)) => Some((id, slot)),
         _ => None,
     }));
-    let wanted_nodes = in_flight.values().map(|slot| &slot.backing_node).collect();
-    let mut demand = Demand { wanted_nodes, ..Demand::default() };
+    let nodes = in_flight.values().map(|slot| &slot.backing_node).collect();
+    let mut awaited = Awaited { nodes, ..Awaited::default() };
     for (group, mut waiters) in waiters(snapshot) {
         let Some(backing) = snapshot.config.backing(&group.0, &group.1) else { continue };
         let ids = snapshot.mirror.index().backing_requests.get(&group).into_iter().flatten();
@@ -70,7 +70,7 @@ pub fn assign<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger) -> Demand<'a> {
         }));
         for (id, failed) in requests.iter().filter(|(_, it)| it.state == RequestState::Failed) {
             if waiters.extract_if(.., |it| has_failed_for(failed, it.id)).count() > 0 {
-                demand.unanswered.insert(id);
+                awaited.failures.insert(id);
             }
         }
         // A step that has the request is taking its nodes away.
@@ -86,10 +86,10 @@ pub fn assign<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger) -> Demand<'a> {
                 Some(Vacancy { source: Source::Request(id), tenants, room: order.slots as usize })
             },
         ));
-        let decision = place(snapshot, (&group, backing), &waiters, vacancies, &mut demand);
+        let decision = place(snapshot, (&group, backing), &waiters, vacancies, &mut awaited);
         ledger.apply(decision);
     }
-    demand
+    awaited
 }
 
 /// By provider and label, in the order in which they were accepted.
@@ -151,7 +151,7 @@ fn place<'a>(
     ((provider, label), backing): (&(ProviderName, LabelName), &Backing),
     waiters: &[Waiter<'a>],
     mut vacancies: Vec<Vacancy<'a>>,
-    demand: &mut Demand<'a>,
+    awaited: &mut Awaited<'a>,
 ) -> Decision {
     let (mut decisions, mut orders) = (Vec::new(), Vec::new());
     for Waiter { id, node, request } in waiters {
@@ -180,7 +180,7 @@ fn place<'a>(
         vacancy.tenants.extend(tenant.filter(|it| !vacancy.tenants.contains(it)));
         match &mut vacancy.source {
             Source::Node { id: backing_node, free } => {
-                demand.wanted_nodes.insert(backing_node);
+                awaited.nodes.insert(backing_node);
                 // A new owner's guard may still be closed, and an `init` node is not locked yet.
                 let number = free
                     .pop_front()
@@ -192,7 +192,10 @@ fn place<'a>(
                 let reason = node.allocated_to.clone().map(DeleteReason::RoomFor);
                 decisions.extend(reason.map(|reason| Decision::discard(spare, reason)));
             }
-            Source::Request(id) => _ = demand.awaited.insert(id),
+            Source::Request(id) => {
+                let first = awaited.requests.get(id).copied().into_iter().chain(&node.allocated_to).min();
+                awaited.requests.extend(first.map(|first| (*id, first)));
+            }
             Source::Order(index) => {
                 let order: &mut BackingOrder = &mut orders[*index];
                 order.tenant = order.tenant.take().or(tenant.cloned());

@@ -11,8 +11,8 @@ mod requests;
 mod scarcity;
 mod upkeep;
 
-pub use attempts::{Setback, deadline, setback};
-pub use node::is_open_to;
+pub use attempts::{SlotSetback, deadline, setback};
+pub use node::may_serve;
 pub use scarcity::is_scarce;
 
 use crate::ledger::Ledger;
@@ -27,9 +27,9 @@ pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger) {
     }
     upkeep::retire(snapshot, ledger);
     upkeep::discard_spares(snapshot, ledger);
-    let demand = assignment::assign(snapshot, ledger);
-    requests::collect(snapshot, ledger, &demand);
-    scarcity::make_room(snapshot, ledger, &demand.awaited);
+    let awaited = assignment::assign(snapshot, ledger);
+    requests::collect(snapshot, ledger, &awaited);
+    scarcity::make_room(snapshot, ledger, &awaited.requests);
     ledger.apply(scarcity::recheck(snapshot));
-    upkeep::give_back(snapshot, ledger, &demand.wanted_nodes);
+    upkeep::give_back(snapshot, ledger, &awaited.nodes);
 }

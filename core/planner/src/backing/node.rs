@@ -12,6 +12,8 @@ pub struct BackingNode<'a> {
     pub id: &'a NodeId,
     pub node: &'a Node,
     pub lease: &'a Lease,
+    /// When its record last changed.
+    pub changed: Time,
     /// The settings of its slots' label. `None` if our file lacks that, or now names another backing label.
     pub config: Option<&'a Backing>,
 }
@@ -22,7 +24,18 @@ impl<'a> BackingNode<'a> {
         let (id, entry) = snapshot.mirror.nodes().get_key_value(id)?;
         let (node, lease) = entry.record().zip(entry.lease())?;
         let config = snapshot.config.backing(&lease.provider, &lease.label);
-        Some(Self { id, node, lease, config: config.filter(|it| node.labels.contains(&it.label)) })
+        let config = config.filter(|it| node.labels.contains(&it.label));
+        Some(Self { id, node, lease, changed: entry.changed, config })
+    }
+
+    pub fn all(snapshot: &Snapshot<'a>) -> impl Iterator<Item = Self> {
+        snapshot.mirror.index().backing_nodes.values().flatten().filter_map(|id| Self::get(snapshot, id))
+    }
+
+    /// Whether this launcher runs the provider of its slots.
+    pub fn is_ours(&self, snapshot: &Snapshot) -> bool {
+        let mut pools = snapshot.registry.local.iter();
+        pools.any(|pool| pool.key.provider == self.lease.provider && pool.config.backing.is_some())
     }
 
     /// The backing nodes of a provider's slots, the oldest first.
@@ -55,9 +68,15 @@ impl<'a> BackingNode<'a> {
 
     /// Why it gets no new slot. The reasons that bar its present slots come first.
     pub fn flaw(&self, snapshot: &Snapshot) -> Option<RetireReason> {
-        let Self { id, node, lease, config } = self;
-        let is_drained =
-            || snapshot.mirror.drains().any(|it| it.is_active(snapshot.now) && it.target.has_node(node));
+        let Self { id, node, lease, config, .. } = self;
+        // Nodepool ignores a drain, and would boot the next node for each that is given back.
+        let is_drained = || {
+            let mut launchers = snapshot.registry.present.get(&node.pool_key()).into_iter().flatten();
+            snapshot.mirror.drains().any(|it| it.is_active(snapshot.now) && it.target.has_node(node))
+                && launchers.all(|it| it.component.is_slipway())
+        };
+        let is_stranded =
+            || !snapshot.is_run(&node.provider) && config.is_some_and(|it| snapshot.mirror.offers(&it.label));
         Some(match snapshot.defect(id) {
             Some(why) => RetireReason::Dead(why.to_owned()),
             None if node.state != NodeState::InUse || (lease.failed && !lease.retired) => {
@@ -65,6 +84,7 @@ impl<'a> BackingNode<'a> {
             }
             None if is_drained() => RetireReason::Drained,
             None if lease.failed => RetireReason::Retired,
+            None if is_stranded() => RetireReason::Stranded,
             None if config.is_none() => RetireReason::NoSuchLabel,
             None if self.expires().is_some_and(|end| snapshot.has_passed(end)) => RetireReason::MaxAge,
             None => return None,
@@ -89,8 +109,10 @@ pub fn admits(tenants: &[&TenantName], tenant: Option<&TenantName>) -> bool {
     tenant.is_none_or(|tenant| tenants.iter().all(|other| *other == tenant))
 }
 
-/// False only for a slot whose backing node is another tenant's.
-pub fn is_open_to(snapshot: &Snapshot, node: &Node, tenant: Option<&TenantName>) -> bool {
-    let backing = node.backed_slot.as_ref().and_then(|slot| BackingNode::get(snapshot, &slot.backing_node));
-    backing.is_none_or(|backing| admits(&backing.tenants(snapshot), tenant))
+/// False only for a slot whose backing node has gone, gets no more jobs or is another tenant's.
+pub fn may_serve(snapshot: &Snapshot, node: &Node, tenant: Option<&TenantName>) -> bool {
+    node.backed_slot.as_ref().is_none_or(|slot| {
+        BackingNode::get(snapshot, &slot.backing_node)
+            .is_some_and(|it| it.flaw(snapshot).is_none() && admits(&it.tenants(snapshot), tenant))
+    })
 }

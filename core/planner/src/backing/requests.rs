@@ -4,21 +4,21 @@ use slipway_model::Entry;
 use slipway_model::records::{Lease, NodeState, Request, RequestState};
 use slipway_types::RequestId;
 
-use super::assignment::Demand;
+use super::assignment::Awaited;
 use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
 use crate::step::{NodeStep, Step};
 
-pub fn collect(snapshot: &Snapshot, ledger: &mut Ledger, demand: &Demand) {
+pub fn collect(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &Awaited) {
     for id in snapshot.mirror.index().backing_requests.values().flatten() {
         let entry = snapshot.mirror.requests().get(id).filter(|entry| entry.ours);
-        ledger.apply(Vec::from_iter(entry.and_then(|entry| ending(snapshot, id, entry, demand))));
+        ledger.apply(Vec::from_iter(entry.and_then(|entry| ending(snapshot, id, entry, awaited))));
     }
 }
 
 /// Leases the node of a fulfilled request, and withdraws a request that has failed or is no longer needed. A launch
 /// that has begun goes on: its node is kept for `grace-time`, like any other.
-fn ending(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>, demand: &Demand) -> Option<Step> {
+fn ending(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>, awaited: &Awaited) -> Option<Step> {
     let (mirror, request) = (snapshot.mirror, entry.record()?);
     let order = request.order.as_ref()?;
     let is_ours_to_use = snapshot.registry.local.iter().any(|pool| {
@@ -29,8 +29,8 @@ fn ending(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>, demand: &
     match request.state {
         _ if !is_ours_to_use => {}
         RequestState::Pending => return None,
-        RequestState::Requested if demand.awaited.contains(id) => return None,
-        RequestState::Failed if demand.unanswered.contains(id) => return None,
+        RequestState::Requested if awaited.requests.contains_key(id) => return None,
+        RequestState::Failed if awaited.failures.contains(id) => return None,
         RequestState::Requested | RequestState::Failed => {}
         RequestState::Fulfilled => {
             if request.nodes.iter().any(|node| mirror.is_stale(&node.into())) {

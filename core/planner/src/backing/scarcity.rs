@@ -1,6 +1,6 @@
 //! When backing nodes take room that others wait for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use slipway_model::records::{
@@ -33,10 +33,9 @@ pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
     let shows_outage =
         |facts: &ProviderFacts| facts.outage.is_some() || facts.pools.values().any(is_troubled);
     let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
-    let mut siblings = snapshot.registry.present.keys().filter(|it| it.provider == pool.provider);
     let pause = snapshot.state.backing.unpaused_at.get(&pool.provider);
     pause.is_some_and(|end| end.is_none_or(|end| !snapshot.has_passed(end + FULL_AFTER_PAUSE)))
-        && siblings.all(|it| snapshot.pool_drain(it).is_none())
+        && snapshot.pool_drain(pool).is_none()
         && !matches!(snapshot.state.providers.get(&pool.provider), Some(ProviderHealth::Down { .. }))
         && !statuses.filter_map(|it| it.providers.get(&pool.provider)).any(shows_outage)
 }
@@ -57,9 +56,9 @@ pub fn is_scarce(snapshot: &Snapshot, label: &LabelName) -> bool {
 }
 
 /// Retires a backing node for a request that would otherwise starve: while jobs keep coming, a node is never empty.
-pub fn make_room(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &BTreeSet<&RequestId>) {
+pub fn make_room(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &BTreeMap<&RequestId, &RequestId>) {
     let mut seen = BTreeSet::new();
-    for id in awaited {
+    for (id, waiter) in awaited {
         let entry = snapshot.mirror.requests().get(*id);
         let Some((entry, request)) = entry.and_then(|it| Some((it, it.record()?))) else { continue };
         let Some(order) = request.order.as_ref().filter(|_| request.state == RequestState::Requested) else {
@@ -68,11 +67,21 @@ pub fn make_room(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &BTreeSet<&R
         if !seen.insert((&order.provider, &order.label, &order.tenant)) {
             continue;
         }
-        let mut sound = BackingNode::of_provider(snapshot, &order.provider);
-        sound.retain(|it| it.flaw(snapshot).is_none());
-        let is_held = |it: &BackingNode| it.slots(snapshot).any(|(_, slot)| slot.state == NodeState::Hold);
+        let is_sound = |it: &BackingNode| it.is_ours(snapshot) && it.flaw(snapshot).is_none();
+        let sound = Vec::from_iter(BackingNode::all(snapshot).filter(is_sound));
+        // A request that has some of its slots loses them only to one that is ahead of it, or both could go on for ever.
+        let is_ahead = |other: &RequestId| {
+            other <= *waiter
+                && snapshot.mirror.request(other).is_some_and(|it| it.state == RequestState::Pending)
+        };
+        let must_stay = |it: &BackingNode| {
+            let mut slots = it.slots(snapshot).map(|(_, slot)| slot);
+            slots.any(|it| it.state == NodeState::Hold || it.allocated_to.as_ref().is_some_and(is_ahead))
+        };
         let serves_it = |it: &BackingNode| {
-            it.lease.label == order.label && admits(&it.tenants(snapshot), order.tenant.as_ref())
+            it.lease.provider == order.provider
+                && it.lease.label == order.label
+                && admits(&it.tenants(snapshot), order.tenant.as_ref())
         };
         if sound.iter().any(serves_it) {
             continue;
@@ -80,16 +89,20 @@ pub fn make_room(snapshot: &Snapshot, ledger: &mut Ledger, awaited: &BTreeSet<&R
         let is_in_the_way = |it: &&BackingNode| {
             let pool = it.node.pool_key();
             snapshot.registry.present.get(&pool).into_iter().flatten().any(|it| it.offers(&request.labels))
-                && !is_held(it)
+                && !must_stay(it)
                 && is_full(snapshot, &pool)
         };
         let free_to_go =
             |it: &BackingNode| it.lease.launched + it.config.map_or(TURN, |it| it.min_retention.max(TURN));
-        let Some(victim) = sound.iter().filter(is_in_the_way).min_by_key(|it| free_to_go(it)) else {
-            continue;
+        let turn = entry.seen + TURN;
+        let rank = |it: &&BackingNode| {
+            let is_busy = it.slots(snapshot).any(|(_, slot)| !slot.is_spare());
+            (free_to_go(it).max(turn).max(snapshot.now), is_busy, it.lease.launched)
         };
-        let last = snapshot.state.backing.last_retiring.get(&order.provider).copied().unwrap_or_default();
-        let due = free_to_go(victim).max(entry.seen.max(last) + TURN);
+        let Some(victim) = sound.iter().filter(is_in_the_way).min_by_key(rank) else { continue };
+        let last =
+            snapshot.state.backing.last_retiring.get(&victim.node.provider).copied().unwrap_or_default();
+        let due = free_to_go(victim).max(turn).max(last + TURN);
         let retirement = Decision::node(victim.id, NodeStep::Retire(RetireReason::RoomFor((*id).clone())));
         ledger.apply(retirement.not_before(due, snapshot.now));
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use slipway_model::records::{Node, NodeState};
 use slipway_model::time::Time;
-use slipway_types::{NodeId, ProviderName};
+use slipway_types::NodeId;
 
 use super::node::BackingNode;
 use super::scarcity::is_full;
@@ -20,19 +20,11 @@ use crate::step::NodeStep;
 /// Nodepool writes `used` and then unlocks. A lock that is still there after this long has outlived its launcher.
 const UNLOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-fn all<'a>(snapshot: &Snapshot<'a>) -> impl Iterator<Item = BackingNode<'a>> {
-    snapshot.mirror.index().backing_nodes.values().flatten().filter_map(|id| BackingNode::get(snapshot, id))
-}
-
-fn runs(snapshot: &Snapshot, provider: &ProviderName) -> bool {
-    snapshot.registry.local.iter().any(|pool| pool.key.provider == *provider && pool.config.backing.is_some())
-}
-
 /// Writes down each lasting flaw, for the next launcher. Only the launcher that has the backing node's own provider can
 /// find it dead, and that may not be the one that has its slots.
 pub fn retire(snapshot: &Snapshot, ledger: &mut Ledger) {
-    for backing in all(snapshot) {
-        let is_ours = runs(snapshot, &backing.lease.provider);
+    for backing in BackingNode::all(snapshot) {
+        let is_ours = backing.is_ours(snapshot);
         let is_marked_as_failed = backing.lease.failed && !backing.lease.retired;
         ledger.apply(match backing.flaw(snapshot) {
             Some(why @ RetireReason::Dead(_))
@@ -84,13 +76,17 @@ fn why_unfit(snapshot: &Snapshot, spare: &Node) -> Option<DeleteReason> {
 /// Gives back the empty backing nodes whose time is up, but for the `wanted` ones.
 pub fn give_back(snapshot: &Snapshot, ledger: &mut Ledger, wanted: &BTreeSet<&NodeId>) {
     // The step passes the provider's guard, as a new slot does.
-    for backing in all(snapshot).filter(|it| snapshot.state.guards_are_open && !wanted.contains(it.id)) {
-        let end = if runs(snapshot, &backing.lease.provider) {
+    for backing in
+        BackingNode::all(snapshot).filter(|it| snapshot.state.guards_are_open && !wanted.contains(it.id))
+    {
+        let end = if backing.is_ours(snapshot) {
             end_of_ours(snapshot, backing)
         } else {
             end_of_unowned(snapshot, backing)
         };
         if let Some((due, why)) = end {
+            let is_unlocking = backing.node.state == NodeState::Used;
+            let due = if is_unlocking { backing.changed + UNLOCK_TIMEOUT } else { due };
             ledger.apply(Decision::node(backing.id, NodeStep::GiveBack(why)).not_before(due, snapshot.now));
         }
     }
@@ -99,35 +95,34 @@ pub fn give_back(snapshot: &Snapshot, ledger: &mut Ledger, wanted: &BTreeSet<&No
 fn end_of_ours(snapshot: &Snapshot, backing: BackingNode) -> Option<(Time, RetireReason)> {
     let idle_since = *snapshot.state.backing.idle_since.get(backing.id)?;
     Some(match (backing.flaw(snapshot), backing.config) {
-        (Some(why), _) if backing.node.state == NodeState::Used => (idle_since + UNLOCK_TIMEOUT, why),
         (Some(why @ RetireReason::NoSuchLabel), _) => (snapshot.state.configured_at + SETTLE_TIME, why),
         (Some(why), _) => (snapshot.now, why),
         (None, config) => {
             let config = config?;
-            (
-                (idle_since + config.grace_time).max(backing.lease.launched + config.min_retention),
-                RetireReason::Idle,
-            )
+            let due = (idle_since + config.grace_time).max(backing.lease.launched + config.min_retention);
+            (due, RetireReason::Idle)
         }
     })
 }
 
-/// The slots' provider has been removed or renamed. Nobody may be left to delete its slots, so only those count that a
-/// job or a hold has.
+/// The slots' provider has been removed or renamed. Nobody may be left to delete its slots, or to end their
+/// holds, so they go with their backing node.
 fn end_of_unowned(snapshot: &Snapshot, backing: BackingNode) -> Option<(Time, RetireReason)> {
     let (mirror, provider) = (snapshot.mirror, &backing.lease.provider);
     let since = *snapshot.state.backing.unowned_since.get(provider)?;
     let is_our_concern = snapshot.manages(&backing.node.provider)
         || snapshot.config.providers.contains_key(provider)
         || snapshot.state.retired.contains_key(provider);
+    let hold_ends = |slot: &Node| slot.hold_ends(snapshot.config.max_hold_age);
+    let holds = backing.slots(snapshot).filter_map(|(_, slot)| hold_ends(slot));
     let is_in_use = |(id, slot): (&NodeId, &Node)| {
         let is_promised = slot.state == NodeState::Ready
             && slot.allocated_to.as_ref().is_some_and(|it| !mirror.is_gone(it));
-        slot.state == NodeState::Hold
+        (slot.state == NodeState::Hold && hold_ends(slot).is_none())
             || is_promised
             || !mirror.lock(&id.into()).is_free()
             || mirror.is_stale(&id.into())
     };
     (is_our_concern && !backing.slots(snapshot).any(is_in_use))
-        .then_some((since + HEARTBEAT_TIMEOUT, RetireReason::Unowned))
+        .then_some((holds.fold(since + HEARTBEAT_TIMEOUT, Time::max), RetireReason::Unowned))
 }

@@ -226,11 +226,17 @@ fn servable_labels(input: PlanningInput, probes: &Probes) -> BTreeSet<LabelName>
             || probes.get(&pool.key.provider).is_some_and(Result::is_err);
         label.flaw.is_none() && !is_refused && !lacks_image && never_fits(snapshot, pool, demand).is_none()
     };
-    let ours = snapshot.registry.local.iter().flat_map(|pool| {
-        pool.config.labels.iter().filter(|(name, label)| can_serve(*pool, name, label)).map(|(name, _)| name)
-    });
+    let mut ours = Vec::from_iter(snapshot.registry.local.iter().flat_map(|pool| {
+        let labels = pool.config.labels.iter().filter(|(name, label)| can_serve(*pool, name, label));
+        labels.map(|(name, _)| (name, input.config.backing(&pool.key.provider, name).map(|it| &it.label)))
+    }));
     let peers = snapshot.registry.peers.iter().filter(|peer| !Peer::new(snapshot, peer).is_switched_off());
-    ours.chain(peers.flat_map(|peer| &peer.supported_labels)).cloned().collect()
+    let mut servable = BTreeSet::from_iter(peers.flat_map(|peer| &peer.supported_labels).cloned());
+    // A slot needs its backing label, which may be a slot's too.
+    while let Some(at) = ours.iter().position(|(_, backing)| backing.is_none_or(|it| servable.contains(it))) {
+        servable.insert(ours.swap_remove(at).0.clone());
+    }
+    servable
 }
 
 fn passed_limits(before: PlanningInput, after: PlanningInput) -> Vec<PassedLimit> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use slipway_model::paths::znode_name;
-use slipway_model::records::NodeState;
+use slipway_model::records::{NodeState, Registration};
 use slipway_model::time::Time;
 use slipway_model::{Entry, Mirror};
 use slipway_types::{NodeId, ProviderName};
@@ -15,9 +15,9 @@ pub struct BackingClocks {
     pub idle_since: BTreeMap<NodeId, Time>,
     /// The providers that have backing nodes, and that no launcher runs.
     pub unowned_since: BTreeMap<ProviderName, Time>,
-    /// When each provider last had a backing node that was marked to go, and that no hold kept.
+    /// When each backend's provider last had a backing node that was marked to go, and that no hold kept.
     pub last_retiring: BTreeMap<ProviderName, Time>,
-    /// When the last pause of any of each provider's pools ended. `None` while one is paused.
+    /// When the last pause of any of each provider's pools ended. `None` while one is paused, but for a drain.
     pub unpaused_at: BTreeMap<ProviderName, Option<Time>>,
 }
 
@@ -37,16 +37,19 @@ impl BackingClocks {
         self.unowned_since = continued(&self.unowned_since, unowned, now);
 
         self.unpaused_at.values_mut().for_each(|end| _ = end.get_or_insert(now));
-        let paused = mirror.pools().values().filter_map(Entry::record).filter(|pool| pool.paused);
+        let is_drained = |pool: &Registration| mirror.drains().any(|it| it.target.has_pool(&pool.key()));
+        let paused =
+            mirror.pools().values().filter_map(Entry::record).filter(|it| it.paused && !is_drained(it));
         self.unpaused_at.extend(paused.map(|pool| (pool.provider_name.clone(), None)));
 
-        let is_retiring = |id: &NodeId| {
-            let mut slots = index.backed_slots.get(id).into_iter().flatten().filter_map(|it| mirror.node(it));
+        let is_retiring = |id: &&NodeId| {
+            let mut slots =
+                index.backed_slots.get(*id).into_iter().flatten().filter_map(|it| mirror.node(it));
             mirror.lease(id).is_some_and(|it| it.failed) && slots.all(|it| it.state != NodeState::Hold)
         };
-        for (provider, _) in index.backing_nodes.iter().filter(|(_, ids)| ids.iter().any(is_retiring)) {
-            self.last_retiring.insert(provider.clone(), now);
-        }
+        let retiring =
+            index.backing_nodes.values().flatten().filter(is_retiring).filter_map(|it| mirror.node(it));
+        self.last_retiring.extend(retiring.map(|node| (node.provider.clone(), now)));
     }
 }
 

@@ -1,6 +1,5 @@
 //! Credentials, endpoints and signatures. aws-config finds the first two as boto does, over our own HTTP client.
 
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use aws_config::profile::ProfileFileCredentialsProvider;
@@ -23,8 +22,7 @@ use aws_types::service_config::ServiceConfigKey;
 use bytes::Bytes;
 use http::{Request, Response};
 use slipway_http::reply::one_line;
-use slipway_http::tls::Trust;
-use slipway_http::{Client, LogIn, Proxies, ProxyRules};
+use slipway_http::{Client, LogIn};
 use url::Url;
 
 use super::fault::Fault;
@@ -76,9 +74,11 @@ impl LogIn for Source {
 
     async fn log_in(&self) -> Result<(Login, Duration), String> {
         let max_idle = self.max_idle;
-        let client = tokio::task::spawn_blocking(move || client(max_idle))
-            .await
-            .map_err(|error| error.to_string())??;
+        let client = tokio::task::spawn_blocking(move || {
+            Client::from_variables(|name| std::env::var(name).ok(), "AWS_CA_BUNDLE", max_idle)
+        })
+        .await
+        .map_err(|error| error.to_string())??;
         let (settings, credentials) = tokio::time::timeout(LOGIN_TIMEOUT, Box::pin(self.load(&client)))
             .await
             .map_err(|_| format!("no credentials came within {} s", LOGIN_TIMEOUT.as_secs()))??;
@@ -144,15 +144,6 @@ impl Source {
 fn causes(error: &(dyn std::error::Error + 'static)) -> String {
     Vec::from_iter(std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string))
         .join(": ")
-}
-
-/// Blocks, since it reads files.
-fn client(max_idle: usize) -> Result<Client, String> {
-    const BUNDLE: &str = "AWS_CA_BUNDLE";
-    let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let trust = variable(BUNDLE)
-        .map_or_else(|| Ok(Trust::system()), |path| Trust::system_and(BUNDLE, Path::new(&path)))?;
-    Client::new(&trust, None, &Proxies::from_variables(variable, ProxyRules::Python), max_idle)
 }
 
 impl Login {

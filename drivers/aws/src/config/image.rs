@@ -1,21 +1,16 @@
 //! A provider's `diskimages` and `cloud-images`.
 
-use std::collections::BTreeMap;
-
 use serde::Serialize;
 use slipway_cloud::access::Access;
-use slipway_driver::{ImageUpload, Name, NodeInfo};
-use slipway_yaml::{Section, suggestion};
+use slipway_cloud::images;
+use slipway_cloud::keys::text;
+use slipway_yaml::Section;
 
 const BUILDERS_KEYS: &[&str] =
     &["pause", "architecture", "ena-support", "volume-size", "volume-type", "iops", "throughput", "tags"];
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Image {
-    pub name: Name,
-    pub source: ImageSource,
-    pub access: Access,
-}
+pub type Image = images::Image<ImageSource>;
+pub(super) type Images = images::Images<ImageSource>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum ImageSource {
@@ -42,53 +37,8 @@ impl Filter {
     }
 }
 
-impl Image {
-    /// What a provider sets for a diskimage wins over the top-level settings.
-    pub fn info(&self, upload: Option<&ImageUpload>) -> NodeInfo {
-        let own = self.access.info();
-        let Some(upload) = upload else { return NodeInfo { image_id: Some(self.name.to_string()), ..own } };
-        let built = upload.applied_to(own.clone());
-        NodeInfo {
-            username: own.username.or(built.username.clone()),
-            python_path: own.python_path.or(built.python_path.clone()),
-            shell_type: own.shell_type.or(built.shell_type.clone()),
-            ..built
-        }
-    }
-}
-
-pub(super) struct Images {
-    disk: BTreeMap<Name, Image>,
-    cloud: BTreeMap<Name, Image>,
-}
-
-impl Images {
-    pub fn read(provider: &Section) -> Self {
-        let list = |key, read: fn(&Section) -> (ImageSource, Access)| {
-            let image = |(name, section): (Name, Section)| {
-                let (source, access) = read(&section);
-                (name.clone(), Image { name, source, access })
-            };
-            provider.named(key).into_iter().map(image).collect()
-        };
-        Self { disk: list("diskimages", read_diskimage), cloud: list("cloud-images", read_cloud_image) }
-    }
-
-    /// The label's image. A fault is reported, and gives a blank one.
-    pub fn of(&self, label: &Section) -> Image {
-        let (key, name, images) = match (text(label, "diskimage"), text(label, "cloud-image")) {
-            (Some(name), None) => ("diskimage", name, &self.disk),
-            (None, Some(name)) => ("cloud-image", name, &self.cloud),
-            _ => {
-                label.error("name", "the label needs either diskimage or cloud-image");
-                return Image::default();
-            }
-        };
-        images.get(&*name).cloned().unwrap_or_else(|| {
-            label.error(key, format!("the provider has no {key} {name}{}", suggestion(&name, images.keys())));
-            Image::default()
-        })
-    }
+pub(super) fn read_images(provider: &Section) -> Images {
+    Images::read(provider, Some(&read_diskimage), &read_cloud_image)
 }
 
 fn read_diskimage(image: &Section) -> (ImageSource, Access) {
@@ -119,9 +69,4 @@ fn read_cloud_image(image: &Section) -> (ImageSource, Access) {
         }
     };
     (source, Access { username: image.require("username"), ..Access::read(image) })
-}
-
-/// Empty text counts as none, as it does in Python.
-pub(super) fn text(section: &Section, key: &str) -> Option<String> {
-    section.get::<String>(key).filter(|text| !text.is_empty())
 }

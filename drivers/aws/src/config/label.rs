@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use slipway_cloud::keys::text;
 use slipway_cloud::tags::Properties;
 use slipway_driver::Templates;
 use slipway_yaml::Section;
 
-use super::image::{Image, Images, text};
+use super::image::{Image, Images};
 
 const STRATEGIES: [&str; 6] = [
     "prioritized",

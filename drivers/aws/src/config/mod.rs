@@ -6,10 +6,9 @@ mod label;
 pub(crate) mod tests;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use slipway_cloud::keys::{Timing, limits, text};
 use slipway_driver::{
     Amount, Error, ErrorKind, LabelName, LaunchSpec, NodeInfo, PoolName, ProviderName, Resources, Result,
     ZoneName, recipe,
@@ -17,25 +16,19 @@ use slipway_driver::{
 use slipway_yaml::Section;
 
 pub use self::image::{Filter, Image, ImageSource};
-use self::image::{Images, text};
+use self::image::{Images, read_images};
 pub use self::label::{Label, Volume};
 
 /// What records call the cloud.
 const CLOUD: &str = "AWS";
 const BUILDERS_KEYS: &[&str] = &["image-format", "image-import-timeout", "post-upload-hook"];
-const MIN_RATE: f64 = 0.001;
 
 #[derive(Debug)]
 pub struct Provider {
     pub name: ProviderName,
     pub region: String,
     pub profile: Option<String>,
-    /// The least time between two calls that change something (from `rate`).
-    pub gap: Duration,
-    pub attempts: u32,
-    /// The time for each attempt.
-    pub launch_timeout: Duration,
-    pub boot_timeout: Duration,
+    pub timing: Timing,
     /// Where nodepool-builder puts the files of its uploads.
     pub bucket: Option<String>,
     pub pools: BTreeMap<PoolName, Pool>,
@@ -68,27 +61,14 @@ impl Provider {
         if !is_region(&region) && provider.has("region-name") {
             provider.error("region-name", "expected a region such as us-east-1");
         }
-        let rate = provider.get::<f64>("rate").unwrap_or(2.0);
-        if rate < MIN_RATE || rate.is_nan() {
-            provider.error("rate", format!("must be at least {MIN_RATE} calls a second"));
-        }
-        let (images, profile) = (Images::read(provider), text(provider, "profile-name"));
-        let seconds = |key, default| provider.get(key).unwrap_or(Duration::from_secs(default));
+        let (images, profile) = (read_images(provider), text(provider, "profile-name"));
         // Read here too, so that a provider without pools has no unknown keys.
         drop((limits(provider, Resources::default()), Network::switches(provider, provider)));
         let pool = |(name, pool)| (name, Pool::read(&pool, provider, &images, (&region, &profile)));
         Self {
             name: name.clone(),
             pools: provider.named_as("pools").into_iter().map(pool).collect(),
-            gap: Duration::from_secs_f64(rate.max(MIN_RATE).recip()),
-            attempts: provider
-                .get::<i64>("launch-retries")
-                .unwrap_or(3)
-                .max(1)
-                .try_into()
-                .unwrap_or(u32::MAX),
-            launch_timeout: seconds("launch-timeout", 3600),
-            boot_timeout: seconds("boot-timeout", 180),
+            timing: Timing::read(provider, 2.0, 180),
             bucket: provider.section("object-storage").and_then(|storage| text(&storage, "bucket-name")),
             region,
             profile,
@@ -172,22 +152,6 @@ impl Network {
         ]
         .map(|(key, default)| pool.get(key).or(provider.get(key)).unwrap_or(default))
     }
-}
-
-/// Overlays `limits` with a provider's or a pool's own. The keys of `max-resources` are quota codes.
-fn limits(section: &Section, mut limits: Resources) -> Resources {
-    let usual =
-        [("max-servers", Resources::INSTANCES), ("max-cores", Resources::CORES), ("max-ram", Resources::RAM)];
-    limits.extend(
-        usual.into_iter().filter_map(|(key, name)| Some((name, Amount::from(section.get::<i64>(key)?)))),
-    );
-    for (code, limit) in section.get::<Map<String, Value>>("max-resources").unwrap_or_default() {
-        match limit.as_f64() {
-            Some(limit) => limits.extend([(&*code, Amount::from_f64(limit))]),
-            None => section.error("max-resources", format!("the limit of {code} must be a number")),
-        }
-    }
-    limits
 }
 
 /// Reads Nodepool's key, and our own with an `s` for a list.

@@ -56,7 +56,7 @@ impl Ec2 {
             profile: provider.profile.clone(),
             max_idle: calls.limits().in_flight,
         };
-        let api = Arc::new(Api::new(source, provider.gap, calls));
+        let api = Arc::new(Api::new(source, provider.timing.gap, calls));
         let (quotas, templates, codes, young) = Default::default();
         Self { lookups: Lookups::new(api.clone()), provider, api, quotas, templates, codes, young }
     }
@@ -227,6 +227,10 @@ impl Cloud for Ec2 {
         resource.text_id().or_else(|| resource.external_id.as_ref()?.0["instance"].as_str())
     }
 
+    fn may_be_reclaimed(&self, node: &slipway_driver::ReadyNode) -> bool {
+        self.provider.label(&node.resource.pool, &node.label).is_some_and(|(_, label)| label.is_spot)
+    }
+
     async fn catalog(&self) -> Result<Catalog> {
         let kinds = Vec::from_iter(self.provider.labels().flat_map(|(.., label)| &label.instance_types));
         let sizes = self.lookups.learn_sizes(kinds).await;
@@ -265,7 +269,7 @@ impl Cloud for Ec2 {
     fn boot_timeout(&self, launch: &LaunchSpec) -> Option<Duration> {
         let checks_keys =
             self.provider.label_of(launch).is_ok_and(|(pool, _)| pool.network.host_key_checking);
-        checks_keys.then_some(self.provider.boot_timeout)
+        checks_keys.then_some(self.provider.timing.boot_timeout)
     }
 
     async fn create(&self, launch: &LaunchSpec, _: &Mark) -> Result<String, CreateError> {

@@ -98,7 +98,7 @@ pub async fn with_others_use(
             }),
         );
     }
-    Ok(Quota { limits, other_usage })
+    Ok(Quota { limits, other_usage, ..Quota::default() })
 }
 
 /// What any instance takes of the quota.

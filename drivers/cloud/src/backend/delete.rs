@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use slipway_driver::{Calls, Error, ErrorKind, ExternalRef, Result, STUCK_AFTER, Stamp};
+use slipway_driver::{Calls, Error, ErrorKind, ExternalRef, Result};
 use slipway_http::reply::one_line;
 use tokio::time::Instant;
 
@@ -28,8 +28,7 @@ impl<C: Cloud> CloudBackend<C> {
             && let Observation::Seen(instance) = Tracker::leaving(id).ask(&*self.cloud).await?
         {
             is_known = true;
-            if resource.claim.covers(Stamp::read(|key| instance.tags().get(key).map(String::as_str)).as_ref())
-            {
+            if self.is_claimed(&instance, resource) {
                 deletions.push(self.start_deletion(&instance).await?);
                 ids.push(instance.id().to_owned());
             } else {
@@ -59,7 +58,7 @@ impl<C: Cloud> CloudBackend<C> {
             if unfinished.is_empty() {
                 return Ok((is_known || !ids.is_empty()).then_some(ids));
             }
-            if began.elapsed() >= STUCK_AFTER {
+            if began.elapsed() >= C::DELETION_TIME {
                 let left =
                     unfinished.iter().map(|it| stuck::<C>(&it.id, cache.get(&it.id).map(|it| it.state())));
                 return Err(Error::new(ErrorKind::Stuck, Vec::from_iter(left).join("; ")));

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::CloudBackend;
 use crate::access;
-use crate::cloud::{Cloud, CreateError, Instance, State};
+use crate::cloud::{Cloud, CreateError, Creation, Instance, State};
 use crate::mark::Mark;
 use crate::tracker::{Observation, Tracker};
 
@@ -109,6 +109,21 @@ impl<C: Cloud> CloudBackend<C> {
                     continue;
                 }
             };
+            if instance.as_ref().is_none_or(|it| matches!(it.state(), State::Failed(_))) {
+                match self.cloud.creation(id).await {
+                    Ok(Creation::Failed(mut error)) => {
+                        if let Some(State::Failed(Some(reason))) = instance.map(|it| it.state())
+                            && !reason.contains(&error.message)
+                            && !error.message.contains(&reason)
+                        {
+                            error.message = one_line(&format!("{reason}; {error}"));
+                        }
+                        return Err(error);
+                    }
+                    Ok(Creation::UnderWay) | Err(_) if instance.is_none() => continue,
+                    _ => {}
+                }
+            }
             match instance.map(|it| (it.state(), it)) {
                 Some((State::Running, instance)) => return Ok(instance),
                 Some((State::Starting(lack), _)) => {
@@ -132,7 +147,9 @@ impl<C: Cloud> CloudBackend<C> {
     async fn observe(&self, tracker: &mut Tracker) -> Result<Observation<C::Instance>> {
         match tracker.observe(&*self.instances().await?, &*self.cloud).await? {
             // Nova's listings lack the fault of a server that never got a host.
-            Observation::Seen(it) if it.state() == State::Failed(None) => tracker.ask(&*self.cloud).await,
+            Observation::Seen(it) if it.is_summary() || it.state() == State::Failed(None) => {
+                tracker.ask(&*self.cloud).await
+            }
             observation => Ok(observation),
         }
     }

@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use slipway_driver::{
-    Alert, Backend, Checking, Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Inventory,
-    LaunchSpec, Launching, NodeInfo, Progress, ProviderStatus, ReadyNode, Result, SiteId, lock,
+    Alert, Backend, Checking, Diagnosis, Error, ErrorKind, ExternalKind, ExternalObject, ExternalRef, Images,
+    Inventory, LaunchSpec, Launching, NodeInfo, Preflight, Progress, ProviderStatus, ReadyNode, Result,
+    SiteId, Stamp, lock,
 };
 use slipway_http::reply::one_line;
 use slipway_keyscan::Scanner;
@@ -70,6 +71,13 @@ impl<C: Cloud> CloudBackend<C> {
         sites.is_empty() || mark.stamp.is_none_or(|stamp| sites.contains(&stamp.site))
     }
 
+    /// Whether the instance that a record names is that record's. A name alone proves nothing.
+    fn is_claimed(&self, instance: &C::Instance, resource: &ExternalRef) -> bool {
+        let mark = || Mark::in_tags(instance.tags(), self.cloud.provider());
+        resource.claim.covers(Stamp::read(|key| instance.tags().get(key).map(String::as_str)).as_ref())
+            && (!C::IDS_ARE_NAMES || mark().is_some_and(|mark| mark.node == resource.node))
+    }
+
     /// Whether the instance may be changed: unlike [`Self::is_ours`], this does not guess before the first launch.
     pub fn is_surely_ours(&self, instance: &C::Instance) -> bool {
         let mark = Mark::in_tags(instance.tags(), self.cloud.provider());
@@ -106,31 +114,55 @@ impl<C: Cloud> Backend for CloudBackend<C> {
     fn checking(&self) -> Option<&dyn Checking> {
         Some(self)
     }
+
+    fn images(&self) -> Option<&dyn Images> {
+        self.cloud.images()
+    }
+
+    fn preflight(&self) -> Option<&dyn Preflight> {
+        Some(self)
+    }
+}
+
+/// Only the cloud's own checks. [`crate::Places`] reports the probe.
+#[async_trait]
+impl<C: Cloud> Preflight for CloudBackend<C> {
+    async fn diagnose(&self, _: &Result<ProviderStatus>, _: &[LaunchSpec]) -> Vec<Diagnosis> {
+        self.cloud.diagnose().await
+    }
 }
 
 #[async_trait]
 impl<C: Cloud> Checking for CloudBackend<C> {
     /// Goes by the last listing, and asks only about an instance that it does not show as running. A cloud that does
-    /// not answer says nothing against the node.
+    /// not answer says nothing against the node, unless it may have reclaimed that.
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo> {
-        let (Some(id), Some(cache)) = (C::instance_id(&node.resource), self.last_instances().await) else {
-            return Ok(NodeInfo::default());
+        let Some(id) = C::instance_id(&node.resource) else { return Ok(NodeInfo::default()) };
+        let found = if self.cloud.may_be_reclaimed(node) {
+            self.cloud.get(id).await?.map(Arc::new)
+        } else {
+            let Some(cache) = self.last_instances().await else { return Ok(NodeInfo::default()) };
+            match cache.get(id).filter(|it| it.state() == State::Running) {
+                Some(listed) => Some(listed.clone()),
+                None => match self.cloud.get(id).await {
+                    Ok(found) => found.map(Arc::new),
+                    Err(_) => return Ok(NodeInfo::default()),
+                },
+            }
         };
-        let state = match cache.get(id).map(|it| it.state()) {
-            Some(State::Running) => State::Running,
-            _ => self
-                .cloud
-                .get(id)
-                .await
-                .map_or(State::Running, |found| found.map_or(State::Deleted, |it| it.state())),
-        };
-        let how = match state {
-            State::Running => return Ok(NodeInfo::default()),
+        let found = found.filter(|it| !C::IDS_ARE_NAMES || self.is_claimed(it, &node.resource));
+        let how = match found.as_ref().map_or(State::Deleted, |it| it.state()) {
+            State::Running => match found.and_then(|it| it.change_since(&node.info)) {
+                Some(change) => change,
+                None => return Ok(NodeInfo::default()),
+            },
             State::Starting(lack) => lack,
             State::Failed(reason) => {
                 format!("has failed: {}", reason.as_deref().unwrap_or("no reason is given"))
             }
-            State::Deleting | State::SoftDeleted | State::Deleted => "has been deleted".to_owned(),
+            State::Deleting | State::SoftDeleted | State::Deleted => found
+                .and_then(|it| it.why_ended())
+                .map_or("has been deleted".to_owned(), |why| format!("has ended: {why}")),
         };
         Err(Error::new(ErrorKind::Gone, one_line(&format!("{} {id} {how}", C::NOUN))))
     }

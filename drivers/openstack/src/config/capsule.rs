@@ -3,12 +3,17 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use slipway_cloud::access::Access;
+use slipway_cloud::keys::one_of;
+use slipway_cloud::pod::{Container, Pod, refuse_the_rest};
+use slipway_cloud::rest::items;
 use slipway_cloud::tags::Properties;
-use slipway_driver::quantity::{self, MIB};
+use slipway_driver::quantity::MIB;
 use slipway_driver::{Amount, LaunchSpec, Resources};
-use slipway_yaml::{FromYaml, Section};
+use slipway_yaml::Section;
 
 use super::{VOLUME_GB, VOLUMES};
+
+const SUBJECT: &str = "Zun's capsules";
 
 #[derive(Debug, Serialize)]
 pub struct CapsuleLabel {
@@ -43,91 +48,52 @@ impl CapsuleLabel {
 }
 
 fn read_spec(spec: &Section) -> Value {
-    let volumes = spec.named("volumes");
-    let names = Vec::from_iter(volumes.iter().map(|(name, _)| &**name));
-    let group = |key| Vec::from_iter(spec.sections(key).iter().map(|it| read_container(it, &names)));
-    let (containers, first) = (group("containers"), group("initContainers"));
-    if containers.is_empty() {
-        spec.error("containers", "a capsule needs at least one container");
-    }
-    let mounts = containers.iter().chain(&first).flat_map(|container| items(&container["volumeMounts"]));
-    let mounted = Vec::from_iter(mounts.filter_map(|mount| mount["name"].as_str()));
-    for (name, volume) in volumes.iter().filter(|(name, _)| !mounted.contains(&&**name)) {
-        volume.error("name", format!("no container mounts {name}, and Zun refuses such a volume"));
-    }
-    let volumes = volumes.iter().map(|(name, volume)| json!({"name": name, "cinder": read_volume(volume)}));
-    let read = json!({
-        "containers": containers,
-        "initContainers": first,
-        "volumes": Vec::from_iter(volumes),
-        "restartPolicy": one_of(spec, "restartPolicy", &["Always", "OnFailure", "Never"]),
-    });
-    finish(spec, read)
-}
-
-fn read_container(container: &Section, volumes: &[&str]) -> Value {
-    // Zun gives containers names of its own.
-    container.ignore(&["name"]);
-    container.sections("ports").iter().for_each(check_port);
-    let each =
-        |key, read: &dyn Fn(&Section) -> Value| Value::from_iter(container.sections(key).iter().map(read));
-    let read = json!({
-        "image": container.require::<String>("image"),
-        "imagePullPolicy": one_of(container, "imagePullPolicy", &["Always", "IfNotPresent", "Never"]),
-        "command": container.get::<Vec<String>>("command"),
-        "args": container.get::<Vec<String>>("args"),
-        "workDir": container.get::<String>("workingDir"),
-        "stdin": container.get::<bool>("stdin"),
-        "tty": container.get::<bool>("tty"),
-        "env": Map::from_iter(container.sections("env").iter().filter_map(read_variable)),
-        "volumeMounts": each("volumeMounts", &|mount| read_mount(mount, volumes)),
-        "resources": container.section("resources").map(|resources| read_resources(&resources)),
-    });
-    finish(container, read)
-}
-
-fn read_variable(variable: &Section) -> Option<(String, Value)> {
-    let (name, value) = (variable.require("name"), variable.get::<String>("value").unwrap_or_default());
-    refuse_the_rest(variable);
-    Some((name?, value.into()))
-}
-
-/// Checks a container's port, which only informs, as in a pod. Zun is not told of it, or it would open the port to the
-/// world.
-fn check_port(port: &Section) {
-    port.ignore(&["name"]);
-    port.require::<u16>("containerPort");
-    one_of(port, "protocol", &["TCP", "UDP"]);
-    refuse_the_rest(port);
-}
-
-fn read_mount(mount: &Section, volumes: &[&str]) -> Value {
-    let name = mount.require::<String>("name");
-    if let Some(name) = name.as_ref().filter(|name| !volumes.contains(&name.as_str())) {
-        mount.error("name", crate::names::unknown("volume", name, "the spec", volumes));
-    }
-    if mount.get("readOnly") == Some(true) {
-        mount.error("readOnly", "Zun mounts every volume for writing");
-    }
-    finish(mount, json!({"name": name, "mountPath": mount.require::<String>("mountPath")}))
-}
-
-/// Zun takes cores and whole MiB, and no 0.
-fn read_resources(resources: &Section) -> Value {
-    let requests = resources.section("requests").map(|requests| {
-        let amount = |key| requests.get::<Quantity>(key).map(|it| it.0).filter(|amount| *amount > 0.0);
-        let memory = amount("memory").map(|bytes| (bytes / MIB).ceil() as u32);
-        if amount("memory").is_some_and(|bytes| bytes < MIB) {
-            requests.error("memory", "a bare number counts bytes; write a unit, as in 256Mi");
+    let pod = Pod::read(spec, "capsule");
+    let mounts = Vec::from_iter(pod.all_containers().flat_map(|it| &it.mounts));
+    for (name, volume) in &pod.volumes {
+        if !mounts.iter().any(|mount| mount.volume.as_deref() == Some(name)) {
+            volume.error("name", format!("no container mounts {name}, and Zun refuses such a volume"));
         }
-        finish(&requests, json!({"cpu": amount("cpu"), "memory": memory}))
+    }
+    for mount in mounts.iter().filter(|mount| mount.is_read_only) {
+        mount.section.error("readOnly", "Zun mounts every volume for writing");
+    }
+    let volumes =
+        pod.volumes.iter().map(|(name, volume)| json!({"name": name, "cinder": read_volume(volume)}));
+    let read = json!({
+        "containers": Value::from_iter(pod.containers.iter().map(container)),
+        "initContainers": Value::from_iter(pod.init_containers.iter().map(container)),
+        "volumes": Vec::from_iter(volumes),
+        "restartPolicy": pod.restart_policy,
     });
-    finish(resources, json!({"requests": requests}))
+    pod.refuse_the_rest(SUBJECT);
+    without_blanks(read)
+}
+
+/// Zun gives containers names of its own. It is not told of their ports, or it would open those to the world.
+fn container(container: &Container) -> Value {
+    let Container { section, image, command, args, env, mounts, resources, requests, .. } = container;
+    // Zun takes cores and whole MiB.
+    let requests = requests.as_ref().map(|it| {
+        without_blanks(json!({"cpu": it.cores, "memory": it.bytes.map(|bytes| (bytes / MIB).ceil() as u32)}))
+    });
+    without_blanks(json!({
+        "image": image,
+        "imagePullPolicy": one_of(section, "imagePullPolicy", &["Always", "IfNotPresent", "Never"]),
+        "command": command,
+        "args": args,
+        "workDir": section.get::<String>("workingDir"),
+        "stdin": section.get::<bool>("stdin"),
+        "tty": section.get::<bool>("tty"),
+        "env": Map::from_iter(env.iter().map(|it| (it.name.clone(), it.value.clone().unwrap_or_default().into()))),
+        "volumeMounts": Value::from_iter(mounts.iter().map(|it| json!({"name": it.volume, "mountPath": it.path}))),
+        "resources": resources.as_ref().map(|_| without_blanks(json!({"requests": requests}))),
+    }))
 }
 
 fn read_volume(volume: &Section) -> Value {
     let cinder = volume.section("cinder");
-    if !refuse_the_rest(volume) && cinder.is_none() {
+    if !refuse_the_rest(volume, SUBJECT) && cinder.is_none() {
         volume.error("cinder", "missing; Zun has only Cinder volumes");
     }
     let Some(cinder) = cinder else { return Value::Null };
@@ -143,42 +109,16 @@ fn read_volume(volume: &Section) -> Value {
             Value::Null
         }
     };
-    finish(&cinder, read)
+    refuse_the_rest(&cinder, SUBJECT);
+    read
 }
 
-fn one_of(section: &Section, key: &str, allowed: &[&str]) -> Option<String> {
-    let value = section.get::<String>(key)?;
-    if !allowed.contains(&value.as_str()) {
-        section.error(key, format!("expected one of {}, found {value}", allowed.join(", ")));
-    }
-    Some(value)
-}
-
-/// Ends the reading of a section. Empty values are dropped, since Zun refuses some of them.
-fn finish(section: &Section, mut read: Value) -> Value {
-    refuse_the_rest(section);
+/// Zun refuses some empty values.
+fn without_blanks(mut read: Value) -> Value {
     if let Some(map) = read.as_object_mut() {
         map.retain(|_, value| ![Value::Null, json!([]), json!({})].contains(value));
     }
     read
-}
-
-/// A capsule without a part of its spec is not the node that was asked for, so a stray key is an error here.
-/// Gives whether there was any.
-fn refuse_the_rest(section: &Section) -> bool {
-    let rest = Vec::from_iter(section.keys().into_iter().filter(|key| !section.was_asked_for(key)));
-    for key in &rest {
-        let lacking = match key.as_str() {
-            "configMap" => "ConfigMaps",
-            "secret" | "imagePullSecrets" => "Secrets",
-            "valueFrom" | "envFrom" => "ConfigMaps, Secrets or other sources of variables",
-            "limits" => "limits apart from requests",
-            key => key,
-        };
-        section.error(key, format!("Zun's capsules have no {lacking}"));
-    }
-    section.ignore_rest();
-    !rest.is_empty()
 }
 
 /// A capsule's cost as Zun reckons it: the containers together, or the largest init container if that is more.
@@ -193,22 +133,6 @@ fn cost(spec: &Value) -> Resources {
         cost += &Resources::from_iter([(VOLUMES, 1), (VOLUME_GB, size)]);
     }
     cost
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-struct Quantity(f64);
-
-impl FromYaml for Quantity {
-    fn expected() -> String {
-        "a quantity, such as 500m or 256Mi".to_owned()
-    }
-
-    fn from_yaml(field: &slipway_yaml::Field) -> Option<Self> {
-        quantity::parse(field.text()?).map(Self)
-    }
 }
 
 #[cfg(test)]

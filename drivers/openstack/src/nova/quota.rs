@@ -46,7 +46,7 @@ async fn of_volumes(provider: &Provider, session: &Session) -> Result<Quota, Fau
     }
     let limits = limits(session, Service::Volume, &CINDER).await?;
     let volumes = session.pages(Call::get(Service::Volume, &["volumes", "detail"]), "volumes").await?;
-    Ok(Quota { limits, other_usage: volumes.iter().filter_map(volume_usage).collect() })
+    Ok(Quota { limits, other_usage: volumes.iter().filter_map(volume_usage).collect(), ..Quota::default() })
 }
 
 /// Leaves out what is unlimited, which OpenStack writes as -1.
