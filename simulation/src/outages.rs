@@ -41,11 +41,13 @@ const FAULTS: [(&str, Switch); 6] = [
 pub async fn run(stage: &Stage) -> JoinSet<Option<()>> {
     stage.lock().note(LONG_HISTORIES, "");
     let mut running = JoinSet::new();
-    for _ in 0..3 {
-        let ((name, switch), backlog_age, length) = {
+    // Three different ones, so that the few long histories of a short run cover them all.
+    let first = stage.lock().one_of(&Vec::from_iter(0..FAULTS.len()));
+    for (name, switch) in FAULTS.into_iter().cycle().skip(first).take(3) {
+        let (backlog_age, length) = {
             let mut state = stage.lock();
             let lengths = [MINUTE / 3, 2 * MINUTE, OUTAGE_TIMEOUT - Duration::from_secs(1)];
-            (state.one_of(&FAULTS), state.one_of(&[MINUTE / 6, 11 * MINUTE]), state.one_of(&lengths))
+            (state.one_of(&[MINUTE / 6, 11 * MINUTE]), state.one_of(&lengths))
         };
         // The first of these fill the pools until the fault has begun, and the rest queue behind them.
         let released_at = Instant::now() + backlog_age + length / 4;

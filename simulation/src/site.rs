@@ -77,12 +77,16 @@ pub fn draw_setup(stage: &Stage, host: usize, providers: &[&'static str]) -> Arc
         setup.backends.insert(name.into(), backend);
     }
     let (min_ready, age) = (state.one_of(&[0, 0, 1, 2]), state.one_of(&[None, None, None, Some(45)]));
-    state.note("files", format_args!("host {host}: min-ready {min_ready}, max-ready-age {age:?}"));
+    let max_ready = state.one_of(&[None, None, Some(4)]);
+    state.note(
+        "files",
+        format_args!("host {host}: min-ready {min_ready}, max-ready {max_ready:?}, max-ready-age {age:?}"),
+    );
     setup.config.labels = BTreeMap::from([
-        ("small".into(), LabelPolicy { min_ready, max_ready_age: None }),
-        ("big".into(), LabelPolicy { min_ready: 0, max_ready_age: age.map(Duration::from_secs) }),
+        ("small".into(), LabelPolicy { min_ready, max_ready, idle_budget: 100.0, max_ready_age: None }),
+        ("big".into(), LabelPolicy { max_ready_age: age.map(Duration::from_secs), ..LabelPolicy::default() }),
         ("metal".into(), LabelPolicy::default()),
-        ("slot".into(), LabelPolicy { min_ready: state.one_of(&[0, 0, 1]), max_ready_age: None }),
+        ("slot".into(), LabelPolicy { min_ready: state.one_of(&[0, 0, 1]), ..LabelPolicy::default() }),
     ]);
     setup
         .config

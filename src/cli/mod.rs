@@ -17,6 +17,7 @@ mod preview;
 mod program;
 mod records;
 mod reload;
+mod replay;
 mod request;
 mod top;
 mod usage;
@@ -78,6 +79,8 @@ enum Command {
     Quota(Format),
     /// Show who has used how much, from the history
     Usage(usage::Args),
+    /// Run past demand through this file's limits and spare nodes, and show the waits
+    Replay(replay::Args),
     /// Show what the nodes of running jobs use now
     Top(Format),
     /// List resources that have no record and records that no launcher removes, or delete some
@@ -156,6 +159,7 @@ async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<Ex
         Command::Explain(args) => explain::run(args, &loader).await,
         Command::Quota(format) => explain::quota(format, &loader).await,
         Command::Usage(args) => usage::run(args, &loader),
+        Command::Replay(args) => replay::run(args, &loader),
         Command::Top(format) => interruptible(top::run(format, &loader)).await,
         Command::Leaks(args) => interruptible(leaks::run(args, &loader)).await,
         Command::Plan(args) => interruptible(plan::run(args, &loader)).await,

@@ -155,7 +155,7 @@ impl Outline {
                 false,
                 &[name],
                 "label",
-                json!({"min-ready": it.min_ready, "max-ready-age": seconds(it.max_ready_age)}),
+                json!({"min-ready": it.min_ready, "max-ready": it.max_ready, "idle-budget": it.max_ready.map(|_| it.idle_budget), "max-ready-age": seconds(it.max_ready_age)}),
             );
         }
         for (name, it) in &setup.diskimages {

@@ -84,11 +84,27 @@ fn complete_recipes(provider: &mut Provider, diskimages: &BTreeMap<Name, DiskIma
 }
 
 fn label_policy(label: &Section) -> LabelPolicy {
-    LabelPolicy {
-        // Older files use -1 for "none".
-        min_ready: label.get::<i64>("min-ready").map_or(0, saturate),
-        max_ready_age: age_limit(label, "max-ready-age"),
+    // Older files use -1 for "none".
+    let min_ready = label.get::<i64>("min-ready").map_or(0, saturate);
+    let (max_ready, budget) = (label.get::<u32>("max-ready"), label.get::<f64>("idle-budget"));
+    if max_ready.is_some_and(|most| most < min_ready) {
+        label.error("max-ready", format!("it is below min-ready, which is {min_ready}"));
     }
+    match budget {
+        Some(share) if !(share.is_finite() && share >= 0.0) => {
+            label.error("idle-budget", "expected a share of the busy time, such as 0.2 for 20%");
+        }
+        Some(_) if !label.has("max-ready") => label.warn("idle-budget", "it has no effect without max-ready"),
+        Some(share) if share > 1.0 => {
+            label.warn(
+                "idle-budget",
+                format!("spare nodes may idle {share} times as long as jobs run; 20% is written 0.2"),
+            );
+        }
+        _ => {}
+    }
+    let idle_budget = budget.unwrap_or(LabelPolicy::default().idle_budget);
+    LabelPolicy { min_ready, max_ready, idle_budget, max_ready_age: age_limit(label, "max-ready-age") }
 }
 
 fn webapp(root: &Section) -> Webapp {

@@ -75,9 +75,9 @@ fn check_min_ready(provider: &Section, config: &ProviderConfig, declared: &BTree
     for (pool_name, pool) in provider.named("pools") {
         let offered = config.pools.get(&*pool_name).into_iter().flat_map(|pool| &pool.labels);
         for (name, _) in offered.filter(|(_, label)| label.per_request) {
-            if declared.get(name).is_some_and(|policy| policy.min_ready > 0) {
+            if declared.get(name).is_some_and(LabelPolicy::wants_spares) {
                 let entry = pool.named("labels").into_iter().find(|(entry, _)| **entry == **name);
-                let why = format!("these read request, so {name} cannot have min-ready");
+                let why = format!("these read request, so {name} cannot have min-ready or max-ready");
                 entry.as_ref().map_or(&pool, |(_, entry)| entry).error("manifests", why);
             }
         }

@@ -110,8 +110,29 @@ fn zero_or_less_switches_a_policy_off() {
           - {name: some, min-ready: 2, max-ready-age: 60}",
     );
     assert_eq!((config.max_hold_age, config.labels["none"]), (None, LabelPolicy::default()));
-    assert_eq!(config.labels["some"], LabelPolicy { min_ready: 2, max_ready_age: Some(seconds(60)) });
+    assert_eq!(
+        config.labels["some"],
+        LabelPolicy { min_ready: 2, max_ready_age: Some(seconds(60)), ..LabelPolicy::default() }
+    );
     assert_eq!(clean("max-hold-age: 5").max_hold_age, Some(seconds(5)));
+}
+
+#[test]
+fn max_ready_and_its_budget_are_checked() {
+    let policy = clean("labels: [{name: a, min-ready: 1, max-ready: 5}]").labels["a"];
+    assert_eq!((policy.max_ready, policy.idle_budget), (Some(5), 0.2));
+    for (keys, severity, message) in [
+        ("min-ready: 3, max-ready: 2", "error", "it is below min-ready, which is 3"),
+        ("max-ready: 2, idle-budget: -1", "error", "such as 0.2 for 20%"),
+        ("max-ready: 2, idle-budget: 20", "warning", "20% is written 0.2"),
+        ("idle-budget: 0.1", "warning", "it has no effect without max-ready"),
+    ] {
+        let (_, findings) = parse(&format!("labels: [{{name: a, {keys}}}]"));
+        assert!(
+            matches!(&findings[..], [only] if only.starts_with(severity) && only.contains(message)),
+            "{findings:?}"
+        );
+    }
 }
 
 #[test]

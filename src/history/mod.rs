@@ -3,6 +3,7 @@
 //! On the core task, the [`tracker`] turns the mirror's revisions into [`rows`]. A thread of its own, the [`writer`],
 //! merges them into the [`file`]. Commands and the web server read that through a [`Reader`].
 
+mod demand;
 mod file;
 mod merge;
 mod reader;

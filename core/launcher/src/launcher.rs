@@ -263,7 +263,9 @@ impl Launcher {
         let work = Vec::from_iter(
             plan.tasks.iter().map(|task| (task.node(), nodes::start(task, input, backends, tasks))),
         );
-        let with_txn = |step| Some((transaction::of(&step, input, backends, &*self.services.unique)?, step));
+        let initial_info = |id: &_| nodes::initial_info(id, input, backends);
+        let with_txn =
+            |step| Some((transaction::of(&step, input, &initial_info, &*self.services.unique)?, step));
         for (txn, step) in Vec::from_iter(plan.steps.into_iter().filter_map(with_txn)) {
             let ticket = store.commit(txn);
             self.subjects.extend(Subject::of(&step, store.mirror()).map(|subject| (ticket, subject)));

@@ -16,6 +16,7 @@ mod nodes;
 mod pace;
 pub mod panics;
 mod recorder;
+pub mod replay;
 mod services;
 mod setup;
 mod spec;

@@ -144,6 +144,7 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
             let source = |source: &NodeSource| match source {
                 NodeSource::Launch { label, .. } => format!("a new {label}"),
                 NodeSource::Ready(node) | NodeSource::Building(node) => format!("node {node}"),
+                NodeSource::Booting { node, .. } => format!("the booting spare node {node}"),
             };
             info!("Accepted by {pool}, with {}", list(sources.iter().map(source)));
         }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use slipway_driver::{Awaited, NodeId, Progress, ReadyNode};
+use slipway_driver::{Awaited, NodeId, NodeInfo, Progress, ReadyNode};
 use slipway_model::records::Node;
 use slipway_planner::{LaunchedFor, NodeWork, PlanningInput, RetryState, Task};
 use tokio::time::sleep;
@@ -12,8 +12,15 @@ use crate::backends::{Backends, Running};
 use crate::calls::{bounded, delete, launch};
 use crate::event::Event;
 use crate::log::WORTH_LOGGING;
+use crate::panics::contained_now;
 use crate::spec::{launch_spec, ready_node};
 use crate::tasks::{Reporter, TaskKey, Tasks};
+
+/// What the node's backend knows of it before its launch.
+pub fn initial_info(id: &NodeId, input: PlanningInput, backends: &Backends) -> Option<NodeInfo> {
+    let (spec, backend) = (launch_spec(id, input)?, &backends.get(&input.mirror.node(id)?.provider)?.backend);
+    Some(contained_now(|| backend.initial_info(&spec)).unwrap_or_default())
+}
 
 /// Returns the node's work from now on.
 pub fn start(task: &Task, input: PlanningInput, backends: &Backends, tasks: &mut Tasks) -> Option<NodeWork> {

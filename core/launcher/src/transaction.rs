@@ -12,10 +12,6 @@ use slipway_model::{Contender, Key, LockAfter, Mode, Scope, Txn, paths};
 use slipway_planner::{Booking, NodeSource, NodeStep, NodeWork, PlanningInput, Step};
 use uuid::Uuid;
 
-use crate::backends::Backends;
-use crate::panics::contained_now;
-use crate::spec::launch_spec;
-
 /// Keeps the transaction that gives a backing node back well within a ZooKeeper packet.
 const MOST_SLOTS_REMOVED: usize = 1000;
 
@@ -24,9 +20,17 @@ const MIN_READY_PRIORITY: &str = "900";
 /// Zuul's highest, as in Nodepool. The slots that wait have had their turn in the queue.
 const BACKING_PRIORITY: &str = "100";
 
+/// Tells what a node's backend knows of it before its launch.
+type InitialInfo<'a> = &'a dyn Fn(&NodeId) -> Option<NodeInfo>;
+
 /// The step must come from a plan for this same input. `None` then cannot happen.
-pub fn of(step: &Step, input: PlanningInput, backends: &Backends, unique: &dyn Fn() -> Uuid) -> Option<Txn> {
-    let mut writer = Writer { txn: Txn::default(), input, backends, unique };
+pub fn of(
+    step: &Step,
+    input: PlanningInput,
+    initial_info: InitialInfo,
+    unique: &dyn Fn() -> Uuid,
+) -> Option<Txn> {
+    let mut writer = Writer { txn: Txn::default(), input, initial_info, unique };
     // Nodes come first, so that whoever sees the request's change has heard of theirs.
     for (id, step) in step.node_steps() {
         writer.node(id, step)?;
@@ -38,7 +42,7 @@ pub fn of(step: &Step, input: PlanningInput, backends: &Backends, unique: &dyn F
 struct Writer<'a> {
     txn: Txn,
     input: PlanningInput<'a>,
-    backends: &'a Backends,
+    initial_info: InitialInfo<'a>,
     unique: &'a dyn Fn() -> Uuid,
 }
 
@@ -122,6 +126,7 @@ impl Writer<'_> {
                 self.request(request, edit(request, RequestState::Requested)?, LockAfter::Unlock);
             }
             Step::ReleaseRequest { request, .. } => self.txn.update(mirror, request, None, LockAfter::Unlock),
+            Step::SetTarget(target) => self.txn.put(mirror, &Key::target(&target.label), json(target)),
             Step::TopUp { labels } => {
                 for label in labels {
                     let RequestDraft(mut draft) =
@@ -162,8 +167,11 @@ impl Writer<'_> {
         // The request comes first here, so that whoever sees the nodes has heard that it is pending.
         self.request(id, request.edit(RequestState::Pending, now), LockAfter::Hold);
         for pick in sources {
+            if let NodeSource::Booting { request, .. } = pick {
+                self.txn.remove(mirror, request);
+            }
             match pick {
-                NodeSource::Ready(node) | NodeSource::Building(node) => {
+                NodeSource::Ready(node) | NodeSource::Building(node) | NodeSource::Booting { node, .. } => {
                     self.write_node(node, mirror.node(node)?.edit().allocate(id, request), LockAfter::Hold);
                 }
                 NodeSource::Launch { label, cost } => {
@@ -232,9 +240,7 @@ impl Writer<'_> {
             (NodeStep::Unlock, _) => self.txn.update(mirror, id, None, LockAfter::Unlock),
             (_, None) => return None,
             (NodeStep::Start, Some(node)) => {
-                let spec = launch_spec(id, self.input)?;
-                let backend = &self.backends.get(&node.provider)?.backend;
-                let initial = contained_now(|| backend.initial_info(&spec)).unwrap_or_default();
+                let initial = (self.initial_info)(id)?;
                 self.write_node(
                     id,
                     node.edit().with_info(&initial).state(NodeState::Building, now),

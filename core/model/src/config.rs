@@ -69,12 +69,29 @@ impl Config {
 }
 
 /// How many spare nodes a label has, and for how long.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LabelPolicy {
     /// The number of spare nodes to keep, across all launchers.
     pub min_ready: u32,
+    /// If set, that number follows demand up to this one.
+    pub max_ready: Option<u32>,
+    /// The idle node time that following may spend, as a share of the label's busy time.
+    pub idle_budget: f64,
     /// The age at which a spare node is deleted.
     pub max_ready_age: Option<Duration>,
+}
+
+impl Default for LabelPolicy {
+    fn default() -> Self {
+        Self { min_ready: 0, max_ready: None, idle_budget: 0.2, max_ready_age: None }
+    }
+}
+
+impl LabelPolicy {
+    /// Whether the label may have spare nodes made for it.
+    pub fn wants_spares(&self) -> bool {
+        self.min_ready > 0 || self.max_ready > Some(0)
+    }
 }
 
 /// What scheduling needs to know of a provider.

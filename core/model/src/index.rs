@@ -9,7 +9,7 @@ use slipway_types::{
 
 use super::entry::{Body, Entry};
 use super::paths::znode_name;
-use super::records::{Failure, Node, NodeState, PoolKey, Request, RequestState};
+use super::records::{Failure, Node, NodeState, PoolKey, Request, RequestState, SpareTarget};
 use crate::time::Time;
 
 /// All that a decision about a waiting request depends on. When one of a class has to wait, so do the rest.
@@ -165,6 +165,15 @@ pub struct Usage {
     nodes: i64,
 }
 
+/// Events that a look at the records would miss, as they may be over within milliseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traffic {
+    /// The nodes asked for by requests that a spare node would suit.
+    pub arrivals: u32,
+    /// The spare nodes that were deleted unused.
+    pub discards: u32,
+}
+
 /// The mirror's records, grouped as the planner needs them.
 #[derive(Debug, Default)]
 pub struct Index {
@@ -179,11 +188,15 @@ pub struct Index {
     /// Lock directories that nobody uses, of requests that are gone.
     pub idle_lock_dirs: BTreeSet<RequestId>,
     /// Everyone's min-ready requests, by label. A failed one counts only if it is ours, until its back-off begins.
-    pub min_ready_requests: BTreeMap<LabelName, i64>,
+    pub min_ready_requests: BTreeMap<LabelName, BTreeSet<RequestId>>,
     /// Ready, unallocated and unlocked nodes by pool and label, the oldest first.
     pub spares: BTreeMap<(PoolKey, LabelName), Spares>,
     /// Ready and unallocated nodes of all providers, by label and pool.
     pub spare_counts: BTreeMap<LabelName, BTreeMap<PoolKey, i64>>,
+    /// The nodes that jobs are using, by label.
+    pub busy_counts: BTreeMap<LabelName, i64>,
+    /// For each label that has a target, what has happened since that was last written.
+    pub traffic: BTreeMap<LabelName, Traffic>,
     /// Nodes that are neither spare nor in another's hands.
     pub unsettled_nodes: BTreeSet<NodeId>,
     /// Each provider's nodes that are neither spare nor locked.
@@ -259,8 +272,35 @@ impl Index {
             );
         }
         if request.is_min_ready() && (request.state != RequestState::Failed || entry.ours) {
-            request.labels.iter().for_each(|label| count(&mut self.min_ready_requests, label.clone(), sign));
+            for label in &request.labels {
+                grouped(&mut self.min_ready_requests, label.clone(), id.clone(), sign);
+            }
         }
+    }
+
+    pub(super) fn count_target(&mut self, entry: &Entry<SpareTarget>, sign: i64) {
+        if let Some(SpareTarget { label, .. }) = entry.record() {
+            self.traffic.remove(label);
+            self.traffic.extend((sign > 0).then(|| (label.clone(), Traffic::default())));
+        }
+    }
+
+    /// Adds a new request to its labels' [`Traffic`].
+    pub(super) fn note_arrival(&mut self, request: &Request) {
+        for label in request.labels.iter().filter(|_| request.may_reuse() && !request.is_min_ready()) {
+            self.traffic
+                .get_mut(label)
+                .into_iter()
+                .for_each(|it| it.arrivals = it.arrivals.saturating_add(1));
+        }
+    }
+
+    /// Adds a spare node whose deletion has begun to its label's [`Traffic`].
+    pub(super) fn note_discard(&mut self, node: &Node) {
+        self.traffic
+            .get_mut(&node.label())
+            .into_iter()
+            .for_each(|it| it.discards = it.discards.saturating_add(1));
     }
 
     pub(super) fn count_failure(&mut self, id: &RequestId, entry: &Entry<Failure>, sign: i64) {
@@ -297,6 +337,9 @@ impl Index {
         }
         if let Some(slot) = &node.backed_slot {
             grouped(&mut self.backed_slots, slot.backing_node.clone(), id.clone(), sign);
+        }
+        if node.state == NodeState::InUse {
+            count(&mut self.busy_counts, node.label(), sign);
         }
         for label in node.labels.iter().filter(|_| node.is_spare()) {
             update(&mut self.spare_counts, label.clone(), |by_pool| {

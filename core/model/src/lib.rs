@@ -22,7 +22,7 @@ mod txn;
 pub use document::{Document, Draft, MAX_RECORD_BYTES};
 pub use entry::{Body, Entry, written_path};
 pub use images::{BuildRequest, ImagePath, ImageRecord, ImageTree, Upload, Uploads};
-pub use index::{ClassQueue, Index, QueuePosition, RequestClass, Scope, Usage};
+pub use index::{ClassQueue, Index, QueuePosition, RequestClass, Scope, Traffic, Usage};
 pub use lock::{Contender, Lock};
 pub use mirror::Mirror;
 pub use paths::Key;

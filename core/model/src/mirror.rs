@@ -9,11 +9,11 @@ use super::entry::{Change, Edit, Entry, effect};
 use super::images::Uploads;
 use super::index::Index;
 use super::lock::{Contender, Lock};
-use super::paths::{Key, SITE_RECORD};
+use super::paths::{Key, SITE_RECORD, znode_name};
 use super::protocol::{Op, OpResult, ReadResult};
 use super::records::{
-    Baseline, Drain, Failure, Heartbeat, LaunchNote, Lease, Node, Owner, PublishedStatus, Registration,
-    RememberedKeys, Request, Site,
+    Baseline, Drain, Failure, Heartbeat, LaunchNote, Lease, Node, NodeState, Owner, PublishedStatus,
+    Registration, RememberedKeys, Request, Site, SpareTarget,
 };
 use crate::Revision;
 use crate::time::Time;
@@ -36,6 +36,7 @@ pub struct Mirror {
     notes: BTreeMap<NodeId, Entry<LaunchNote>>,
     failures: BTreeMap<RequestId, Entry<Failure>>,
     drains: BTreeMap<Name, Entry<Drain>>,
+    targets: BTreeMap<Name, Entry<SpareTarget>>,
     guards: BTreeMap<Name, i32>,
     /// The records of nodepool-builder.
     pub uploads: Uploads,
@@ -69,6 +70,7 @@ impl Mirror {
             notes: BTreeMap::new(),
             failures: BTreeMap::new(),
             drains: BTreeMap::new(),
+            targets: BTreeMap::new(),
             guards: BTreeMap::new(),
             uploads: Uploads::default(),
             index: Index::default(),
@@ -143,6 +145,16 @@ impl Mirror {
     /// The drains, those that have just ended too.
     pub fn drains(&self) -> impl Iterator<Item = &Drain> + Clone {
         self.drains.values().filter_map(Entry::record)
+    }
+
+    /// The targets for spare nodes, by znode name.
+    pub fn targets(&self) -> &BTreeMap<Name, Entry<SpareTarget>> {
+        &self.targets
+    }
+
+    /// The label's target for spare nodes, if it has one.
+    pub fn target(&self, label: &LabelName) -> Option<&Entry<SpareTarget>> {
+        self.targets.get(&znode_name(&[label]))
     }
 
     /// The request's record, if it exists and is well formed.
@@ -236,6 +248,7 @@ impl Mirror {
             Key::Note(name) => of(self.notes.get(name)),
             Key::Failure(name) => of(self.failures.get(name)),
             Key::Drain(name) => of(self.drains.get(name)),
+            Key::Target(name) => of(self.targets.get(name)),
             Key::Guard(name) => (self.guard(name), Lock::default()),
         }
     }
@@ -254,6 +267,7 @@ impl Mirror {
             .chain(self.notes.keys().cloned().map(Key::Note))
             .chain(self.failures.keys().cloned().map(Key::Failure))
             .chain(self.drains.keys().cloned().map(Key::Drain))
+            .chain(self.targets.keys().cloned().map(Key::Target))
             .chain(self.guards.keys().cloned().map(Key::Guard))
     }
 
@@ -355,9 +369,30 @@ impl Mirror {
         let index = &mut self.index;
         match key {
             Key::Request(id) => {
-                edit.on(&mut self.requests, id, |entry, sign| index.count_request(id, entry, sign))
+                // The requests of a session's first reading have arrived before.
+                let mut is_new = self.first_synced.is_some();
+                edit.on(&mut self.requests, id, |entry, sign| {
+                    index.count_request(id, entry, sign);
+                    match entry.record() {
+                        Some(_) if sign < 0 => is_new = false,
+                        Some(request) if is_new => index.note_arrival(request),
+                        _ => {}
+                    }
+                })
             }
-            Key::Node(id) => edit.on(&mut self.nodes, id, |entry, sign| index.count_node(id, entry, sign)),
+            Key::Node(id) => {
+                let mut was_spare = false;
+                edit.on(&mut self.nodes, id, |entry, sign| {
+                    index.count_node(id, entry, sign);
+                    match entry.record() {
+                        Some(node) if sign < 0 => was_spare = node.is_spare(),
+                        Some(node) if was_spare && node.state == NodeState::Deleting => {
+                            index.note_discard(node)
+                        }
+                        _ => {}
+                    }
+                })
+            }
             Key::Pool(name) => edit.on(&mut self.pools, name, |_, _| ()),
             Key::Election(name) => edit.on(&mut self.elections, name, |_, _| ()),
             Key::Site(name) => edit.on(&mut self.site, name, |_, _| ()),
@@ -379,6 +414,9 @@ impl Mirror {
                 edit.on(&mut self.failures, name, |entry, sign| index.count_failure(name, entry, sign))
             }
             Key::Drain(name) => edit.on(&mut self.drains, name, |_, _| ()),
+            Key::Target(name) => {
+                edit.on(&mut self.targets, name, |entry, sign| index.count_target(entry, sign))
+            }
             Key::Guard(name) => {
                 match changes.first() {
                     Some(Change::Data { version, .. }) => self.guards.insert(name.clone(), *version),

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use slipway_types::{HostAddress, Name, NodeId, RequestId};
+use slipway_types::{HostAddress, LabelName, Name, NodeId, RequestId};
 
 /// The node requests.
 pub const REQUESTS: &str = "/nodepool/requests";
@@ -34,6 +34,8 @@ pub const NOTES: &str = "/slipway/v1/launches";
 pub const FAILURES: &str = "/slipway/v1/failures";
 /// The drains of providers, pools and hosts.
 pub const DRAINS: &str = "/slipway/v1/drains";
+/// The number of spare nodes that each label with `max-ready` should have.
+pub const TARGETS: &str = "/slipway/v1/targets";
 /// The guards, whose versions keep two launchers from taking the same quota.
 pub const GUARDS: &str = "/slipway/v1/guards";
 
@@ -43,7 +45,7 @@ pub(super) const SITE_RECORD: &str = "id";
 /// The roots that a session watches recursively.
 pub const WATCHED: &[&str] = &["/nodepool", "/slipway"];
 /// The directories whose children the mirror holds.
-pub const MIRRORED: [&str; 14] = [
+pub const MIRRORED: [&str; 15] = [
     REQUESTS,
     REQUEST_LOCKS,
     NODES,
@@ -57,6 +59,7 @@ pub const MIRRORED: [&str; 14] = [
     NOTES,
     FAILURES,
     DRAINS,
+    TARGETS,
     GUARDS,
 ];
 
@@ -92,6 +95,8 @@ pub enum Key {
     Failure(RequestId),
     /// A drain.
     Drain(Name),
+    /// A label's target for spare nodes.
+    Target(Name),
     /// A guard.
     Guard(Name),
 }
@@ -123,6 +128,11 @@ impl Key {
         Self::HostKeys(znode_name(&[&address.name, &address.port.to_string()]))
     }
 
+    /// The key of a label's target for spare nodes.
+    pub fn target(label: &LabelName) -> Self {
+        Self::Target(znode_name(&[label]))
+    }
+
     /// The record's path.
     pub fn path(&self) -> String {
         match self {
@@ -138,6 +148,7 @@ impl Key {
             Self::Note(id) => format!("{NOTES}/{id}"),
             Self::Failure(id) => format!("{FAILURES}/{id}"),
             Self::Drain(name) => format!("{DRAINS}/{name}"),
+            Self::Target(name) => format!("{TARGETS}/{name}"),
             Self::Guard(name) => format!("{GUARDS}/{name}"),
         }
     }
@@ -176,6 +187,7 @@ impl Key {
             (NOTES, None, ..) => (Self::Note(name.into()), Part::Record),
             (FAILURES, None, ..) => (Self::Failure(name.into()), Part::Record),
             (DRAINS, None, ..) => (Self::Drain(name.into()), Part::Record),
+            (TARGETS, None, ..) => (Self::Target(name.into()), Part::Record),
             (GUARDS, None, ..) => (Self::Guard(name.into()), Part::Record),
             _ => return None,
         })

@@ -13,7 +13,7 @@ use crate::snapshot::Snapshot;
 use crate::state::ProviderHealth;
 use crate::step::NodeSource;
 use crate::supply::matching::assign;
-use crate::{backing, checks, supply};
+use crate::{backing, booting, checks, supply};
 
 /// All of a request's nodes are written in one transaction, which has to fit in a ZooKeeper packet.
 pub const MAX_NODES: usize = 100;
@@ -180,7 +180,7 @@ fn place<'a>(snapshot: &Snapshot<'a>, ledger: &Ledger, pool: LocalPool<'a>, dema
     for source in &sources {
         match source {
             NodeSource::Launch { cost, .. } => total += cost,
-            NodeSource::Ready(id) | NodeSource::Building(id) => {
+            NodeSource::Ready(id) | NodeSource::Building(id) | NodeSource::Booting { node: id, .. } => {
                 total += &snapshot.mirror.node(id).map(|node| snapshot.cost(node)).unwrap_or_default();
             }
         }
@@ -198,19 +198,26 @@ fn place<'a>(snapshot: &Snapshot<'a>, ledger: &Ledger, pool: LocalPool<'a>, dema
     Placement { pool, sources, charges }
 }
 
-/// Prefers spare nodes, then those that are slow to answer their check, then orphans, and launches the rest.
+/// Prefers spare nodes, then those that are slow to answer their check, then orphans, then booting spares, and launches the rest.
 fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand: Demand) -> Vec<NodeSource> {
     let free = |label: &LabelName| {
         let spares = snapshot.spares(pool.key, label).filter(|id| !checks::is_held_back(snapshot, id));
         let slow = spares.clone().filter(|id| checks::is_slow(snapshot, id));
+        let booting = booting::to_take(snapshot, pool.key, label);
         let (is_reusable, label) = (demand.may_reuse && !pool.is_per_request(label), label.clone());
         let suits = move |node: &Node| node.labels.contains(&label) && node.pool_key() == *pool.key;
         let orphans = snapshot.orphans.iter().filter(move |(_, node)| suits(node)).map(|(id, _)| *id);
-        let all = spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans);
+        let all =
+            spares.filter(|id| !checks::is_slow(snapshot, id)).chain(slow).chain(orphans).chain(booting);
         let is_fit = move |node: &Node| {
-            !snapshot.is_outdated(node) && backing::may_serve(snapshot, node, demand.tenant)
+            !node.allocated_to.as_ref().is_some_and(|request| ledger.is_taken(request))
+                && !snapshot.is_outdated(node)
+                && backing::may_serve(snapshot, node, demand.tenant)
         };
-        all.take_while(move |_| is_reusable)
+        is_reusable
+            .then_some(all)
+            .into_iter()
+            .flatten()
             .filter(move |id| !ledger.is_taken(*id) && snapshot.mirror.node(id).is_some_and(is_fit))
     };
     // The first node that is reused decides the zone.
@@ -219,7 +226,10 @@ fn choose_sources(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, demand:
     let candidates = |label| free(label).filter(|id| zone_of(id) == zone).take(demand.labels.len()).collect();
     let source = |(label, node): (&LabelName, Option<&NodeId>)| match node {
         Some(id) if snapshot.mirror.node(id).is_some_and(Node::is_spare) => NodeSource::Ready(id.clone()),
-        Some(id) => NodeSource::Building(id.clone()),
+        Some(id) => match snapshot.mirror.node(id).and_then(|node| node.allocated_to.clone()) {
+            Some(request) => NodeSource::Booting { node: id.clone(), request },
+            None => NodeSource::Building(id.clone()),
+        },
         None => NodeSource::Launch { label: label.clone(), cost: snapshot.price(pool.key, label) },
     };
     demand

@@ -13,6 +13,7 @@ mod accepted;
 mod admission;
 pub mod audit;
 mod backing;
+mod booting;
 mod checks;
 mod decision;
 mod decline;
@@ -37,6 +38,7 @@ mod status;
 mod step;
 mod stranded;
 mod supply;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -129,7 +131,7 @@ fn run_phases(
         if served.is_complete {
             ledger.apply(registration::pauses(snapshot, &served.paused));
             queue::move_unschedulable(snapshot, ledger);
-            min_ready::top_up(snapshot, ledger, &served.paused);
+            min_ready::reconcile(snapshot, ledger, &served.paused);
             waiting = Some(served.waiting);
         }
         for (pool, label) in served.awaited_spares {
@@ -138,6 +140,7 @@ fn run_phases(
     }
 
     spares::record_recipes(snapshot, ledger);
+    ledger.apply(target::renew(snapshot));
     ledger.apply(drains::expire(**snapshot));
     ledger.apply(registration::heartbeats(snapshot));
     if snapshot.state.has_statsd && snapshot.mirror.lock(&Key::stats_election()).is_free() {

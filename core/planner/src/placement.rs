@@ -36,6 +36,15 @@ pub struct Placement<'a> {
     pub charges: Vec<(Scope, Resources)>,
 }
 
+/// What a request would have to wait for, the least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Speed {
+    Ready,
+    /// Launches that are under way.
+    Booting,
+    Launch,
+}
+
 impl Placement<'_> {
     pub fn launches(&self) -> usize {
         self.sources.iter().filter(|source| source.is_launch()).count()
@@ -49,6 +58,15 @@ impl Placement<'_> {
     /// The nodes that exist already.
     pub fn reused(&self) -> impl Iterator<Item = &NodeId> {
         self.sources.iter().filter_map(NodeSource::node)
+    }
+
+    /// How soon the request would have its nodes.
+    pub fn speed(&self) -> Speed {
+        match self.launches() {
+            0 if self.is_ready() => Speed::Ready,
+            0 => Speed::Booting,
+            _ => Speed::Launch,
+        }
     }
 
     /// Whether the request could have all of its nodes at once.

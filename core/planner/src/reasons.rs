@@ -406,6 +406,8 @@ pub enum DeleteReason {
     Outdated,
     /// It is spare, and this request needs its room.
     RoomFor(RequestId),
+    /// It is spare, and beyond the target of a label that has or had `max-ready`.
+    Surplus,
     /// It is a spare slot that min-ready does not ask for.
     SurplusSlot,
     /// It is a spare slot, and jobs wait for the room that its backing node takes.
@@ -431,6 +433,7 @@ impl fmt::Display for DeleteReason {
             Self::Drained => write!(f, "a drain covers it"),
             Self::Outdated => write!(f, "its label has changed since it was made"),
             Self::RoomFor(request) => write!(f, "request {request} needs the room"),
+            Self::Surplus => write!(f, "its label has more spare nodes than its target"),
             Self::SurplusSlot => write!(f, "it has been spare beyond min-ready for grace-time"),
             Self::RoomForJobs => write!(f, "jobs need the room of its backing node"),
         }

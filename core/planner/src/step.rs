@@ -3,7 +3,7 @@
 use slipway_model::paths::znode_name;
 use slipway_model::records::{
     BackedSlot, BackingOrder, Failure, Heartbeat, Lease, PoolKey, Registration, RememberedKeys, Report,
-    RequestState, Site, SiteOrigin, SlotRecord, TenantUse,
+    RequestState, Site, SiteOrigin, SlotRecord, SpareTarget, TenantUse,
 };
 use slipway_model::{Key, Mirror, Scope};
 use slipway_types::{HostId, LabelName, Name, NodeId, PoolId, ProviderName, RequestId, Resources, ZoneName};
@@ -132,6 +132,8 @@ pub enum Step {
         nodes: Vec<(NodeId, NodeStep)>,
     },
 
+    /// Writes how many spare nodes a label should have.
+    SetTarget(Box<SpareTarget>),
     /// Asks for spare nodes.
     TopUp {
         /// One label for each min-ready request.
@@ -212,6 +214,13 @@ pub enum NodeSource {
     Ready(NodeId),
     /// One of our launches, whose own request has gone.
     Building(NodeId),
+    /// One of our launches for a min-ready request, which goes so that another can be made.
+    Booting {
+        /// The node.
+        node: NodeId,
+        /// The min-ready request.
+        request: RequestId,
+    },
     /// A new launch.
     Launch {
         /// The label to launch.
@@ -229,7 +238,7 @@ impl NodeSource {
     /// The node, if it exists already.
     pub fn node(&self) -> Option<&NodeId> {
         match self {
-            Self::Ready(node) | Self::Building(node) => Some(node),
+            Self::Ready(node) | Self::Building(node) | Self::Booting { node, .. } => Some(node),
             Self::Launch { .. } => None,
         }
     }
@@ -339,11 +348,17 @@ impl Step {
                 keys.extend(orders.first().map(|it| Key::Owner(znode_name(&[&it.provider, &it.label]))))
             }
             Self::Accept { sources, .. } => {
-                keys.extend(sources.iter().filter_map(NodeSource::node).map(Key::from))
+                for source in sources {
+                    keys.extend(source.node().map(Key::from));
+                    if let NodeSource::Booting { request, .. } = source {
+                        keys.push(request.into());
+                    }
+                }
             }
             Self::Adopt { nodes, .. } | Self::Fulfil { nodes, .. } => {
                 keys.extend(nodes.iter().map(Key::from))
             }
+            Self::SetTarget(target) => keys.push(Key::target(&target.label)),
             Self::TopUp { .. } => keys.push(Key::Guard(Self::TOP_UP_GUARD.into())),
             Self::RemoveLockDirs(requests) => keys.extend(requests.iter().map(Key::from)),
             _ => {}

@@ -5,3 +5,4 @@ mod backing;
 mod changes;
 mod queue;
 mod rig;
+mod spares;

@@ -46,6 +46,7 @@ pub struct Script {
     /// The names of the calls that never end.
     pub hanging: Vec<&'static str>,
     pub probes_take: Duration,
+    pub boots_take: Duration,
     /// The paths of the nodes that fail their check.
     pub dead: Vec<String>,
     /// Each call so far.
@@ -115,7 +116,13 @@ impl Launching for Scripted {
         self.call("launch").await?;
         let fate = if &*launch.label == "b" { Fate::Works } else { lock(&self.0).launches };
         match fate {
-            Fate::Works => Ok(NodeInfo::default()),
+            Fate::Works => {
+                let duration = lock(&self.0).boots_take;
+                if !duration.is_zero() {
+                    sleep(duration).await;
+                }
+                Ok(NodeInfo::default())
+            }
             Fate::Fails(kind) => Err(Error::new(kind, "no")),
             Fate::FindsNoHost => Err(Error::new(ErrorKind::Outage, "no").with_scope(ErrorScope::Zone)),
             Fate::FailsAfterBoot(kind) => {
@@ -208,7 +215,7 @@ impl Rig {
     }
 
     pub fn keep_ready(&mut self, label: &str, min_ready: u32) -> &mut Self {
-        self.setup.config.labels.insert(label.into(), LabelPolicy { min_ready, max_ready_age: None });
+        self.setup.config.labels.insert(label.into(), LabelPolicy { min_ready, ..LabelPolicy::default() });
         self
     }
 

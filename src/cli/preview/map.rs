@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::{Value, json};
 use slipway_driver::{Amount, LabelName, LaunchSpec, Pool, PoolName, ProviderName, Resources, Settings};
 use slipway_launcher::Setup;
-use slipway_model::config::Provider;
+use slipway_model::config::{LabelPolicy, Provider};
 use slipway_model::text::line;
 
 use super::amounts;
@@ -86,12 +86,14 @@ fn label(
         .flat_map(|label| label.cost.iter())
         .filter(|it| it.1 != Amount::ZERO);
     let cost = Resources::from_iter(known.map(|(name, amount)| (name.clone(), amount)));
-    let min_ready = config.labels.get(name).map_or(0, |policy| policy.min_ready);
+    let LabelPolicy { min_ready, max_ready, .. } = config.labels.get(name).copied().unwrap_or_default();
     let mut text = format!("label {name}: costs {}", amounts(&cost));
     if min_ready > 0 {
         text += &format!("; min-ready {min_ready}");
     }
-    let mut json = json!({"name": name, "cost": cost, "min_ready": min_ready, "error": null});
+    text.extend(max_ready.map(|most| format!("; max-ready {most}")));
+    let mut json =
+        json!({"name": name, "cost": cost, "min_ready": min_ready, "max_ready": max_ready, "error": null});
     let mut below = Vec::new();
     match settings.preview(&LaunchSpec::sample(pool_name, name)) {
         Ok(parts) => below.extend(parts.into_iter().map(|part| {

@@ -14,6 +14,7 @@ mod request;
 mod site;
 mod slot;
 mod status;
+mod target;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
@@ -33,6 +34,7 @@ pub use self::status::{
     LabelFacts, LaunchNote, LauncherStatus, Outage, PoolFacts, ProviderFacts, PublishedStatus, SlotsOut,
     Unusable,
 };
+pub use self::target::{SpareTarget, TargetBound};
 use super::Document;
 
 /// A type that a znode's JSON is read as.

@@ -45,14 +45,12 @@ pub fn discard_spares(snapshot: &Snapshot, ledger: &mut Ledger) {
             let spares = Vec::from_iter(
                 snapshot.spares(pool.key, label).filter_map(|id| Some((id, snapshot.mirror.node(id)?))),
             );
-            let min_ready = snapshot.config.labels.get(label).map_or(0, |it| it.min_ready as usize);
+            let target = crate::target::of(snapshot, label) as usize;
             for (older, (id, node)) in spares.iter().enumerate() {
                 ledger.apply(match why_unfit(snapshot, node) {
                     Some(reason) => Decision::discard(id, reason),
-                    None if older + min_ready < spares.len() => {
-                        Decision::discard(id, DeleteReason::SurplusSlot)
-                            .not_before(node.state_time + config.grace_time, snapshot.now)
-                    }
+                    None if older + target < spares.len() => Decision::discard(id, DeleteReason::SurplusSlot)
+                        .not_before(node.state_time + config.grace_time, snapshot.now),
                     None => continue,
                 });
             }

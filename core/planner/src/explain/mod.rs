@@ -11,6 +11,7 @@ mod overview;
 mod quota;
 mod request;
 mod search;
+mod spares;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -23,3 +24,4 @@ pub use overview::{Overview, Page, RequestLine, WaitGroup};
 pub use quota::{PoolUse, Quota, TenantUse};
 pub use request::{Explanation, NodeLine, PoolLine};
 pub use search::{Search, Term};
+pub use spares::SpareUse;

@@ -9,6 +9,7 @@ use slipway_model::records::{Drain, NodeState, PoolKey};
 use slipway_types::{Name, Resources, TenantName};
 
 use super::fleet::Fleet;
+use super::spares::SpareUse;
 use crate::{LauncherState, PlanningInput, ProviderHealth};
 
 /// The answer of `slipway quota`.
@@ -20,6 +21,8 @@ pub struct Quota {
     pub pools: Vec<PoolUse>,
     /// The drains that have not ended.
     pub drains: Vec<Drain>,
+    /// The labels that have `max-ready`.
+    pub spares: Vec<SpareUse>,
 }
 
 /// One tenant's use and limits.
@@ -66,7 +69,12 @@ impl Fleet<'_> {
     pub fn quota(&self, file: &Config) -> Quota {
         let nobody = LauncherState::default();
         let fallback = PlanningInput { config: file, state: &nobody, mirror: self.mirror, now: self.now };
-        Quota { tenants: self.tenants(fallback), pools: self.pools(fallback), drains: self.drains() }
+        Quota {
+            tenants: self.tenants(fallback),
+            pools: self.pools(fallback),
+            drains: self.drains(),
+            spares: SpareUse::all(fallback),
+        }
     }
 
     fn tenants(&self, fallback: PlanningInput) -> Vec<TenantUse> {

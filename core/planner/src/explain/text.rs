@@ -125,8 +125,8 @@ pub fn drains(drains: &[Drain]) -> String {
     table(["DRAINED", "BY", "SINCE", "UNTIL", "REASON"], drains.iter().map(row))
 }
 
-/// Renders the tables of tenants, pools and drains.
-pub fn quota(Quota { tenants, pools, drains: drained }: &Quota) -> String {
+/// Renders the tables of tenants, pools, spare nodes and drains.
+pub fn quota(Quota { tenants, pools, drains: drained, spares }: &Quota) -> String {
     let tenant_rows = tenants.iter().map(|it| {
         let [servers, cores, ram, other] = uses(&it.used, &it.limits);
         [it.name.to_string(), it.queued.to_string(), servers, cores, ram, other]
@@ -145,6 +145,18 @@ pub fn quota(Quota { tenants, pools, drains: drained }: &Quota) -> String {
     let tenants = table(["TENANT", "QUEUED", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], tenant_rows);
     let mut parts =
         vec![tenants, table(["POOL", "STATE", "SERVERS", "CORES", "RAM (MiB)", "OTHER"], pool_rows)];
+    let spare_rows = spares.iter().map(|it| {
+        [
+            it.label.to_string(),
+            it.ready.to_string(),
+            it.booting.to_string(),
+            it.target.to_string(),
+            it.reason.clone(),
+        ]
+    });
+    parts.extend(
+        (!spares.is_empty()).then(|| table(["SPARES OF", "READY", "BOOTING", "TARGET", "WHY"], spare_rows)),
+    );
     parts.extend((!drained.is_empty()).then(|| drains(drained)));
     parts.join("\n\n")
 }

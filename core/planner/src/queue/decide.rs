@@ -1,13 +1,13 @@
 //! What to do with one waiting request, given its options.
 
-use std::time::Duration;
-
+use slipway_model::Scope;
 use slipway_model::records::{PoolKey, Registration};
 use slipway_model::time::Time;
-use slipway_types::{LabelName, NodeId, ZoneName};
+use slipway_types::{NodeId, Resources, ZoneName};
 
 use super::options::{Candidate, Options, Queued};
 use super::reservation;
+use super::turns::{PEER_TURN_TIMEOUT, Turn, turn};
 use crate::admission::Admission;
 use crate::decision::Decision;
 use crate::decline::{Answer, decline_queued, fail_if_flawed};
@@ -17,9 +17,6 @@ use crate::reasons::{DeleteReason, WaitReason};
 use crate::snapshot::Snapshot;
 use crate::step::{Booking, Step};
 use crate::{checks, supply};
-
-/// How long an equal pool of another launcher has its turn to itself. Nodepool looks once a second.
-const PEER_TURN_TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub enum Outcome {
     Accept(Step),
@@ -74,11 +71,15 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, mut options
             (true, once_it_reserves(snapshot, queued, reserve))
         }),
         Some(best) => {
-            if snapshot.has_passed(turn_ends) || !is_peers_turn(snapshot, queued, &candidates, best, &peers) {
+            let turn =
+                (!snapshot.has_passed(turn_ends)).then(|| turn(snapshot, queued, &candidates, best, &peers));
+            let Some(Turn::Peers { is_same_pool }) = turn else {
                 return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
-            }
+            };
+            // Two launchers that take quota at once make each other's steps fail at the guard, so ours follow the peer's.
+            let is_guarded = guarded(snapshot, &candidates[best].placement.charges).next().is_some();
             candidates[best].blocked_by = Some(WaitReason::PeersTurn);
-            (false, Decision::recheck([turn_ends]))
+            (is_same_pool && is_guarded, Decision::recheck([turn_ends]))
         }
     };
     let ours = candidates
@@ -146,31 +147,9 @@ fn make_room(
     Some((holds_up_class, decision.and(once_it_reserves(snapshot, queued, tenants))))
 }
 
-/// Acting in milliseconds, we would win every race against an equal pool, and a canary would get all the traffic. So
-/// equal pools take turns by the request's number, those with ready nodes first.
-fn is_peers_turn(
-    snapshot: &Snapshot,
-    queued: &Queued,
-    candidates: &[Candidate],
-    best: usize,
-    peers: &[&Registration],
-) -> bool {
-    let (priority, labels) = (candidates[best].priority(), queued.demand.labels);
-    let has_spares = |peer: &Registration| {
-        let wanted = |label: &LabelName| labels.iter().filter(|other| *other == label).count();
-        let has_enough = |label| snapshot.spares(&peer.key(), label).nth(wanted(label) - 1).is_some();
-        queued.demand.may_reuse && labels.iter().all(has_enough)
-    };
-    let ours = candidates.iter().filter(|it| it.blocked_by.is_none() && it.priority() == priority);
-    let ours = ours.map(|it| (it.placement.launches() == 0, it.placement.pool.id, false));
-    let theirs = peers.iter().filter(|peer| !peer.paused && peer.priority == priority);
-    let mut equals = Vec::from_iter(ours.chain(theirs.map(|peer| (has_spares(peer), &peer.id, true))));
-    let is_any_ready = equals.iter().any(|(is_ready, ..)| *is_ready);
-    equals.retain(|(is_ready, ..)| *is_ready == is_any_ready);
-    equals.sort();
-    let (.., is_peers) = equals[queued.id.number() % equals.len()];
-    // A ready node of our own is never left waiting for a peer.
-    is_peers && candidates[best].placement.launches() > 0
+/// The scopes among the charges that have a limit, and so a guard.
+fn guarded<'a>(snapshot: &'a Snapshot, charges: &'a [(Scope, Resources)]) -> impl Iterator<Item = &'a Scope> {
+    charges.iter().map(|(scope, _)| scope).filter(|scope| snapshot.limits(scope).is_some())
 }
 
 /// Takes the request, unless its ready nodes have to be checked first.
@@ -189,8 +168,7 @@ fn accept(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, placement: Plac
     let (request, nodes) = (queued.id.clone(), reused.into_iter().cloned().collect());
     let zone = zone(snapshot, ledger, queued, &placement);
     let Placement { pool, sources, charges } = placement;
-    let guarded = charges.iter().map(|(scope, _)| scope).filter(|scope| snapshot.limits(scope).is_some());
-    let booking = Booking { guarded: guarded.cloned().collect(), charges };
+    let booking = Booking { guarded: guarded(snapshot, &charges).cloned().collect(), charges };
     Outcome::Accept(match is_ready {
         true => Step::Fulfil { request, nodes, tenant: ledger.tenant_use(queued.request, &booking), booking },
         false => Step::Accept { request, pool: pool.key.clone(), sources, zone, booking },

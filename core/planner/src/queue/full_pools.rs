@@ -19,7 +19,7 @@ use crate::ledger::Ledger;
 use crate::reasons::WaitReason;
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
-use crate::supply;
+use crate::{booting, supply};
 
 pub struct FullPools<'a> {
     /// The pools by their numbers. A pool is entered when it first blocks a request.
@@ -158,7 +158,12 @@ fn price_labels<'a>(
     BlockingPool { cheapest: cheapest.unwrap_or_default(), dearest, full: None }
 }
 
-fn if_full(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, known: &BlockingPool) -> Option<Full> {
+fn if_full<'a>(
+    snapshot: &Snapshot<'a>,
+    ledger: &Ledger,
+    pool: LocalPool<'a>,
+    known: &BlockingPool,
+) -> Option<Full> {
     let BlockingPool { cheapest, dearest, .. } = known;
     if !supply::of(pool).counts_spares() {
         return None;
@@ -192,13 +197,19 @@ fn if_full(snapshot: &Snapshot, ledger: &Ledger, pool: LocalPool, known: &Blocki
         }
         None => return None,
     };
-    // A request could take or evict a spare node or an orphan.
+    // A request could take or evict a spare node or an orphan, or take a booting spare.
     let is_in_scope = |key: &PoolKey| Scope::all(key, None).any(|it| it == scope);
     let spares =
         snapshot.mirror.index().spares_of(&pool.key.provider).filter(|((key, _), _)| is_in_scope(key));
     let orphans =
         snapshot.orphans.iter().filter(|(_, node)| is_in_scope(&node.pool_key())).map(|(id, _)| *id);
-    let mut unwanted = spares.flat_map(|(_, spares)| spares).map(|(_, id)| id).chain(orphans);
+    let booting = snapshot
+        .mirror
+        .index()
+        .min_ready_requests
+        .keys()
+        .flat_map(|it| booting::to_take(snapshot, pool.key, it));
+    let mut unwanted = spares.flat_map(|(_, spares)| spares).map(|(_, id)| id).chain(orphans).chain(booting);
     let rank = (pool.priority(), load(ledger, pool));
     unwanted.all(|id| ledger.is_taken(id)).then(|| Full {
         reason: [(pool.key.clone(), reason)].into(),

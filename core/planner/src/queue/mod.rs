@@ -10,6 +10,7 @@ mod moving;
 mod offers;
 mod options;
 mod reservation;
+mod turns;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, btree_set};

@@ -60,7 +60,7 @@ impl Candidate<'_> {
 
 /// The pools that offer all of a request's labels and have not declined it.
 pub struct Options<'a> {
-    /// The best comes first: by priority, then the fewest launches, then the emptiest.
+    /// The best comes first: by priority, then the fewest launches, then ready nodes, then the emptiest.
     pub candidates: Vec<Candidate<'a>>,
     /// Our pools that can never serve it.
     pub unable: Vec<(LocalPool<'a>, DeclineReason)>,
@@ -101,7 +101,7 @@ impl<'a> Options<'a> {
             }
         }
         candidates.sort_by_cached_key(|it| {
-            (it.priority(), it.placement.launches(), load(ledger, it.placement.pool))
+            (it.priority(), it.placement.launches(), it.placement.speed(), load(ledger, it.placement.pool))
         });
         Self { candidates, unable, peers }
     }

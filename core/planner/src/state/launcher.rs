@@ -1,6 +1,7 @@
 //! The state of one launcher.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use slipway_model::config::Config;
 use slipway_model::records::{Drain, PoolKey};
@@ -42,6 +43,8 @@ pub struct LauncherState {
     pub restored_site: Option<SiteId>,
     /// The labels whose last min-ready request has failed.
     pub min_ready_failures: BTreeMap<LabelName, RetryState>,
+    /// How long the launches of each label have lately taken.
+    pub boot_times: BTreeMap<LabelName, Duration>,
     /// The fixed hosts whose records, settings or health have changed.
     pub hosts_to_review: BTreeMap<ProviderName, BTreeSet<HostId>>,
     /// The last check of each ready node that has had one.

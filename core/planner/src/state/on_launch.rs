@@ -75,6 +75,10 @@ impl LauncherState {
                         );
                     }
                 }
+                if earlier.count == 0 {
+                    let usual = self.boot_times.entry(launch.label.clone()).or_insert(attempt.spent);
+                    *usual = (*usual * 3 + attempt.spent) / 4;
+                }
                 self.work.insert(node.clone(), NodeWork::Launched(info));
                 return;
             }

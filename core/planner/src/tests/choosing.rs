@@ -117,6 +117,18 @@ fn an_equal_peer_has_its_share_to_itself_for_a_moment() {
 }
 
 #[test]
+fn launchers_that_share_a_pool_take_runs_of_requests_and_pass_its_guard_one_after_the_other() {
+    for (limit, accepted) in [("", vec![14, 15, 32, 33]), ("max-servers: 99", vec![14, 15])] {
+        let mut scene = Scene::pool(limit);
+        scene.slipway_peer("p", json!({"id": "~later"}));
+        (14..=33).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
+        let expected = accepted.iter().map(|number| format!("accept 200-{number} in p/x: +a"));
+        assert_eq!(scene.steps(), Vec::from_iter(expected));
+        assert_eq!(scene.after(3).steps().len(), 20);
+    }
+}
+
+#[test]
 fn a_ready_node_beats_the_share_on_either_side() {
     let mut scene = Scene::pool("");
     scene.peer("n", json!({})).spare("1", "a").node("2", "b", "ready", Held::No, json!({"provider": "n"}));

@@ -14,4 +14,5 @@ mod reservations;
 pub mod scene;
 mod site;
 mod slots;
+mod spares;
 mod waiting;

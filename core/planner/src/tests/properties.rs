@@ -125,7 +125,7 @@ proptest! {
                         *added.entry(Scope::Pool(pool.clone().unwrap())).or_default() += &cost;
                         cost
                     }
-                    NodeSource::Ready(id) | NodeSource::Building(id) => scene.mirror.node(&id).unwrap().resources.clone(),
+                    NodeSource::Ready(id) | NodeSource::Building(id) | NodeSource::Booting { node: id, .. } => scene.mirror.node(&id).unwrap().resources.clone(),
                 };
                 tenant.iter().for_each(|tenant| *added.entry(Scope::Tenant(tenant.clone())).or_default() += &cost);
             }

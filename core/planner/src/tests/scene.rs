@@ -49,7 +49,8 @@ fn read_config(root: &Section) -> Config {
     };
     let policy = |(name, label): (Name, Section)| {
         let (min_ready, max_ready_age) = (label.get("min-ready").unwrap_or(0), label.get("max-ready-age"));
-        (name.into(), LabelPolicy { min_ready, max_ready_age })
+        let max_ready = label.get("max-ready");
+        (name.into(), LabelPolicy { min_ready, max_ready, max_ready_age, ..LabelPolicy::default() })
     };
     let tenants = root.named_by("tenant-resource-limits", "tenant-name", Names::Unchecked);
     Config {
@@ -119,7 +120,7 @@ impl Scene {
                 scene.put(Key::Owner(provider.as_str().into()), json!({"hostname": "us"}), Held::No, true);
             }
         }
-        for step in scene.plan().steps {
+        for step in scene.plan().steps.into_iter().filter(|step| !matches!(step, Step::SetTarget(_))) {
             let Step::Register { pool, .. } = step else { panic!("{step:?} comes before registering") };
             scene.put(Key::Pool(pool.id.as_str().into()), json!(pool), Held::No, true);
         }
@@ -273,6 +274,7 @@ fn describe(step: &Step) -> Option<String> {
     let pick = |pick: &NodeSource| match pick {
         NodeSource::Launch { label, .. } => format!("+{label}"),
         NodeSource::Ready(node) | NodeSource::Building(node) => node.to_string(),
+        NodeSource::Booting { node, request } => format!("{node} of {request}"),
     };
     let head = match step {
         Step::Heartbeat(_) | Step::Erase(Key::Heartbeat(_)) => return None,
@@ -306,6 +308,7 @@ fn describe(step: &Step) -> Option<String> {
         }
         Step::HandBack { request, why, .. } => format!("hand back {request} [{why}]"),
         Step::ReleaseRequest { request, .. } => format!("let go {request}"),
+        Step::SetTarget(it) => format!("target {} for {}", it.target, it.label),
         Step::TopUp { labels } => format!("top up {}", labels.join(" ")),
         Step::Collect { request, .. } => format!("collect {request}"),
         Step::RequestBacking { label, orders } => format!("request {} of {label}", orders.len()),

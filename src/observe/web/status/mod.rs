@@ -11,7 +11,7 @@ use slipway_driver::{Name, ProviderName};
 use slipway_launcher::View;
 use slipway_model::time::Time;
 use slipway_planner::explain::{
-    Explanation, Fleet, NodeLine, Overview, Page, PoolUse, Quota, RequestLine, TenantUse,
+    Explanation, Fleet, NodeLine, Overview, Page, PoolUse, Quota, RequestLine, SpareUse, TenantUse,
 };
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::{Instant, sleep_until};
@@ -82,6 +82,7 @@ struct FleetStatus {
     overview: Overview,
     tenants: Vec<TenantUse>,
     pools: Vec<PoolUse>,
+    spares: Vec<SpareUse>,
     requests: Vec<RequestLine>,
     nodes: Vec<NodeLine>,
 }
@@ -175,12 +176,12 @@ impl Web {
 impl Status {
     fn new(view: &View, refused_reload: Option<String>, waits: Vec<Settled>) -> Self {
         let fleet = fleet(view).ok().map(|fleet| {
-            let Quota { tenants, pools, .. } = fleet.quota(view.config);
+            let Quota { tenants, pools, spares, .. } = fleet.quota(view.config);
             let (requests, nodes) = (
                 fleet.longest_waiting(None, 0..PAGE_SIZE).rows,
                 fleet.notable_nodes(None, 0..MAX_NODES).rows,
             );
-            FleetStatus { overview: fleet.overview(), tenants, pools, requests, nodes }
+            FleetStatus { overview: fleet.overview(), tenants, pools, spares, requests, nodes }
         });
         let unclaimed =
             view.state.unclaimed.iter().filter(|(_, all)| !all.is_empty()).map(|(provider, all)| {

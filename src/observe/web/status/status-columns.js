@@ -154,6 +154,14 @@ export const breakers = [
   ["Reason", (it) => it.reason, "prose"],
 ];
 
+export const spares = [
+  ["Label", (it) => element("strong", "", name(it.label))],
+  ["Ready", (it) => number(it.ready), "number"],
+  ["Booting", (it) => number(it.booting), "number"],
+  ["Target", (it) => number(it.target), "number"],
+  ["Why", (it) => it.reason, "prose"],
+];
+
 export const unclaimed = [
   ["Provider", (it) => element("strong", "", name(it.provider))],
   ["Resources", (it) => number(it.count), "number"],

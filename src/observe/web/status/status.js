@@ -15,6 +15,7 @@ const tables = {
   drains: new PagedTable("drains", columns.drains),
   breakers: new PagedTable("breakers", columns.breakers),
   pools: new PagedTable("pools", columns.pools, { ifEmpty: "No pool is registered." }),
+  spares: new PagedTable("spares", columns.spares),
   unclaimed: new PagedTable("unclaimed", columns.unclaimed),
   tenants: new PagedTable("tenants", columns.tenants, { ifEmpty: "No tenant has limits or nodes." }),
   usage: new PagedTable("usage", columns.usage, { ifEmpty: "No node was used, and no request failed." }),
@@ -49,7 +50,7 @@ function drawFleet(fleet, unclaimed) {
   tables.queue.update(fleet.groups);
   byId("longest").hidden = !fleet.requests.length;
   tables.requests.update(fleet.requests, fleet.queued + fleet.launching);
-  for (const [id, rows] of Object.entries({ drains: fleet.drains, breakers: fleet.breakers, unclaimed })) {
+  for (const [id, rows] of Object.entries({ drains: fleet.drains, breakers: fleet.breakers, spares: fleet.spares, unclaimed })) {
     byId(id).parentElement.hidden = !rows.length;
     tables[id].update(rows);
   }

@@ -1,0 +1,54 @@
+//! Spare nodes that are still booting. A request takes one rather than start a launch of its own.
+
+use std::time::Duration;
+
+use slipway_model::Entry;
+use slipway_model::records::{Node, NodeState, PoolKey};
+use slipway_types::{LabelName, NodeId};
+
+use crate::snapshot::Snapshot;
+use crate::state::NodeWork;
+
+/// A launch that has taken twice as long as usual, and at least this long, may hang. A job is better off with a new one.
+const LEAST_OVERDUE: Duration = Duration::from_secs(60);
+/// The same bound until a launch of the label has been timed.
+const OVERDUE_IF_UNKNOWN: Duration = Duration::from_secs(5 * 60);
+
+/// The nodes that any launcher is building for min-ready requests in this pool, the oldest request's first.
+pub fn in_pool<'p, 'a>(
+    snapshot: &Snapshot<'a>,
+    pool: &'p PoolKey,
+    label: &LabelName,
+) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'p, 'a> {
+    let (mirror, index) = (snapshot.mirror, snapshot.mirror.index());
+    let requests = index.min_ready_requests.get(label).into_iter().flatten();
+    let nodes = requests.filter_map(|id| index.allocations.get(id)).flatten();
+    nodes.filter_map(|id| mirror.nodes().get_key_value(id)).filter(|(_, entry)| {
+        entry.record().is_some_and(|it| {
+            it.state == NodeState::Building && it.provider == pool.provider && it.pool == pool.pool
+        })
+    })
+}
+
+/// Those that are ours, and show no sign of trouble.
+pub fn to_take<'s, 'a>(
+    snapshot: &'s Snapshot<'a>,
+    pool: &'a PoolKey,
+    label: &LabelName,
+) -> impl Iterator<Item = &'a NodeId> + Clone + use<'s, 'a> {
+    let state = snapshot.state;
+    let overdue =
+        state.boot_times.get(label).map_or(OVERDUE_IF_UNKNOWN, |usual| LEAST_OVERDUE.max(2 * *usual));
+    let is_sound = move |(id, entry): &(&NodeId, &Entry<Node>)| {
+        let is_first_attempt = state.observed.is_some()
+            || matches!(state.work.get(*id), Some(NodeWork::Launching { earlier, .. }) if earlier.count == 0);
+        let request = entry.record().and_then(|it| snapshot.mirror.requests().get(it.allocated_to.as_ref()?));
+        is_first_attempt
+            && snapshot.is_ours(entry)
+            && request.is_some_and(|it| it.lock.is_ours() || state.observed.is_some())
+            && entry.record().is_some_and(|node| !snapshot.has_passed(node.state_time + overdue))
+            && !state.unscheduled.get(*id).is_some_and(|it| it.is_stuck)
+            && !snapshot.predates_restore(id)
+    };
+    in_pool(snapshot, pool, label).filter(is_sound).map(|(id, _)| id)
+}

@@ -1,0 +1,66 @@
+//! The target of each label that has `max-ready`, and why it is what it is.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use slipway_model::Entry;
+use slipway_model::records::{SpareTarget, TargetBound};
+use slipway_types::LabelName;
+
+use crate::PlanningInput;
+use crate::target::ABANDONED_AFTER;
+
+const HOUR: f64 = 3600.0;
+
+/// One label's spare nodes.
+#[derive(Clone, Debug, Serialize)]
+pub struct SpareUse {
+    /// The label.
+    pub label: LabelName,
+    /// The number of spare nodes that launchers aim at.
+    pub target: u32,
+    /// The spare nodes that are ready.
+    pub ready: i64,
+    /// The spare nodes that have been asked for.
+    pub booting: usize,
+    /// What has decided the target.
+    pub bound: TargetBound,
+    /// That in words, with the figures.
+    pub reason: String,
+    /// The nodes that requests ask for in an hour, at the rate of the last minutes.
+    pub nodes_per_hour: f64,
+    /// The idle hours that `idle-budget` has earned, and that are not spent yet.
+    pub credit_hours: f64,
+}
+
+impl SpareUse {
+    /// The labels whose target a launcher is renewing, or that have `max-ready` in the input's file.
+    pub(super) fn all(PlanningInput { config, mirror, now, .. }: PlanningInput) -> Vec<Self> {
+        let is_followed = |it: &&SpareTarget| {
+            now < it.updated + ABANDONED_AFTER
+                || config.labels.get(&it.label).is_some_and(|it| it.max_ready.is_some())
+        };
+        let line = |SpareTarget { label, target, bound, recent_rate, credit, .. }: &SpareTarget| {
+            let (index, nodes_per_hour, credit_hours) = (mirror.index(), recent_rate * HOUR, credit / HOUR);
+            let why = match bound {
+                TargetBound::MinReady => "demand and idle-budget justify no more than min-ready",
+                TargetBound::IdleBudget => "idle-budget pays for so many at this demand",
+                TargetBound::Peak => "no recent burst has needed more",
+                TargetBound::MaxReady => "max-ready allows no more",
+            };
+            Self {
+                label: label.clone(),
+                target: *target,
+                ready: index.spare_counts.get(label).map_or(0, |by_pool| by_pool.values().sum()),
+                booting: index.min_ready_requests.get(label).map_or(0, BTreeSet::len),
+                bound: *bound,
+                reason: format!(
+                    "{why}; jobs take {nodes_per_hour:.0} nodes an hour, and {credit_hours:.2} idle hours are in credit"
+                ),
+                nodes_per_hour,
+                credit_hours,
+            }
+        };
+        mirror.targets().values().filter_map(Entry::record).filter(is_followed).map(line).collect()
+    }
+}
