@@ -11,7 +11,7 @@ use serde_json::json;
 use slipway_driver::{Artifact, Backend, Error, ExternalObject, Name, NodeId, ProviderName, SiteId};
 use slipway_launcher::{Setup, audit, bounded};
 use slipway_model::config::Config;
-use slipway_model::records::NodeState;
+use slipway_model::records::{Node, NodeState};
 use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_model::{Baseline, Mirror};
@@ -268,13 +268,17 @@ pub(super) fn is_run_now(config: &Config, mirror: &Mirror, provider: &ProviderNa
     config.providers.contains_key(provider) || registered.any(|pool| pool.provider_name == *provider)
 }
 
+pub(super) fn is_failing_to_go(node: &Node) -> bool {
+    node.state == NodeState::Deleting && node.state_time + FAILING_AFTER < Time::now()
+}
+
 fn stranded_records(config: &Config, mirror: &Mirror) -> Vec<Finding> {
     let input = PlanningInput { config, mirror, state: &LauncherState::default(), now: Time::now() };
     let finding = |id: &NodeId| {
         let node = mirror.node(id)?;
         let reason = if !input.is_run(&node.provider) {
             "its provider is not in this file, and no launcher runs it"
-        } else if node.state == NodeState::Deleting && node.state_time + FAILING_AFTER < Time::now() {
+        } else if is_failing_to_go(node) {
             "its deletion keeps failing; the launcher's log says why"
         } else {
             return None;

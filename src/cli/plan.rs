@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::{OptionFuture, join_all};
 use serde::Serialize;
-use slipway_driver::{Error, ErrorKind, limit_key};
-use slipway_launcher::{BackendConfig, Setup, bounded};
+use slipway_driver::{Error, ErrorKind, ProviderName, ReadyNode, limit_key};
+use slipway_launcher::{BackendConfig, Setup, bounded, ready_node};
+use slipway_model::records::{Node, NodeState};
 use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_model::{Contender, Mirror};
@@ -64,9 +65,14 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     warnings.extend(cautions(&current, &known, &new));
 
     let on = |probes, mirror: &Mirror| Impact::of(&current, &new, probes, mirror, Time::now());
+    let mut loses_nodes = false;
     let live = with_store(loader, AccessMode::ReadOnly, async |store| {
         let (probes, doubts) = while_reading(store, probe_changed(&current, &new)).await?;
         warnings.extend(doubts);
+        let nodes = samples(&probes, store.mirror());
+        let lost = while_reading(store, out_of_reach(&current, &new, nodes)).await?;
+        loses_nodes = !lost.is_empty();
+        warnings.extend(lost);
         Ok(on(probes, store.mirror()))
     });
     let live = OptionFuture::from((!args.offline).then_some(live))
@@ -79,7 +85,7 @@ pub async fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
         removed
             .map(|name| format!("provider {name} goes, so drain it first, or a restart strands its nodes")),
     );
-    let harmful = impact.does_harm() || current.zookeeper.chroot != new.zookeeper.chroot;
+    let harmful = impact.does_harm() || loses_nodes || current.zookeeper.chroot != new.zookeeper.chroot;
     let report =
         Report { live: is_live, harmful, changes: changes::between(&current, &new), warnings, impact };
     print(if args.format.json { serde_json::to_string(&report)? } else { report.text() })?;
@@ -139,6 +145,34 @@ async fn probe_changed(current: &Setup, new: &Setup) -> (Probes, Vec<String>) {
         probes.extend(is_telling.then(|| (name.clone(), result)));
     }
     (probes, failures)
+}
+
+/// The oldest ready or busy node of each changed provider whose probe has worked.
+fn samples(probes: &Probes, mirror: &Mirror) -> Vec<(ProviderName, ReadyNode)> {
+    let sample = |provider: &ProviderName| {
+        let mut nodes = mirror.nodes().iter().filter_map(|(id, entry)| Some((id, entry.record()?)));
+        let is_up = |node: &Node| matches!(node.state, NodeState::Ready | NodeState::InUse | NodeState::Hold);
+        let (id, node) = nodes.find(|(_, node)| node.provider == *provider && is_up(node))?;
+        Some((provider.clone(), ready_node(id, node)))
+    };
+    probes.iter().filter(|(_, result)| result.is_ok()).filter_map(|(provider, _)| sample(provider)).collect()
+}
+
+/// Tells of the nodes that only the current settings can reach, as when the new login is another account's.
+async fn out_of_reach(current: &Setup, new: &Setup, nodes: Vec<(ProviderName, ReadyNode)>) -> Vec<String> {
+    let fault = async |config: &BackendConfig, node: &ReadyNode| {
+        let backend = config.backend();
+        let result = timeout(PROBE_TIMEOUT, bounded(backend.checking()?.check(node))).await.ok()?;
+        result.err().filter(|error| error.kind == ErrorKind::Outage)
+    };
+    let lost = nodes.iter().map(async |(provider, node)| {
+        let error = fault(new.backends.get(provider)?, node).await?;
+        fault(current.backends.get(provider)?, node)
+            .await
+            .is_none()
+            .then(|| format!("provider {provider} could not delete its nodes, so drain it first: {error}"))
+    });
+    join_all(lost).await.into_iter().flatten().collect()
 }
 
 fn explain_offline(error: &anyhow::Error) {

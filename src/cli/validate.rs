@@ -8,15 +8,23 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
-use slipway_yaml::{Finding, Severity};
+use slipway_yaml::{Finding, Severity, suggestion};
 
 use crate::config::{Files, Loader, Texts};
 
 /// Characters shown on each side of a finding's column.
 const REACH: usize = 100;
 /// In lower case, the keys whose values are secret, or parts of such keys.
-const SECRET_KEYS: &[&str] =
-    &["password", "secret", "securevalue", "storageaccountkey", "custom-data", "user-data", "userdata"];
+const SECRET_KEYS: &[&str] = &[
+    "password",
+    "passwd",
+    "secret",
+    "securevalue",
+    "storageaccountkey",
+    "custom-data",
+    "user-data",
+    "userdata",
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -96,7 +104,8 @@ fn judge(findings: Vec<Finding>, texts: &Texts, strict: bool) -> Vec<Verdict> {
     findings.into_iter().map(verdict).collect()
 }
 
-/// Whether the last line has a secret key, or is indented below one. The file may not parse, so its text has to tell.
+/// Whether the last line has a secret key, however it is spelt, or is indented below one. The file may not parse, so its
+/// text has to tell.
 fn may_end_in_secret(lines: &[&str]) -> bool {
     let mut depth = usize::MAX;
     let mut is_outer = |line: &&&str| {
@@ -106,7 +115,14 @@ fn may_end_in_secret(lines: &[&str]) -> bool {
         is_outer
     };
     let mut outer = lines.iter().rev().filter(|line| is_outer(line)).map(|line| line.to_lowercase());
-    outer.any(|line| SECRET_KEYS.iter().any(|key| line.contains(key)))
+    let is_misspelt = |word: &str| !suggestion(word, SECRET_KEYS).is_empty();
+    outer.any(|line| {
+        let mut keys = line
+            .rsplit(':')
+            .skip(1)
+            .filter_map(|it| it.split([' ', '{', ',', '"', '\'']).rfind(|it| !it.is_empty()));
+        SECRET_KEYS.iter().any(|key| line.contains(key)) || keys.any(is_misspelt)
+    })
 }
 
 impl Snippet {

@@ -24,7 +24,7 @@ use crate::config::{Kind, Provider};
 pub use crate::groups::Groups;
 pub use crate::machines::Machines;
 
-const LOGIN_ADVICE: &str = "check auth-path and resource-group. The identity must be a Contributor in that group, and a Reader of the subscription";
+const LOGIN_ADVICE: &str = "check auth-path, location and resource-group. The identity must be a Contributor in that group, and a Reader of the subscription";
 
 pub struct Azure;
 

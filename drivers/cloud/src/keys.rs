@@ -42,6 +42,15 @@ pub fn text(section: &Section, key: &str) -> Option<String> {
     section.get::<String>(key).filter(|text| !text.is_empty())
 }
 
+/// An SSH public key's text. A cloud takes any text as one, and only the job's login would fail.
+pub fn public_key(section: &Section, key: &str) -> Option<String> {
+    let value = text(section, key)?;
+    if !value.trim().contains(' ') {
+        section.warn(key, "expected a public key's text, such as ssh-ed25519 AAAA..., and not a file's name");
+    }
+    Some(value)
+}
+
 /// The key's value, with an error if it is none of the `allowed` ones.
 pub fn one_of(section: &Section, key: &str, allowed: &[&str]) -> Option<String> {
     let value = section.get::<String>(key)?;

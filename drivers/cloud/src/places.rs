@@ -186,9 +186,11 @@ impl Preflight for Places {
             Err(error) => vec![Diagnosis::fault("login", error, self.login_advice)],
             Ok(status) => {
                 let label = |launch: &LaunchSpec| match launch.obstacle(status) {
-                    Some(error) => {
-                        Diagnosis::fault(launch.subject(), error, "correct the label, its pool or its image")
-                    }
+                    Some(error) => Diagnosis::fault(
+                        launch.subject(),
+                        error,
+                        "correct that name in the label, its image, its pool or the provider",
+                    ),
                     None => Diagnosis::ok(
                         launch.subject(),
                         "no look-up finds a fault; only a launch tries all that it names",

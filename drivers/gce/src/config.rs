@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use slipway_cloud::access::Access;
 use slipway_cloud::images::{Image, Images};
-use slipway_cloud::keys::{Timing, limits, text};
+use slipway_cloud::keys::{Timing, limits, public_key, text};
 use slipway_driver::{
     Amount, Error, ErrorKind, LabelName, LaunchSpec, PoolName, ProviderName, Resources, Result, recipe,
 };
@@ -159,7 +159,7 @@ fn read_image(image: &Section, project: &str) -> (Boot, Access) {
     if id.is_none() && family.is_none() {
         image.ungated().error("name", "the image needs either image-id or image-family");
     }
-    let public_key = text(image, "key").map(|key| key.trim().to_owned());
+    let public_key = public_key(image, "key").map(|key| key.trim().to_owned());
     if public_key.is_some() && access.username.is_none() {
         image.ungated().error("key", "it needs the username whose key it is");
     }

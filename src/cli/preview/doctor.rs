@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use futures::future::join_all;
 use serde_json::json;
 use slipway_driver::{
-    Backend, Backing, Diagnosis, LabelName, Level, Pool, PoolName, ProviderName, ProviderStatus, Resources,
-    limit_key,
+    Backend, Backing, Diagnosis, LabelName, Level, Name, Pool, PoolName, ProviderName, ProviderStatus,
+    Resources, limit_key,
 };
 use slipway_launcher::{Setup, bounded};
 use slipway_model::Mirror;
@@ -16,7 +16,7 @@ use slipway_model::text::line;
 use slipway_model::time::Time;
 use slipway_planner::audit::Audit;
 use slipway_planner::explain::{Fleet, Overview};
-use slipway_yaml::{Finding, Severity};
+use slipway_yaml::{Finding, Severity, suggestion};
 use slipway_zookeeper::{AccessMode, MissingChroot, Store};
 
 use super::{certificates, sample};
@@ -118,6 +118,7 @@ fn session(config: &Config, tree: &anyhow::Result<Store>) -> Vec<Diagnosis> {
     }
     found.extend(pauses(store.mirror()));
     found.extend(stranded(config, store.mirror()));
+    found.extend(failing_deletions(store.mirror()));
     found
 }
 
@@ -156,6 +157,14 @@ fn stranded(config: &Config, mirror: &Mirror) -> Option<Diagnosis> {
         message,
         format!("unless their launcher is restarting, {}", leaks::STRANDED_ADVICE),
     ))
+}
+
+fn failing_deletions(mirror: &Mirror) -> Option<Diagnosis> {
+    let mut failing =
+        mirror.nodes().iter().filter(|(_, it)| it.record().is_some_and(leaks::is_failing_to_go));
+    let (first, _) = failing.next()?;
+    let message = format!("{} whose deletion keeps failing, such as node {first}", 1 + failing.count());
+    Some(Diagnosis::warning("nodes", message, "the launcher's log says why; they may still cost money"))
 }
 
 /// Whether the resources that carry the provider's name are those that the tree knows.
@@ -220,6 +229,7 @@ async fn provider(name: &ProviderName, setup: &Setup, tree: &anyhow::Result<Stor
     found.extend(backing_labels(provider, setup, tree.as_ref().ok().map(Store::mirror)));
     let status = status.unwrap_or_default();
     found.extend(provider.pools.iter().flat_map(|(name, pool)| limits(name, pool, &status)));
+    found.extend(unused_limits(provider, &status));
     (format!("provider {name} ({})", provider.driver), found)
 }
 
@@ -238,6 +248,22 @@ fn backing_labels(provider: &Provider, config: &Config, mirror: Option<&Mirror>)
         Diagnosis::fault(subject, message, "correct the name, or start the launcher that has that label")
     };
     labels.into_iter().map(diagnose).collect()
+}
+
+/// The limits on a cloud's quotas that no label takes. Only the backend knows their names, so the validator cannot tell.
+fn unused_limits(provider: &Provider, status: &ProviderStatus) -> Vec<Diagnosis> {
+    let costs =
+        Option::<Vec<_>>::from_iter(status.labels.values().map(|it| it.as_ref().ok())).unwrap_or_default();
+    let used = BTreeSet::from_iter(costs.iter().flat_map(|cost| cost.iter()).map(|(name, _)| name));
+    let limited =
+        BTreeSet::from_iter(provider.pools.values().flat_map(|it| it.limits.iter()).map(|(name, _)| name));
+    let has_own_key = |name: &str| limit_key(name) != name;
+    let unused = limited.difference(&used).filter(|name| !used.is_empty() && !has_own_key(name));
+    let diagnose = |name: &&Name| {
+        let message = format!("no label uses {name}, so it limits nothing{}", suggestion(name, &used));
+        Diagnosis::warning("max-resources", message, "correct the name, or remove it")
+    };
+    unused.map(diagnose).collect()
 }
 
 /// A pool's limits must lie between the cost of each label and the backend's quota.

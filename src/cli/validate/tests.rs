@@ -150,6 +150,9 @@ warning: secure:1:1: password: unknown key
 fn no_line_with_a_secret_is_shown() {
     for main in [
         "labels: [{name: a, pasword: x, password: hunter2}]",
+        "labels:\n  - name: a\n    pasword: hunter2",
+        "labels: [{name: a, passwd: hunter2}]",
+        "labels: [{name: a,'customdata' : hunter2}]",
         "labels:\n  - {name: a, env: [{name: T, secureValue: hunter2}]}",
         "labels:\n  - name: a\n    secret:\n\n      file: hunter2: x",
         "labels:\n  - name: a\n    user-data: \"a\n      hunter2\\q\"",

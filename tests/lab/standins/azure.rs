@@ -8,6 +8,7 @@ use slipway_azure::config::Provider;
 use slipway_azure::{Groups, Machines};
 use slipway_cloud::conformance;
 use slipway_driver::{CallLimits, Calls, LaunchSpec};
+use zookeeper_client::CreateMode;
 
 use super::{Kind, Setup};
 use crate::harness::standin::{AZURE_SECRET, CloudAccount};
@@ -49,6 +50,32 @@ async fn a_wrong_size_or_image_costs_only_its_label() {
     }
     it.site.zuul.get(&["node"]).await;
     assert_eq!(it.creations().await.len(), 2);
+}
+
+#[tokio::test]
+async fn plan_refuses_a_login_that_cannot_reach_the_running_nodes() {
+    let (mut it, other) = (Setup::new(Kind::Machine).await, Setup::new(Kind::Machine).await);
+    let _launcher = it.start().await;
+    let _lease = it.site.zuul.get(&["node"]).await;
+    it.provider["auth-path"] = json!(other.site.path("azure.json"));
+    it.site.configure_as("new.yaml", &it.file());
+    let (status, text, _) = it.site.run(&["plan", "new.yaml"]).await;
+    assert!(status == 3 && text.contains("could not delete its nodes, so drain it first"), "{text}");
+}
+
+#[tokio::test]
+async fn doctor_names_a_misspelt_quota_and_a_deletion_that_keeps_failing() {
+    let mut it = Setup::new(Kind::Machine).await;
+    it.pool["max-resources"] = json!({"regionalcores": 4});
+    let node = json!({"state": "deleting", "state_time": 0, "provider": it.site.name, "type": ["node"]});
+    it.site
+        .zuul
+        .create("/nodepool/nodes/0000000099", node.to_string().as_bytes(), CreateMode::Persistent)
+        .await;
+    let text = it.doctor().await;
+    for part in ["did you mean regionalCores?", "keeps failing, such as node 0000000099"] {
+        assert!(text.contains(part), "{text}");
+    }
 }
 
 #[tokio::test]

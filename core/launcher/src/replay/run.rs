@@ -119,8 +119,9 @@ impl<'a> Run<'a> {
                 Event::Started => _ = self.site.give_to_zuul(&node, NodeState::InUse),
                 Event::Finished => _ = self.site.give_to_zuul(&node, NodeState::Used),
                 Event::Gone => {
+                    // Most nodes end while nothing needs their room.
+                    matters = matters || !self.waiting.is_empty() || self.site.has_use_for_room(&node);
                     self.site.remove(&node);
-                    matters = true;
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! A lone launcher with no ZooKeeper behind its mirror, and with backends that are always well.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use slipway_driver::{
@@ -10,7 +11,7 @@ use slipway_model::config::{Config, Provider};
 use slipway_model::records::{NodeDraft, NodeState, RequestDraft};
 use slipway_model::time::Time;
 use slipway_model::{Contender, Key, Mirror, Mode, Op, OpResult, ReadResult, paths};
-use slipway_planner::{LauncherState, OUTAGE_TIMEOUT, Plan, PlanningInput, Step, plan};
+use slipway_planner::{LauncherState, OUTAGE_TIMEOUT, Plan, PlanningInput, Step, plan, spare_target};
 use uuid::Uuid;
 
 use super::demand::{Demand, Job};
@@ -89,6 +90,18 @@ impl Site {
         self.mirror.enter(&id.into(), &data, Some(&ReadResult::Children(vec![ZUUL.to_owned()])), self.now);
         self.state.work.remove(id);
         Some(())
+    }
+
+    /// Whether the launcher would act on the node's end, even with no request in the queue.
+    pub fn has_use_for_room(&self, id: &NodeId) -> bool {
+        let (index, input) = (self.mirror.index(), self.input());
+        let lacks_spares = |label| {
+            let ready: i64 = index.spare_counts.get(label).into_iter().flat_map(BTreeMap::values).sum();
+            let asked_for = index.min_ready_requests.get(label).map_or(0, BTreeSet::len);
+            ready + (asked_for as i64) < spare_target(&input, label).into()
+        };
+        let pool = self.mirror.node(id).and_then(|node| self.config.pool(&node.pool_key()));
+        pool.is_some_and(|pool| pool.has_slots()) || self.config.labels.keys().any(lacks_spares)
     }
 
     /// Removes a record and its lock.

@@ -167,6 +167,11 @@ fn resources(container: &Container) -> Value {
     let given = || container.requests.iter().chain(&limits);
     let cores = given().find_map(|it| it.cores).unwrap_or(DEFAULT_REQUEST.0);
     let bytes = given().find_map(|it| it.bytes).unwrap_or(DEFAULT_REQUEST.1);
+    if let Some(limits) = &limits
+        && (limits.cores.is_some_and(|it| it < cores) || limits.bytes.is_some_and(|it| it < bytes))
+    {
+        container.section.error("resources", "a limit is below its request");
+    }
     json!({"requests": amounts(Some(cores), Some(bytes)), "limits": limits.as_ref().map(|it| amounts(it.cores, it.bytes))})
 }
 

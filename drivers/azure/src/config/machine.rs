@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use slipway_cloud::access::Access;
 use slipway_cloud::images::{Image, Images};
-use slipway_cloud::keys::text;
+use slipway_cloud::keys::{public_key, text};
 use slipway_cloud::mark::Tags;
 use slipway_cloud::tags::Properties;
 use slipway_yaml::Section;
@@ -70,7 +70,7 @@ impl MachineLabel {
 }
 
 pub(super) fn read_images(provider: &Section) -> Images<Boot> {
-    let usual_key = text(provider, "zuul-public-key");
+    let usual_key = public_key(provider, "zuul-public-key");
     let diskimage = |image: &Section| {
         image.ignore(&["pause", "tags"]);
         (boot(image, ImageSource::Upload, None), Access::read(image))
@@ -83,12 +83,16 @@ pub(super) fn read_images(provider: &Section) -> Images<Boot> {
 }
 
 fn boot(section: &Section, image: ImageSource, usual_key: Option<&String>) -> Boot {
-    Boot {
+    let boot = Boot {
         image,
-        public_key: text(section, "key").or(usual_key.cloned()),
+        public_key: public_key(section, "key").or(usual_key.cloned()),
         password: text(section, "password"),
         generates_password: section.get("generate-password").unwrap_or(false),
+    };
+    if boot.public_key.is_none() && boot.password.is_none() && !boot.generates_password {
+        section.warn("name", "Azure refuses a machine without key, password or generate-password");
     }
+    boot
 }
 
 fn read_source(image: &Section) -> ImageSource {

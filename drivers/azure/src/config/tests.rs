@@ -77,6 +77,7 @@ fn what_a_group_cannot_do_is_refused_by_name() {
         ("env: [{name: A, value: a, secureValue: b}]", "", "either value or secureValue"),
         ("ports: [{containerPort: 1}, {containerPort: 1}]", "", "this port is taken"),
         ("resources: {requests: {cpu: 32}}", "", "at most 31 cores and 240 GB"),
+        ("resources: {requests: {cpu: 500m}, limits: {cpu: 100m}}", "", "a limit is below its request"),
         ("resources: {limits: {nvidia.com/gpu: 1}}", "", "have no nvidia.com/gpu"),
         ("", "volumes: [{name: v, configMap: {}}]", "have no ConfigMaps"),
         ("", "volumes: [{name: v, secret: {secretName: s}}]", "give each file's name and its text"),
@@ -163,5 +164,14 @@ fn a_group_that_would_be_public_against_the_file_and_a_tag_that_azure_refuses_ar
     ] {
         let (_, findings) = read(&format!("pools: [{{name: main, {pool}, labels: [{}]}}]", label(keys)));
         assert!(findings.len() == 1 && findings[0].contains(words), "{findings:?}");
+    }
+}
+
+#[test]
+fn an_image_that_would_let_no_job_in_gets_a_warning() {
+    for (keys, words) in [("", "without key, password"), ("key: /etc/zuul/id_rsa.pub", "not a file's name")] {
+        let (provider, findings) =
+            read(&format!("cloud-images: [{{name: i, username: u, image-id: /x, {keys}}}]"));
+        assert!(provider.is_some() && findings.len() == 1 && findings[0].contains(words), "{findings:?}");
     }
 }
