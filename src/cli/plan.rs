@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::future::{OptionFuture, join_all};
 use serde::Serialize;
-use slipway_driver::{Error, ErrorKind, ProviderName, ReadyNode, limit_key};
-use slipway_launcher::{BackendConfig, Setup, bounded, ready_node};
+use slipway_driver::{Error, ErrorKind, ExternalRef, ProviderName, limit_key};
+use slipway_launcher::{BackendConfig, Setup, bounded};
 use slipway_model::records::{Node, NodeState};
 use slipway_model::text::line;
 use slipway_model::time::Time;
@@ -148,22 +148,21 @@ async fn probe_changed(current: &Setup, new: &Setup) -> (Probes, Vec<String>) {
 }
 
 /// The oldest ready or busy node of each changed provider whose probe has worked.
-fn samples(probes: &Probes, mirror: &Mirror) -> Vec<(ProviderName, ReadyNode)> {
+fn samples(probes: &Probes, mirror: &Mirror) -> Vec<(ProviderName, ExternalRef)> {
     let sample = |provider: &ProviderName| {
         let mut nodes = mirror.nodes().iter().filter_map(|(id, entry)| Some((id, entry.record()?)));
         let is_up = |node: &Node| matches!(node.state, NodeState::Ready | NodeState::InUse | NodeState::Hold);
         let (id, node) = nodes.find(|(_, node)| node.provider == *provider && is_up(node))?;
-        Some((provider.clone(), ready_node(id, node)))
+        Some((provider.clone(), node.external_ref(id)))
     };
     probes.iter().filter(|(_, result)| result.is_ok()).filter_map(|(provider, _)| sample(provider)).collect()
 }
 
 /// Tells of the nodes that only the current settings can reach, as when the new login is another account's.
-async fn out_of_reach(current: &Setup, new: &Setup, nodes: Vec<(ProviderName, ReadyNode)>) -> Vec<String> {
-    let fault = async |config: &BackendConfig, node: &ReadyNode| {
+async fn out_of_reach(current: &Setup, new: &Setup, nodes: Vec<(ProviderName, ExternalRef)>) -> Vec<String> {
+    let fault = async |config: &BackendConfig, resource: &ExternalRef| {
         let backend = config.backend();
-        let result = timeout(PROBE_TIMEOUT, bounded(backend.checking()?.check(node))).await.ok()?;
-        result.err().filter(|error| error.kind == ErrorKind::Outage)
+        timeout(PROBE_TIMEOUT, bounded(backend.checking()?.is_deleted(resource))).await.ok()?.err()
     };
     let lost = nodes.iter().map(async |(provider, node)| {
         let error = fault(new.backends.get(provider)?, node).await?;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashSet;
-use slipway_driver::{Amount, LabelName, Resources};
+use slipway_driver::{Amount, LabelName, Pool, Resources};
 use slipway_launcher::replay::{Demand, Job, NodeUse};
 use slipway_model::config::Config;
+use slipway_model::records::PoolKey;
 use slipway_model::time::Time;
 
 use super::reader::Reader;
@@ -19,7 +20,7 @@ const SERVED_NODES: &str = "
 const UNSERVED: &str = "
     SELECT count(*) FROM requests WHERE site = ?1 AND created >= ?2 AND created < ?3 AND outcome IS NOT 'fulfilled'";
 const LAUNCHES: &str = "
-    SELECT label, ready - created, cores, ram FROM nodes
+    SELECT label, ready - created, cores, ram, provider, pool FROM nodes
     WHERE site = ?1 AND created >= ?2 AND created < ?3 AND ready >= created ORDER BY created, id";
 
 /// The requests of a period.
@@ -67,13 +68,19 @@ impl Reader {
         Ok(Recorded { jobs, unserved: unserved as usize })
     }
 
-    /// The boot times and sizes of a period's launches, with no jobs.
-    pub fn launches(&self, since: Time, until: Time) -> anyhow::Result<Demand> {
+    /// The boot times and sizes of a period's launches, with no jobs. The slots in the pools of `config` are no launches.
+    pub fn launches(&self, config: &Config, since: Time, until: Time) -> anyhow::Result<Demand> {
         let (mut statement, mut demand) = (self.connection.prepare(LAUNCHES)?, Demand::default());
         for row in statement.query_map((self.site, since.seconds(), until.seconds()), |row| {
-            <(String, f64, Option<f64>, Option<f64>)>::try_from(row)
+            <(String, f64, Option<f64>, Option<f64>, String, String)>::try_from(row)
         })? {
-            let (label, boot, cores, ram) = row?;
+            let (label, boot, cores, ram, provider, pool) = row?;
+            if config
+                .pool(&PoolKey { provider: provider.into(), pool: pool.into() })
+                .is_some_and(Pool::has_slots)
+            {
+                continue;
+            }
             let (label, amount) =
                 (LabelName::from(label), |it: Option<f64>| Amount::from_f64(it.unwrap_or_default()));
             demand.sizes.insert(label.clone(), Resources::instance(amount(cores), amount(ram)));

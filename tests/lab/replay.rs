@@ -53,7 +53,7 @@ async fn a_trace_needs_only_a_boot_time_and_a_file() {
     let arguments = ["replay", "--trace", "jobs.csv", "--boot", "10", "--against", "larger.yaml", "--advise"];
     let (status, text, errors) = site.run(&arguments).await;
     assert_eq!(status, 0, "{errors}");
-    for part in ["45 s -> 10 s", "pool-limit", "max-servers 2", "no pool offers typo"] {
+    for part in ["45.0 s -> 10.0 s", "pool-limit", "max-servers 2", "no pool offers typo"] {
         assert!(text.contains(part), "{text}");
     }
 }

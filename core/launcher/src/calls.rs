@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use slipway_driver::{
     Awaited, Backend, Calls, Error, ErrorKind, ExternalRef, LaunchSpec, LaunchTimeout, Progress, Result,
 };
@@ -37,8 +38,9 @@ pub async fn launch(
                     format!("not done within {} s", LEFTOVERS_TIMEOUT.as_secs()),
                 ))
             };
-            let deleted =
-                Calls::within(LEFTOVERS_TIMEOUT, delete(backend, resource)).await.unwrap_or_else(late);
+            let deleted = Calls::within(LEFTOVERS_TIMEOUT, Box::pin(delete(backend, resource)))
+                .await
+                .unwrap_or_else(late);
             deleted.map_err(|error| error.during("removing the last attempt"))?;
             progress.waiting("");
         }
@@ -72,8 +74,26 @@ pub async fn bounded<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     Calls::within(WORK_TIMEOUT, without_panics(work)).await.unwrap_or_else(late)
 }
 
-async fn without_panics<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    panics::contained(work)
-        .await
-        .unwrap_or_else(|| Err(Error::new(ErrorKind::TryAgain, "the driver panicked")))
+/// The work is boxed, as each `async fn` that takes a future holds it twice, and a burst has hundreds of tasks.
+fn without_panics<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+    let panicked = || Err(Error::new(ErrorKind::TryAgain, "the driver panicked"));
+    Box::pin(panics::contained(Box::pin(work)).map(move |result| result.unwrap_or_else(panicked)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_and_a_deletion_take_little_memory() {
+        fn any<T>() -> T {
+            unreachable!("only the type is wanted")
+        }
+        fn size<F>(_: fn() -> F) -> usize {
+            size_of::<F>()
+        }
+        let sizes =
+            [size(|| launch(any(), any(), any(), any(), any(), any())), size(|| delete(any(), any()))];
+        assert!(sizes.iter().all(|size| *size < 2048), "{sizes:?}");
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::FutureExt;
 use slipway_driver::{NodeId, ProviderName};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio_util::task::AbortOnDropHandle;
@@ -65,10 +66,9 @@ impl Tasks {
         self.serials += 1;
         let reporter = Reporter { task: (key.clone(), self.serials), sender: self.sender.clone() };
         let work = task(reporter.clone());
-        let handle = tokio::spawn(async move {
-            let event = work.await;
+        let handle = tokio::spawn(work.map(move |event| {
             let _ = reporter.sender.send(Message { task: reporter.task, event, is_last: true });
-        });
+        }));
         self.running.insert(key, (self.serials, AbortOnDropHandle::new(handle)));
     }
 

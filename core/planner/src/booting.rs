@@ -30,7 +30,7 @@ pub fn in_pool<'p, 'a>(
     })
 }
 
-/// Those that are ours, and show no sign of trouble.
+/// The booting spare nodes that a request may take: our own, if they show no sign of trouble.
 pub fn to_take<'s, 'a>(
     snapshot: &'s Snapshot<'a>,
     pool: &'a PoolKey,

@@ -38,6 +38,7 @@ mod status;
 mod step;
 mod stranded;
 mod supply;
+mod surplus;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -132,7 +133,8 @@ fn run_phases(
         if served.is_complete {
             ledger.apply(registration::pauses(snapshot, &served.paused));
             queue::move_unschedulable(snapshot, ledger);
-            min_ready::reconcile(snapshot, ledger, &served.paused);
+            surplus::discard(snapshot, ledger);
+            min_ready::top_up(snapshot, ledger, &served.paused);
             waiting = Some(served.waiting);
         }
         for (pool, label) in served.awaited_spares {

@@ -4,15 +4,13 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use slipway_model::records::{Node, NodeState, PoolKey, Request};
-use slipway_model::time::Time;
-use slipway_model::{Entry, Key, Scope};
+use slipway_model::{Entry, Scope};
 use slipway_types::{LabelName, NodeId, RequestId, Resources};
 
 use crate::decision::Decision;
 use crate::evaluate::{Evaluation, evaluate};
 use crate::ledger::Ledger;
 use crate::placement::Demand;
-use crate::reasons::DeleteReason;
 use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
 use crate::step::{NodeStep, Step};
@@ -39,33 +37,18 @@ pub fn collect(snapshot: &Snapshot, id: &RequestId, entry: &Entry<Request>) -> O
     Some(Step::Collect { request: id.clone(), labels: request.labels.clone(), state: request.state, nodes })
 }
 
-/// Asks for the missing spare nodes, as far as they fit in the room that real requests have left, and deletes those
-/// that `max-ready` no longer wants.
-pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger, paused: &BTreeSet<PoolKey>) {
+/// Asks for the missing spare nodes, as far as they fit in the room that real requests have left.
+pub fn top_up(snapshot: &Snapshot, ledger: &mut Ledger, paused: &BTreeSet<PoolKey>) {
     // Half of a peer's transaction could show a node as neither asked for nor ready.
     if !snapshot.mirror.is_current() {
         return;
     }
     let open: usize = snapshot.mirror.index().min_ready_requests.values().map(BTreeSet::len).sum();
     let (mut labels, unallocated) = (Vec::new(), LazyCell::new(|| about_to_be_spare(snapshot)));
-    for (label, policy) in &snapshot.config.labels {
-        let record = (!snapshot.mirror.targets().is_empty()).then(|| snapshot.mirror.target(label)).flatten();
-        if policy.min_ready == 0 && record.is_none() {
-            continue;
-        }
+    for (label, _) in snapshot.config.labels.iter().filter(|(_, policy)| policy.wants_spares()) {
         let target = target::of(snapshot, label) as usize;
         let coming = unallocated.iter().filter(|node| node.labels.contains(label)).count();
-        let expected = ready_or_asked_for(snapshot, label) + coming;
-        if let Some(record) = record {
-            let surplus = discard_surplus(snapshot, ledger, label, expected.saturating_sub(target));
-            ledger.apply(match policy.max_ready {
-                Some(_) => surplus.unwrap_or_default(),
-                // The key has left our file. Once it has left all, the nodes that it has made go, and then its record.
-                None => surplus
-                    .unwrap_or_else(|| Step::Erase(Key::target(label)).into())
-                    .not_before(record.changed + target::ABANDONED_AFTER, snapshot.now),
-            });
-        }
+        let expected = target::ready(snapshot, label) + target::asked_for(snapshot, label) + coming;
         if let Some(retry) =
             snapshot.state.min_ready_failures.get(label).filter(|it| !snapshot.has_passed(it.retry_at))
         {
@@ -82,41 +65,6 @@ pub fn reconcile(snapshot: &Snapshot, ledger: &mut Ledger, paused: &BTreeSet<Poo
     if !labels.is_empty() {
         ledger.apply(Step::TopUp { labels });
     }
-}
-
-/// Deletes ours among the label's `surplus` oldest spare nodes, once they have been idle for a while. All launchers pick
-/// the same nodes, so together they delete no more than that. `None` if no launcher has any to delete.
-fn discard_surplus(
-    snapshot: &Snapshot,
-    ledger: &Ledger,
-    label: &LabelName,
-    surplus: usize,
-) -> Option<Decision> {
-    let index = snapshot.mirror.index();
-    let is_slipways = |pool: &&PoolKey| {
-        snapshot.registry.present.get(*pool).is_some_and(|all| all.iter().any(|it| it.component.is_slipway()))
-    };
-    let pools = index.spare_counts.get(label).filter(|_| surplus > 0)?.keys().filter(is_slipways);
-    let of_pools = pools.filter_map(|pool| index.spares.get(&(pool.clone(), label.clone())));
-    let mut oldest = Vec::from_iter(of_pools.flat_map(|spares| spares.iter().take(surplus)));
-    // A fixed host's slot costs nothing, and would be registered again.
-    oldest.retain(|(_, id)| snapshot.mirror.node(id).is_some_and(|node| node.host.is_none()));
-    oldest.sort();
-    let is_ours = |id: &NodeId| snapshot.mirror.node(id).is_some_and(|node| snapshot.manages(&node.provider));
-    let ours = oldest.iter().take(surplus).filter(|(_, id)| is_ours(id) && !ledger.is_taken(id));
-    let discard = |(since, id): &&(Time, NodeId)| {
-        Decision::discard(id, DeleteReason::Surplus).not_before(*since + target::SURPLUS_AGE, snapshot.now)
-    };
-    (!oldest.is_empty()).then(|| ours.map(discard).collect())
-}
-
-/// The label's spare nodes, and those that have been asked for.
-fn ready_or_asked_for(snapshot: &Snapshot, label: &LabelName) -> usize {
-    let index = snapshot.mirror.index();
-    let spares =
-        index.spare_counts.get(label).into_iter().flatten().filter(|(pool, _)| snapshot.is_alive(pool));
-    spares.map(|(_, count)| *count as usize).sum::<usize>()
-        + index.min_ready_requests.get(label).map_or(0, BTreeSet::len)
 }
 
 /// The nodes that have lost their request, and will be spare.

@@ -4,10 +4,11 @@
 //! target is what the credit would pay for over [`HORIZON`]. It rises and falls with the recent demand, so the credit goes
 //! where it saves the most waiting.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use slipway_model::config::LabelPolicy;
-use slipway_model::records::{SpareTarget, TargetBound};
+use slipway_model::records::{PoolKey, SpareTarget, TargetBound};
 use slipway_model::{Key, Traffic};
 use slipway_types::LabelName;
 
@@ -39,7 +40,7 @@ const ASSUMED_BOOT: f64 = 60.0;
 pub struct Sample {
     pub seconds: f64,
     pub traffic: Traffic,
-    /// The nodes in use now, and the ready spare nodes.
+    /// The nodes in use now, and the ready spare nodes but for slots on fixed hosts, which cost nothing.
     pub busy: f64,
     pub idle: f64,
 }
@@ -50,6 +51,34 @@ pub fn of(input: &PlanningInput, label: &LabelName) -> u32 {
     let followed =
         policy.max_ready.and_then(|most| Some(input.mirror.target(label)?.record()?.target.min(most)));
     followed.unwrap_or_default().max(policy.min_ready)
+}
+
+/// The label's ready spare nodes in each pool that is running, or may only be restarting.
+fn ready_by_pool<'a>(
+    snapshot: &'a Snapshot,
+    label: &LabelName,
+) -> impl Iterator<Item = (&'a PoolKey, usize)> + use<'a> {
+    let pools = snapshot.mirror.index().spare_counts.get(label).into_iter().flatten();
+    pools.filter(|(pool, _)| snapshot.is_alive(pool)).map(|(pool, count)| (pool, *count as usize))
+}
+
+/// The ready spare nodes that count towards the label's target.
+pub fn ready(snapshot: &Snapshot, label: &LabelName) -> usize {
+    ready_by_pool(snapshot, label).map(|(_, count)| count).sum()
+}
+
+/// The label's open min-ready requests, of all launchers.
+pub fn asked_for(input: &PlanningInput, label: &LabelName) -> usize {
+    input.mirror.index().min_ready_requests.get(label).map_or(0, BTreeSet::len)
+}
+
+/// Whether the pool's spare nodes are slots on fixed hosts.
+pub fn is_fixed(snapshot: &Snapshot, pool: &PoolKey, label: &LabelName) -> bool {
+    snapshot
+        .spares(pool, label)
+        .next()
+        .and_then(|id| snapshot.mirror.node(id))
+        .is_some_and(|node| node.host.is_some())
 }
 
 /// Renews each record that is due, and removes those of labels that have long gone.
@@ -73,14 +102,14 @@ fn renew_one(snapshot: &Snapshot, label: &LabelName, policy: &LabelPolicy) -> De
         if !snapshot.has_passed(due) {
             return Decision::recheck([due]);
         }
-        let spares = index.spare_counts.get(label).into_iter().flatten();
+        let launched = ready_by_pool(snapshot, label).filter(|(pool, _)| !is_fixed(snapshot, pool, label));
         last = record.clone();
         sample = Sample {
             // One look at the nodes says little of a long disconnection.
             seconds: now.since(changed).min(ABANDONED_AFTER).as_secs_f64(),
             traffic: index.traffic.get(label).copied().unwrap_or_default(),
             busy: index.busy_counts.get(label).copied().unwrap_or_default() as f64,
-            idle: spares.filter(|(pool, _)| snapshot.is_alive(pool)).map(|(_, count)| *count as f64).sum(),
+            idle: launched.map(|(_, count)| count as f64).sum(),
         };
     }
     let boot = snapshot.state.boot_times.get(label).map(Duration::as_secs_f64).or(last.boot);
@@ -105,10 +134,10 @@ pub fn next(
     let balance =
         last.credit + (policy.idle_budget * busy - idle) * seconds - f64::from(traffic.discards) * boot;
     // What `min-ready` spends in a quiet night leaves no debt for the morning.
-    let is_at_least = last.target <= policy.min_ready && idle <= least;
-    let floor = if is_at_least { last.credit.min(0.0) } else { f64::MIN };
-    // A credit that grew for days at the ceiling would keep the target there long after demand has gone.
-    let credit = balance.max(floor).min(2.0 * most * HORIZON);
+    let is_at_minimum = last.target <= policy.min_ready && idle <= least;
+    let floor = if is_at_minimum { last.credit.min(0.0) } else { f64::MIN };
+    // A credit or a debt that grew for days would hold the target at one end long after its cause has gone.
+    let credit = balance.max(floor).clamp(-most * HORIZON, 2.0 * most * HORIZON);
 
     let demand = if usual_rate > 0.0 { recent_rate / usual_rate } else { 0.0 };
     // The credit has to cover each node even if it is never used.

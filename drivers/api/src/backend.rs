@@ -100,7 +100,7 @@ pub trait Checking: Sync {
     async fn check(&self, node: &ReadyNode) -> Result<NodeInfo>;
 
     /// Whether the backend, asked at the resource's location, says that it is deleted or on its way out. Called for a node
-    /// that a job has and a listing lacks. It changes nothing.
+    /// that a job has and a listing lacks, and by `plan` to try new settings. It changes nothing.
     async fn is_deleted(&self, _resource: &ExternalRef) -> Result<bool> {
         Ok(false)
     }

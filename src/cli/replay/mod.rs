@@ -10,13 +10,16 @@ mod trace;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use slipway_launcher::replay::changes;
 
 use self::report::{Advice, Report};
 use self::source::Source;
 use super::{Format, print, program};
 use crate::config::{Files, Loader};
+
+/// Each is a record in memory from the start.
+const MOST_SPARES: u64 = 100_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +40,14 @@ pub fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     if let Some(main) = args.against {
         let other = Loader { files: Files { main: main.clone(), ..loader.files.clone() }, ..loader.clone() };
         files.push((main, other.load_offline().context("the file of --against cannot be used")?.config));
+    }
+    for (path, config) in &files {
+        let spares: u64 = config.labels.values().map(|it| u64::from(it.min_ready)).sum();
+        ensure!(
+            spares <= MOST_SPARES,
+            "{} has {spares} nodes of min-ready, and a replay takes {MOST_SPARES}",
+            path.display()
+        );
     }
     let Source { demand, recorded, warnings } = Source::read(&args.source, &files)?;
     let outcomes = runs::replay_all(&Vec::from_iter(files.iter().map(|(_, config)| config)), &demand)?;

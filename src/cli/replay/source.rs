@@ -81,7 +81,7 @@ impl Source {
             let Demand { boots, sizes, .. } = &mut source.demand;
             for (since, until) in [(args.since, until), (Time::EPOCH, now)] {
                 if launched.iter().any(|label| !boots.contains_key(*label)) {
-                    let found = reader.launches(since, until)?;
+                    let found = reader.launches(config, since, until)?;
                     *boots = found.boots.into_iter().chain(std::mem::take(boots)).collect();
                     *sizes = found.sizes.into_iter().chain(std::mem::take(sizes)).collect();
                 }

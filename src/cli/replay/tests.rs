@@ -101,6 +101,24 @@ providers:
     assert_eq!([&found["metal"]["mean_wait"], &found["slot"]["mean_wait"]], [50.0, 45.0]);
 }
 
+#[test]
+fn a_slots_wait_for_the_room_of_its_backing_node_is_put_down_to_that_limit() {
+    let config = parse(
+        "labels: [{name: a}, {name: slot}]
+providers:
+  - {name: p, driver: kubernetes, pools: [{name: x, max-servers: 1, labels: [{name: a, type: pod, image: i}]}]}
+  - {name: m, driver: metastatic, pools: [{name: x, labels: [{name: slot, backing-label: a}]}]}"
+            .into(),
+    );
+    let found = &labels(&config, &demand([(0, "a", 110), (0, "slot", 60)]))["slot"];
+    assert_eq!(
+        found["limit_waits"],
+        json!([{"kind": "pool-limit", "of": "p/x", "mean_wait": 200.0}]),
+        "{found}"
+    );
+    assert_eq!(found["boot_wait"], 90.0);
+}
+
 /// Every four hours, one has a job each 20 s. The others have one each 10 minutes.
 fn rush_hours() -> Demand {
     let is_due = |second: &u64| second % (4 * HOUR) < HOUR || second.is_multiple_of(600);

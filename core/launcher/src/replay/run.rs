@@ -21,6 +21,9 @@ use super::tally::{Limit, Outcome, Tally};
 /// Once nothing has run or booted for this long, the requests that are left would wait for ever.
 const STALL: Duration = Duration::from_secs(24 * 3600);
 
+/// The launcher's timers run all through, so a queue that takes years to empty is cut off. Its requests count as failed.
+const LONGEST: Duration = Duration::from_secs(800 * 24 * 3600);
+
 /// Counts each job in `progress` once it is served or has failed.
 pub fn replay(config: &Config, demand: &Demand, progress: &AtomicUsize) -> Outcome {
     // Back-offs have jitter, and two replays of one file are to agree.
@@ -73,11 +76,12 @@ enum Event {
 impl<'a> Run<'a> {
     fn play(&mut self, jobs: &[&'a Job]) {
         let (mut jobs, mut last_activity) = (jobs.iter().peekable(), self.site.now);
+        let end = self.site.now + LONGEST;
         while jobs.peek().is_some() || !self.open.is_empty() || self.site.now < self.tally.last_served {
             let events = self.agenda.peek().map(|Reverse((time, ..))| *time);
             let activity = events.into_iter().chain(jobs.peek().map(|job| job.arrival)).min();
             let timer = self.wake_at.filter(|time| activity.is_some() || *time < last_activity + STALL);
-            let Some(now) = activity.into_iter().chain(timer).min() else { return };
+            let Some(now) = activity.into_iter().chain(timer).min().filter(|it| *it < end) else { return };
             self.advance_to(now);
             last_activity = if activity == Some(now) { now } else { last_activity };
             let mut needs_pass = self.take_events() | (timer == Some(now));
@@ -94,12 +98,15 @@ impl<'a> Run<'a> {
     fn advance_to(&mut self, now: Time) {
         let span = now.since(std::mem::replace(&mut self.site.now, now));
         for waiting in &self.waiting {
-            if let Some(job) = self.open.get(&waiting.request) {
-                self.tally.queued(
-                    job,
-                    Limit::of(waiting),
-                    span.as_secs_f64() * (1 + waiting.followers) as f64,
-                );
+            let (limit, count) = (Limit::of(waiting), 1 + waiting.followers);
+            match self.open.get(&waiting.request) {
+                Some(job) => self.tally.queued(job, limit, span.as_secs_f64() * count as f64),
+                // What holds up a backing node holds up the jobs that would get its slots.
+                None => {
+                    let jobs =
+                        self.site.held_up_by(&waiting.request, count).filter_map(|id| self.open.get(id));
+                    jobs.for_each(|job| self.tally.queued(job, limit.clone(), span.as_secs_f64()));
+                }
             }
         }
     }
@@ -186,10 +193,10 @@ impl<'a> Run<'a> {
             Step::Accept { request, pool, .. } => {
                 // Nothing else can change when the nodes will be ready, and passes cost far less without their launches.
                 let config = &self.site.config;
-                let is_foregone =
+                let is_timed =
                     config.providers.get(&pool.provider).is_some_and(|it| it.max_concurrency.is_none())
                         && config.pool(pool).is_some_and(|it| it.backing.is_none());
-                is_foregone.then(|| self.hand_over(request));
+                is_timed.then(|| self.hand_over(request));
             }
             Step::Decline { request, fail: true, .. } => {
                 if let Some(job) = self.open.remove(request) {

@@ -104,6 +104,20 @@ impl Site {
         pool.is_some_and(|pool| pool.has_slots()) || self.config.labels.keys().any(lacks_spares)
     }
 
+    /// The newest requests whose slots wait for `count` backing nodes like the one that this request is for, if it is.
+    pub fn held_up_by(&self, request: &RequestId, count: usize) -> impl Iterator<Item = &RequestId> {
+        let wanted =
+            self.mirror.request(request).filter(|it| !it.is_min_ready()).and_then(|it| it.labels.first());
+        let nodes = self.mirror.index().unsettled_nodes.iter().rev().take_while(move |_| wanted.is_some());
+        let slots = nodes.filter_map(|id| self.mirror.node(id)).filter_map(move |node| {
+            let backing =
+                self.config.backing(&node.provider, &node.label()).filter(|it| Some(&it.label) == wanted)?;
+            Some((node.allocated_to.as_ref().filter(|_| node.backed_slot.is_none())?, backing.slots as usize))
+        });
+        let covered = slots.enumerate().take_while(move |(index, (_, slots))| *index < count * slots);
+        BTreeSet::from_iter(covered.map(|(_, (request, _))| request)).into_iter()
+    }
+
     /// Removes a record and its lock.
     pub fn remove(&mut self, key: impl Into<Key>) {
         self.mirror.enter(&key.into(), &ReadResult::Missing, None, self.now);

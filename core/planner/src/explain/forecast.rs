@@ -18,7 +18,7 @@ use crate::snapshot::Snapshot;
 use crate::state::{LauncherState, Observed};
 use crate::step::{NodeStep, Step};
 use crate::supply::slots;
-use crate::{nodes, spares};
+use crate::{nodes, spares, surplus};
 
 /// What would become of a queued request.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -86,6 +86,7 @@ impl Forecast {
         spares::discard_outdated(snapshot, &mut ledger);
         slots::discard_unconfigured(snapshot, &mut ledger);
         let waiting = queue::serve(snapshot, &mut ledger, Reasons::Brief).waiting;
+        surplus::discard(snapshot, &mut ledger);
         let mut forecast = Self::default();
         for step in ledger.finish().steps {
             forecast.requests.extend(step.request().cloned().zip(fate_by(&step, input.mirror)));

@@ -1,14 +1,13 @@
 //! The target of each label that has `max-ready`, and why it is what it is.
 
-use std::collections::BTreeSet;
-
 use serde::Serialize;
 use slipway_model::Entry;
 use slipway_model::records::{SpareTarget, TargetBound};
 use slipway_types::LabelName;
 
 use crate::PlanningInput;
-use crate::target::ABANDONED_AFTER;
+use crate::snapshot::Snapshot;
+use crate::target::{self, ABANDONED_AFTER};
 
 const HOUR: f64 = 3600.0;
 
@@ -20,7 +19,7 @@ pub struct SpareUse {
     /// The number of spare nodes that launchers aim at.
     pub target: u32,
     /// The spare nodes that are ready.
-    pub ready: i64,
+    pub ready: usize,
     /// The spare nodes that have been asked for.
     pub booting: usize,
     /// What has decided the target.
@@ -35,13 +34,15 @@ pub struct SpareUse {
 
 impl SpareUse {
     /// The labels whose target a launcher is renewing, or that have `max-ready` in the input's file.
-    pub(super) fn all(PlanningInput { config, mirror, now, .. }: PlanningInput) -> Vec<Self> {
+    pub(super) fn all(input @ PlanningInput { config, mirror, now, .. }: PlanningInput) -> Vec<Self> {
+        let snapshot = &Snapshot::new(input);
         let is_followed = |it: &&SpareTarget| {
             now < it.updated + ABANDONED_AFTER
                 || config.labels.get(&it.label).is_some_and(|it| it.max_ready.is_some())
         };
         let line = |SpareTarget { label, target, bound, recent_rate, credit, .. }: &SpareTarget| {
-            let (index, nodes_per_hour, credit_hours) = (mirror.index(), recent_rate * HOUR, credit / HOUR);
+            let (nodes_per_hour, credit_hours) = (recent_rate * HOUR, credit / HOUR);
+            let (hours, side) = (credit_hours.abs(), if *credit < 0.0 { "overspent" } else { "in credit" });
             let why = match bound {
                 TargetBound::MinReady => "demand and idle-budget justify no more than min-ready",
                 TargetBound::IdleBudget => "idle-budget pays for so many at this demand",
@@ -51,11 +52,11 @@ impl SpareUse {
             Self {
                 label: label.clone(),
                 target: *target,
-                ready: index.spare_counts.get(label).map_or(0, |by_pool| by_pool.values().sum()),
-                booting: index.min_ready_requests.get(label).map_or(0, BTreeSet::len),
+                ready: target::ready(snapshot, label),
+                booting: target::asked_for(snapshot, label),
                 bound: *bound,
                 reason: format!(
-                    "{why}; jobs take {nodes_per_hour:.0} nodes an hour, and {credit_hours:.2} idle hours are in credit"
+                    "{why}; jobs take {nodes_per_hour:.0} nodes an hour, and {hours:.2} idle hours are {side}"
                 ),
                 nodes_per_hour,
                 credit_hours,

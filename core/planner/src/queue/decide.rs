@@ -71,8 +71,8 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, mut options
             (true, once_it_reserves(snapshot, queued, reserve))
         }),
         Some(best) => {
-            let turn =
-                (!snapshot.has_passed(turn_ends)).then(|| turn(snapshot, queued, &candidates, best, &peers));
+            let turn = (!snapshot.has_passed(turn_ends))
+                .then(|| turn(snapshot, ledger, queued, &candidates, best, &peers));
             let Some(Turn::Peers { is_same_pool }) = turn else {
                 return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
             };

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use slipway_model::records::Registration;
+use slipway_model::records::{PoolKey, Registration};
+use slipway_types::PoolId;
 
 use super::options::{Candidate, Queued};
 use crate::booting;
+use crate::ledger::Ledger;
 use crate::placement::Speed;
 use crate::snapshot::Snapshot;
 
@@ -26,45 +28,66 @@ pub enum Turn {
 /// equal pools take turns by the request's number, those with ready or booting nodes first.
 pub fn turn(
     snapshot: &Snapshot,
+    ledger: &Ledger,
     queued: &Queued,
     candidates: &[Candidate],
     best: usize,
     peers: &[&Registration],
 ) -> Turn {
-    let (priority, labels) = (candidates[best].priority(), queued.demand.labels);
+    let priority = candidates[best].priority();
     let speed_of = |peer: &Registration| {
-        let pool = peer.key();
-        let by_label = labels.iter().map(|label| {
-            let wanted = labels.iter().filter(|other| *other == label).count();
-            let missing = wanted - snapshot.spares(&pool, label).take(wanted).count();
-            let takes_booting = peer.component.is_slipway();
-            match missing {
-                _ if !queued.demand.may_reuse => Speed::Launch,
-                0 => Speed::Ready,
-                _ if takes_booting && booting::in_pool(snapshot, &pool, label).nth(missing - 1).is_some() => {
-                    Speed::Booting
-                }
-                _ => Speed::Launch,
-            }
-        });
-        by_label.max().unwrap_or(Speed::Launch)
+        let (pool, takes_booting) = (peer.key(), peer.component.is_slipway());
+        match apparent_speed(snapshot, ledger, queued, (&pool, &peer.id)) {
+            Speed::Booting if !takes_booting => Speed::Launch,
+            speed => speed,
+        }
     };
     let ours = candidates.iter().filter(|it| it.blocked_by.is_none() && it.priority() == priority);
     let theirs = peers.iter().filter(|peer| !peer.paused && peer.priority == priority);
     let pool = candidates[best].placement.pool.key;
     let is_same_pool = ours.clone().count() == 1
         && theirs.clone().all(|peer| peer.component.is_slipway() && peer.key() == *pool);
-    let ours = ours.map(|it| (it.placement.speed(), it.placement.pool.id, false));
+    // Peers leave a request to us for a booting spare node even if we find that unsound, so we must not wait for them.
+    let ours = ours.map(|Candidate { placement, .. }| {
+        let apparent = apparent_speed(snapshot, ledger, queued, (placement.pool.key, placement.pool.id));
+        let speed =
+            if apparent == Speed::Booting { apparent.min(placement.speed()) } else { placement.speed() };
+        (speed, placement.pool.id, false)
+    });
     let mut equals = Vec::from_iter(ours.chain(theirs.map(|peer| (speed_of(peer), &peer.id, true))));
     equals.sort();
     let (fastest, own) = (equals[0].0, candidates[best].placement.speed());
     equals.retain(|(speed, ..)| *speed == fastest);
     let length = if is_same_pool { SHARED_TURN } else { 1 };
     let (.., is_peers) = equals[queued.id.number() / length % equals.len()];
-    // A node of our own is never left waiting for a peer whose node is no further.
+    // We keep a request for which we have a node, unless a peer's node is nearer to ready.
     if is_peers && (own == Speed::Launch || own > fastest) {
         Turn::Peers { is_same_pool }
     } else {
         Turn::Ours
     }
+}
+
+/// How soon a launcher's pool could serve the request, by the records that all launchers see.
+fn apparent_speed(
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    queued: &Queued,
+    (pool, id): (&PoolKey, &PoolId),
+) -> Speed {
+    let labels = queued.demand.labels;
+    let by_label = labels.iter().map(|label| {
+        let wanted = labels.iter().filter(|other| *other == label).count();
+        let missing = wanted - snapshot.spares(pool, label).take(wanted).count();
+        let mut booting = booting::in_pool(snapshot, pool, label).filter(|(node, entry)| {
+            !ledger.is_taken(*node) && entry.record().is_some_and(|it| it.launcher.as_ref() == Some(id))
+        });
+        match missing {
+            _ if !queued.demand.may_reuse => Speed::Launch,
+            0 => Speed::Ready,
+            _ if booting.nth(missing - 1).is_some() => Speed::Booting,
+            _ => Speed::Launch,
+        }
+    });
+    by_label.max().unwrap_or(Speed::Launch)
 }

@@ -55,6 +55,15 @@ fn a_booting_spare_that_is_in_trouble_or_unwanted_is_left() {
     }
 }
 
+#[test]
+fn a_launcher_whose_booting_spare_is_unsound_launches_rather_than_wait_for_its_peer() {
+    let mut scene = with_booting_spare("", 1);
+    let ours = scene.state.pools.values().next().unwrap().id.clone();
+    scene.node("1", "a", "building", Held::ByUs, json!({"allocated_to": "900-1", "launcher": ours}));
+    scene.slipway_peer("p", json!({"id": "~later"})).request("200-16", "a", json!({}));
+    assert_eq!(scene.steps(), ["accept 200-16 in p/x: +a"]);
+}
+
 /// Label `a` has these keys, and a target that another launcher has just written.
 fn with_target(keys: &str, target: u32) -> Scene {
     let mut scene = Scene::with(&format!("labels: [{{name: a, {keys}}}]"), &[("p", "max-servers: 4")]);
@@ -95,6 +104,19 @@ fn the_oldest_surplus_goes_after_two_idle_minutes() {
 }
 
 #[test]
+fn a_ready_spare_is_not_given_up_for_one_that_may_never_be_ready() {
+    let mut scene = with_target("max-ready: 9", 1);
+    scene.spare("1", "a").after(600);
+    scene.request_held(
+        "900-1",
+        "a",
+        json!({"state": "pending", "requestor": "NodePool:min-ready"}),
+        Held::ByThem,
+    );
+    assert_eq!(renew(&mut scene, 1).steps(), NOTHING);
+}
+
+#[test]
 fn a_label_that_never_had_max_ready_keeps_its_surplus() {
     let mut scene = Scene::with("labels: [{name: a, min-ready: 1}]", &[("p", "")]);
     assert_eq!(scene.spare("1", "a").spare("2", "a").after(3600).steps(), NOTHING);
@@ -132,6 +154,12 @@ fn a_target_stays_within_its_bounds_and_what_a_burst_can_use() {
         let (record, _) = follow(SpareTarget::default(), 4, arrivals, busy);
         assert_eq!((record.target, record.bound), expected);
     }
+}
+
+#[test]
+fn the_debt_of_nodes_that_others_keep_idle_has_a_bound() {
+    let weekend = Sample { seconds: 60.0 * 3600.0, idle: 10.0, ..Sample::default() };
+    assert_eq!(next(SpareTarget::default(), weekend, &POLICY).credit, -100.0 * 3600.0);
 }
 
 #[test]
