@@ -45,7 +45,8 @@ async fn the_waits_of_a_real_run_agree_with_its_replay_within_a_tenth() {
 async fn a_trace_needs_only_a_boot_time_and_a_file() {
     let site = Site::new().await;
     site.write("nodepool.yaml", &config("", "", "max-servers: 1"));
-    site.write("larger.yaml", &config("", "", "max-servers: 2"));
+    let tenants = "tenant-resource-limits: [{tenant-name: acme, max-servers: 1}]";
+    site.write("larger.yaml", &config(tenants, "", "max-servers: 2"));
     site.write("jobs.csv", "arrival_s,label,duration_s\n0,pod,60\n0,pod,60\n5,typo,1\n");
     let (status, _, errors) = site.run(&["replay", "--trace", "jobs.csv"]).await;
     assert!(status == 1 && errors.contains("give --boot SECONDS"), "{errors}");
@@ -53,7 +54,13 @@ async fn a_trace_needs_only_a_boot_time_and_a_file() {
     let arguments = ["replay", "--trace", "jobs.csv", "--boot", "10", "--against", "larger.yaml", "--advise"];
     let (status, text, errors) = site.run(&arguments).await;
     assert_eq!(status, 0, "{errors}");
-    for part in ["45.0 s -> 10.0 s", "pool-limit", "max-servers 2", "no pool offers typo"] {
+    for part in [
+        "45.0 s -> 10.0 s",
+        "pool-limit",
+        "max-servers 2",
+        "no pool offers typo",
+        "no request has the tenant acme",
+    ] {
         assert!(text.contains(part), "{text}");
     }
 }

@@ -353,7 +353,7 @@ async fn a_min_ready_label_that_cannot_be_launched_is_asked_for_again_only_after
         config("labels: [{name: small}, {name: big}, {name: pod, min-ready: 1}, {name: stuck}]", "", "");
     let started = std::time::Instant::now();
     let launcher = site.start(&body.replace("image: IMAGE}", "image: IMAGE, image-pull: Sometimes}")).await;
-    launcher.wait_for_logs("Asked for min-ready nodes", 2).await;
+    launcher.wait_for_logs("Asked for spare nodes", 2).await;
     // The first pause is 5 s, of which jitter takes up to a fifth.
     assert!(started.elapsed().as_secs() >= 4);
 }

@@ -21,6 +21,9 @@ async fn two_launchers_keep_one_target_which_quota_and_the_status_page_show() {
     assert_eq!(site.zuul.nodes().await.len(), 7);
     let spares = &json_of(&site, &["quota"]).await["spares"][0];
     assert_eq!(json!([spares["label"], spares["target"], spares["bound"]]), json!(["small", 2, "max-ready"]));
+    assert!(
+        launchers[0].get("/metrics").await.body.contains("slipway_label_spare_target{label=\"small\"} 2")
+    );
     for text in [site.run(&["quota"]).await.1, launchers[1].get("/status.json").await.body] {
         assert!(text.contains("max-ready allows no more"), "{text}");
     }

@@ -164,7 +164,7 @@ pub fn committed(step: &Step, subject: Option<&Subject>) {
         Step::RegisterSlots { provider, host, records } => {
             info!("Registered {} of the slots of host {host} in provider {provider}", records.len());
         }
-        Step::TopUp { labels } => info!("Asked for min-ready nodes: {}", list(labels)),
+        Step::TopUp { labels } => info!("Asked for spare nodes: {}", list(labels)),
         Step::RequestBacking { label, orders } => {
             for BackingOrder { provider, nodes, .. } in orders {
                 info!("Asked for a backing node with label {label}, for nodes {} of {provider}", list(nodes));

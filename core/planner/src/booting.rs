@@ -52,3 +52,15 @@ pub fn to_take<'s, 'a>(
     };
     in_pool(snapshot, pool, label).filter(is_sound).map(|(id, _)| id)
 }
+
+/// All booting spare nodes of ours, the newest first. A request that needs their room may have them deleted.
+pub fn ours<'s, 'a>(
+    snapshot: &'s Snapshot<'a>,
+) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'s, 'a> {
+    let has_any = !snapshot.mirror.index().min_ready_requests.is_empty();
+    let nodes = snapshot.unsettled_nodes.iter().rev().take_while(move |_| has_any);
+    nodes.filter_map(|&(id, entry)| {
+        let node = entry.record().filter(|it| it.state == NodeState::Building && snapshot.is_ours(entry))?;
+        snapshot.mirror.request(node.allocated_to.as_ref()?)?.is_min_ready().then_some((id, node))
+    })
+}

@@ -28,6 +28,15 @@ async fn a_request_waits_only_for_the_rest_of_a_spares_boot_and_the_spare_is_rep
     assert_eq!(rig.count("p", "launch"), 2);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_job_does_not_wait_out_the_boot_of_another_labels_spare() {
+    let mut rig = Rig::new(&[("p", 1)]);
+    rig.script("p").boots_take = Duration::from_secs(90);
+    rig.keep_ready("a", 1).start().await;
+    assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, 90.0);
+    assert_eq!(rig.count("p", "launch"), 2);
+}
+
 /// Ten jobs have come at once and still run, and the target has reached its ceiling of 3.
 async fn after_a_burst() -> Rig {
     let mut rig = Rig::new(&[("p", 20)]);

@@ -73,6 +73,7 @@ impl Source {
                 Self::of_history(reader, config, args.since, until)?
             }
         };
+        source.warnings.extend(long_jobs(&source.demand));
         let launched = BTreeSet::from_iter(
             files.iter().flat_map(|(_, config)| launched_labels(config, &source.demand.jobs)),
         );
@@ -92,8 +93,10 @@ impl Source {
         }
         source.check_boots(&launched, reader.err())?;
         for (path, config) in files {
-            let doubts =
-                unoffered(config, &source.demand).into_iter().chain(unsized_labels(config, &source.demand));
+            let doubts = unoffered(config, &source.demand)
+                .into_iter()
+                .chain(unmatched_tenants(config, &source.demand))
+                .chain(unsized_labels(config, &source.demand));
             source
                 .warnings
                 .extend(doubts.map(|doubt| format!("{}: {doubt}", path.display())).collect::<Vec<_>>());
@@ -102,6 +105,7 @@ impl Source {
     }
 
     fn of_history(reader: &Reader, config: &Config, since: Time, until: Time) -> anyhow::Result<Self> {
+        ensure!(since < until, "--since is not before --until, which is now by default");
         let period = format!("from {} to {}", since.with_date(), until.with_date());
         let found = reader.recorded(config, since, until, Time::now()).context("cannot read the history")?;
         ensure!(!found.jobs.is_empty(), "the history has no request that was served {period}");
@@ -113,8 +117,10 @@ impl Source {
         let jobs = Vec::from_iter(found.jobs.into_iter().map(|(job, _)| job));
         let mut warnings = gap_lines(&reader.gaps(jobs[0].arrival, jobs[jobs.len() - 1].arrival)?);
         if found.unserved > 0 {
-            let requests = count(found.unserved, "request");
-            warnings.push(format!("Left out: {requests} that failed, were cancelled or still wait."));
+            warnings.push(format!(
+                "Left out, as failed, cancelled or still waiting: {}.",
+                count(found.unserved, "request")
+            ));
         }
         Ok(Self { demand: Demand { jobs, ..Demand::default() }, recorded: Some(recorded), warnings })
     }
@@ -153,10 +159,25 @@ fn launched_labels<'a>(config: &'a Config, jobs: &[Job]) -> BTreeSet<&'a LabelNa
     launching.flat_map(|(_, pool)| pool.labels.keys()).filter(|label| wanted.contains(label)).collect()
 }
 
+/// A trace in milliseconds has no other sign.
+fn long_jobs(demand: &Demand) -> Option<String> {
+    let long =
+        demand.jobs.iter().filter(|job| job.nodes.iter().any(|it| it.runs > Duration::from_secs(24 * 3600)));
+    (long.count() * 2 > demand.jobs.len())
+        .then(|| "Most jobs run for more than a day. Is duration_s in seconds?".to_owned())
+}
+
 fn unoffered(config: &Config, demand: &Demand) -> Option<String> {
     let mut labels = BTreeSet::from_iter(demand.jobs.iter().flat_map(Job::labels));
     labels.retain(|label| !config.pools().any(|(_, pool)| pool.labels.contains_key(*label)));
     (!labels.is_empty()).then(|| format!("no pool offers {}, so those requests fail", names(labels)))
+}
+
+fn unmatched_tenants(config: &Config, demand: &Demand) -> Option<String> {
+    let asking = BTreeSet::from_iter(demand.jobs.iter().filter_map(|job| job.tenant.as_ref()));
+    let idle = Vec::from_iter(config.tenants.keys().filter(|it| !asking.contains(it)).map(|it| it.as_str()));
+    (!idle.is_empty())
+        .then(|| format!("no request has the tenant {}, so those limits hold nothing back", names(idle)))
 }
 
 /// Tells of the limits on cores or RAM that the replay cannot apply to some labels.
@@ -181,8 +202,9 @@ fn unsized_labels(config: &Config, demand: &Demand) -> Vec<String> {
     [Resources::CORES, Resources::RAM].into_iter().filter_map(doubt).collect()
 }
 
-fn names(labels: BTreeSet<&LabelName>) -> String {
+fn names<T: ToString>(all: impl IntoIterator<Item = T>) -> String {
     const MOST: usize = 10;
-    let shown = Vec::from_iter(labels.iter().take(MOST).map(|it| it.as_str())).join(", ");
-    if labels.len() > MOST { format!("{shown} and {} more", labels.len() - MOST) } else { shown }
+    let all = Vec::from_iter(all.into_iter().map(|it| it.to_string()));
+    let shown = all[..all.len().min(MOST)].join(", ");
+    if all.len() > MOST { format!("{shown} and {} more", all.len() - MOST) } else { shown }
 }

@@ -73,10 +73,18 @@ fn a_wait_is_split_into_boot_and_each_limit() {
 #[test]
 fn idle_hours_are_those_of_ready_nodes_and_the_boots_of_unused_ones() {
     // The second job takes the spare node that has booted for 30 s. The third finds one that was ready at 120 s, and
-    // the fourth one that boots. The last spare node is 60 s old at the end, and is never used.
-    let jobs = demand([(0, "a", 60), (30, "a", 60), (HOUR + 60, "a", 60), (HOUR + 90, "a", 60)]);
+    // the fourth one that boots. The last spare node has booted at the end, and is never used.
+    let jobs = demand([(0, "a", 60), (30, "a", 60), (HOUR + 30, "a", 60), (HOUR + 60, "a", 60)]);
     let found = &labels(&config("", "min-ready: 1", "", ""), &jobs)["a"];
     assert_eq!([&found["mean_wait"], &found["p95_wait"], &found["idle_hours"]], [30.0, 60.0, 1.0]);
+}
+
+#[test]
+fn a_spare_node_is_never_free() {
+    let jobs = demand([(0, "a", 270)]);
+    let hours =
+        ["", "min-ready: 1"].map(|it| labels(&config("", it, "", ""), &jobs)["a"]["node_hours"].take());
+    assert_eq!(hours, [0.1, 0.125]);
 }
 
 #[test]

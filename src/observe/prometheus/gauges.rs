@@ -12,7 +12,7 @@ use slipway_launcher::View;
 use slipway_model::Scope;
 use slipway_model::config::Config;
 use slipway_model::records::{BreakerCause, DrainTarget};
-use slipway_planner::{PlanningInput, ProviderHealth, WaitReason};
+use slipway_planner::{PlanningInput, ProviderHealth, WaitReason, spare_target};
 use slipway_zookeeper::Credentials;
 
 use super::{Labels, UNKNOWN_LABEL, labels};
@@ -127,6 +127,14 @@ impl Page {
         }
     }
 
+    fn targets(&mut self, input: PlanningInput) {
+        let target =
+            self.gauges("label_spare_target", "The spare nodes that a label with max-ready should have");
+        for (label, _) in input.config.labels.iter().filter(|(_, policy)| policy.max_ready.is_some()) {
+            target(&[("label", label)], spare_target(&input, label).into());
+        }
+    }
+
     fn nodes(&mut self, PlanningInput { mirror, .. }: PlanningInput) {
         let mut counts = BTreeMap::new();
         for node in mirror.nodes().values().filter_map(|entry| entry.record()) {
@@ -217,6 +225,7 @@ pub fn gauges(view: &View, program: &Program) -> Registry {
     if let Ok(input) = view.input() {
         page.queue(view, input);
         page.nodes(input);
+        page.targets(input);
         page.by_label(input);
         page.drains(input);
         let providers = input.state.providers.keys();

@@ -45,6 +45,11 @@ pub fn replay(config: &Config, demand: &Demand, progress: &AtomicUsize) -> Outco
     hopeless.into_iter().for_each(|job| run.fail(job));
     // The site has been running before, so its spare nodes are ready: with no boot times yet, they take none.
     run.settle();
+    run.tally.count_earlier_boots(demand);
+    // Two files' idle hours are to cover the same time, although one has served its last request a boot sooner.
+    let longest_boot =
+        demand.boots.keys().filter_map(|label| demand.mean_boot(label)).max().unwrap_or_default();
+    run.tally.end = jobs.last().map_or(start, |job| job.arrival + longest_boot);
     run.boots.extend(demand.boots.iter().map(|(label, all)| (label, all.iter().cycle())));
     run.play(&jobs);
     std::mem::take(&mut run.open).into_values().for_each(|job| run.fail(job));
@@ -77,7 +82,7 @@ impl<'a> Run<'a> {
     fn play(&mut self, jobs: &[&'a Job]) {
         let (mut jobs, mut last_activity) = (jobs.iter().peekable(), self.site.now);
         let end = self.site.now + LONGEST;
-        while jobs.peek().is_some() || !self.open.is_empty() || self.site.now < self.tally.last_served {
+        while jobs.peek().is_some() || !self.open.is_empty() || self.site.now < self.tally.end {
             let events = self.agenda.peek().map(|Reverse((time, ..))| *time);
             let activity = events.into_iter().chain(jobs.peek().map(|job| job.arrival)).min();
             let timer = self.wake_at.filter(|time| activity.is_some() || *time < last_activity + STALL);

@@ -9,7 +9,7 @@ use slipway_model::records::{Node, NodeState, PoolKey};
 use slipway_model::time::Time;
 use slipway_planner::{WaitReason, Waiting};
 
-use super::demand::Job;
+use super::demand::{Demand, Job};
 
 const HOUR: f64 = 3600.0;
 
@@ -102,8 +102,8 @@ pub struct Tally {
     total: Sums,
     /// The nodes that have not been counted yet.
     lives: BTreeMap<NodeId, Life>,
-    /// When the last request was served, or will be. The replay ends then.
-    pub last_served: Time,
+    /// When the replay ends. That is not before the last request is served.
+    pub end: Time,
 }
 
 /// In seconds.
@@ -139,7 +139,7 @@ impl Tally {
     }
 
     pub fn served(&mut self, job: &Job, time: Time) {
-        self.last_served = self.last_served.max(time);
+        self.end = self.end.max(time);
         self.add(job.labels(), |sums| sums.waits.push(time.since(job.arrival).as_secs_f64()));
     }
 
@@ -150,6 +150,15 @@ impl Tally {
     pub fn made(&mut self, id: NodeId, node: &Node, is_slot: bool, now: Time) {
         let ready = (node.state == NodeState::Ready).then_some(now);
         self.lives.insert(id, Life { label: node.label(), is_slot, made: now, ready, taken: None });
+    }
+
+    /// Adds the boots of the nodes that are there from the start, or more spare nodes would seem to save node time.
+    pub fn count_earlier_boots(&mut self, demand: &Demand) {
+        let launched = self.lives.values().filter(|life| !life.is_slot);
+        for label in Vec::from_iter(launched.map(|life| life.label.clone())) {
+            let boot = demand.mean_boot(&label).unwrap_or_default().as_secs_f64();
+            self.add([&label], |sums| sums.lived += boot);
+        }
     }
 
     /// When the node is ready. `launch` tells that the first time.
@@ -172,7 +181,7 @@ impl Tally {
 
     pub fn finish(mut self) -> Outcome {
         for id in Vec::from_iter(self.lives.keys().cloned()) {
-            self.gone(&id, self.last_served);
+            self.gone(&id, self.end);
         }
         let labels = self.labels.into_iter().map(|(label, sums)| (label, sums.figures()));
         Outcome { labels: labels.collect(), total: self.total.figures() }

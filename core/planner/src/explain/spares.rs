@@ -56,7 +56,7 @@ impl SpareUse {
                 booting: target::asked_for(snapshot, label),
                 bound: *bound,
                 reason: format!(
-                    "{why}; jobs take {nodes_per_hour:.0} nodes an hour, and {hours:.2} idle hours are {side}"
+                    "{why}; jobs lately took {nodes_per_hour:.0} nodes an hour, and {hours:.2} idle hours are {side}"
                 ),
                 nodes_per_hour,
                 credit_hours,

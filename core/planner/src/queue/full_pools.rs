@@ -197,19 +197,13 @@ fn if_full<'a>(
         }
         None => return None,
     };
-    // A request could take or evict a spare node or an orphan, or take a booting spare.
+    // A request could take or evict an orphan, or a spare node that is ready or booting.
     let is_in_scope = |key: &PoolKey| Scope::all(key, None).any(|it| it == scope);
     let spares =
         snapshot.mirror.index().spares_of(&pool.key.provider).filter(|((key, _), _)| is_in_scope(key));
-    let orphans =
-        snapshot.orphans.iter().filter(|(_, node)| is_in_scope(&node.pool_key())).map(|(id, _)| *id);
-    let booting = snapshot
-        .mirror
-        .index()
-        .min_ready_requests
-        .keys()
-        .flat_map(|it| booting::to_take(snapshot, pool.key, it));
-    let mut unwanted = spares.flat_map(|(_, spares)| spares).map(|(_, id)| id).chain(orphans).chain(booting);
+    let building = snapshot.orphans.iter().copied().chain(booting::ours(snapshot));
+    let building = building.filter(|(_, node)| is_in_scope(&node.pool_key())).map(|(id, _)| id);
+    let mut unwanted = spares.flat_map(|(_, spares)| spares).map(|(_, id)| id).chain(building);
     let rank = (pool.priority(), load(ledger, pool));
     unwanted.all(|id| ledger.is_taken(id)).then(|| Full {
         reason: [(pool.key.clone(), reason)].into(),

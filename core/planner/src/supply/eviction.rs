@@ -4,6 +4,7 @@ use slipway_model::Scope;
 use slipway_model::records::{Node, PoolKey};
 use slipway_types::{Amount, LabelName, NodeId};
 
+use crate::booting;
 use crate::ledger::Ledger;
 use crate::placement::Placement;
 use crate::snapshot::Snapshot;
@@ -48,8 +49,8 @@ pub fn evictable<'a>(
     ready.sort();
     ready.dedup();
     let ready = ready.into_iter().filter_map(|(_, id)| Some((id, snapshot.mirror.node(id)?)));
-    let building =
-        snapshot.orphans.iter().copied().filter(|(_, node)| counts(&node.pool_key(), &node.label()));
+    let building = snapshot.orphans.iter().copied().chain(booting::ours(snapshot));
+    let building = building.filter(|(_, node)| counts(&node.pool_key(), &node.label()));
     let is_wanted = |id| ledger.is_taken(id) || placement.reused().any(|reused| reused == id);
     building.chain(ready).filter(|(id, _)| !is_wanted(*id)).collect()
 }

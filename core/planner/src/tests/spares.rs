@@ -39,6 +39,13 @@ fn a_booting_spare_is_taken_in_a_full_pool_but_not_past_the_tenants_limit() {
 }
 
 #[test]
+fn a_booting_spare_makes_room_for_another_labels_job() {
+    let mut scene = with_booting_spare("max-servers: 1", 0);
+    let steps = scene.request("200-2", "b", json!({})).steps();
+    assert_eq!(steps[0], "delete 1 [request 200-2 needs the room]");
+}
+
+#[test]
 fn a_ready_spare_comes_before_a_booting_one() {
     let mut scene = with_booting_spare("", 0);
     assert_eq!(scene.spare("2", "a").request("200-2", "a", json!({})).steps(), ["fulfil 200-2: 2"]);
