@@ -9,7 +9,18 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import bursts, calls, full_pool, growth, history, kinds, latency, listings, outages
+from bench import (
+    bursts,
+    calls,
+    full_pool,
+    growth,
+    history,
+    kinds,
+    latency,
+    listings,
+    outages,
+    successor,
+)
 from bench.chart import chart
 from bench.figures import misses, tables
 from bench.run import Run
@@ -33,6 +44,7 @@ WORKLOADS: dict[str, Callable[[Run], None]] = {
     "nova": latency.nova,
     "ec2": latency.ec2,
     "slot": latency.slot,
+    "successor": successor.compared,
     "outages": outages.compared,
     "growth": growth.tenfold,
 }
@@ -50,7 +62,11 @@ def main() -> None:
     parser.add_argument("--samples", type=positive, default=9, help="of single requests (9)")
     parser.add_argument("--tail-samples", type=positive, default=100, help="of ready, launch (100)")
     parser.add_argument("--repeats", type=positive, default=3, help="of longer workloads (3)")
-    parser.add_argument("--without-nodepool", action="store_true", help="it takes most of the time")
+    parser.add_argument(
+        "--without-nodepool",
+        action="store_true",
+        help="or zuul-launcher: they take most of the time",
+    )
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios there, as SVG")
     parser.add_argument("--released", type=Path, metavar="FILE", help="the last release's binary")
     args = parser.parse_args()

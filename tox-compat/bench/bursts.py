@@ -1,6 +1,8 @@
 """Many requests at once."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 from bench.figures import FLOOR, Measure
 from bench.floor import Floor
@@ -8,15 +10,18 @@ from bench.requests import fulfilled, submit_at_once, take, timed
 from bench.run import Run, cpu_seconds, peak_mib, shared_namespace, since
 from harness.lab import Record
 from harness.launchers import Program
+from harness.site import Site
 
 REQUESTS = 300
 TITLE = f"{REQUESTS} requests at once"
 
 
-def burst(run: Run, programs: list[Program], pool: Record | None = None) -> list[float]:
+def burst(
+    run: Run, programs: list[Program], provider: Callable[[Site], Record] = shared_namespace
+) -> list[float]:
     """Seconds until the last is fulfilled, all launchers' CPU seconds, and the most MiB of any."""
     with run.site() as site:
-        site.configure(shared_namespace(site, pool))
+        site.configure(provider(site))
         launchers = [site.start(program) for program in programs]
         for _ in launchers:
             take(site.zuul, timed(site.zuul)[1])
@@ -57,7 +62,8 @@ def fleet(run: Run) -> None:
         "Peak memory of one": "MiB",
     }
     measures = [Measure(*each, table=f"Launchers that share {TITLE}") for each in titles.items()]
+    limited = partial(shared_namespace, pool={"max-servers": 2 * REQUESTS})
     for count in [1, 2, 3] * run.repeats:
-        figures = burst(run, [Program.SLIPWAY] * count, {"max-servers": 2 * REQUESTS})
+        figures = burst(run, [Program.SLIPWAY] * count, limited)
         for measure, figure in zip(measures, figures, strict=True):
             run.record(measure, str(count), [figure])

@@ -1,9 +1,10 @@
-"""The rows that have a target, as bars on a logarithmic scale."""
+"""The rows that have a target beside Nodepool, as bars on a logarithmic scale."""
 
 from html import escape
 from math import ceil, log10
 
 from bench.figures import Figures, number, ratio
+from harness.launchers import Program
 
 LEFT, WIDTH, RIGHT, TOP, ROW = 440, 400, 50, 56, 28
 BAR, INK, GRID = "#2f6fba", "#222", "#ddd"
@@ -21,7 +22,7 @@ def chart(figures: Figures) -> str:
     rows = [
         (measure.title, found, measure.target)
         for measure, row in figures.items()
-        if measure.target and (found := ratio(row))
+        if measure.target and Program.NODEPOOL in row and (found := ratio(row))
     ]
     decades = ceil(log10(max([10, *(max(found, target) for _, found, target in rows)])))
     bottom = TOP + ROW * len(rows)

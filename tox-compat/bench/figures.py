@@ -9,6 +9,9 @@ from prettytable import PrettyTable, TableStyle
 from harness.launchers import Program
 
 FLOOR = "floor"
+ZUUL_LAUNCHER = "zuul-launcher"
+# The columns that Slipway's is compared with. A row has at most one of them.
+RIVALS = Program.NODEPOOL, ZUUL_LAUNCHER
 MISSES = "MISSES"
 HEADINGS = {Program.NODEPOOL: "Nodepool 11", Program.SLIPWAY: "Slipway", FLOOR: "Floor"}
 
@@ -19,7 +22,7 @@ class Measure:
 
     title: str
     unit: str
-    # How many times better than Nodepool Slipway has to be.
+    # How many times better than its rival Slipway has to be.
     target: int | None = None
     table: str = "Beside Nodepool"
     # Bounds on the last column: on each sample, and on its median as a multiple of the first's.
@@ -37,9 +40,10 @@ def number(value: float) -> str:
 
 
 def ratio(row: Row) -> float | None:
-    if Program.NODEPOOL not in row:
+    rival = next((row[column] for column in RIVALS if column in row), None)
+    if not rival or Program.SLIPWAY not in row:
         return None
-    return median(row[Program.NODEPOOL]) / median(row[Program.SLIPWAY])
+    return median(rival) / median(row[Program.SLIPWAY])
 
 
 def cell(samples: list[float], unit: str) -> str:
@@ -78,7 +82,7 @@ def table(title: str, figures: Figures) -> str:
     for measure, row in figures.items():
         rows.add_row([measure.title, *(cell(row.get(it, []), measure.unit) for it in columns)])
     if any(verdicts := [verdict(*each) for each in figures.items()]):
-        rows.add_column("Ratio" if Program.NODEPOOL in columns else "Bounds", verdicts)
+        rows.add_column("Ratio" if set(RIVALS) & set(columns) else "Bounds", verdicts)
     rows.set_style(TableStyle.MARKDOWN)
     rows.align = "l"
     return str(rows)

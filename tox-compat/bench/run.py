@@ -6,16 +6,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 import psutil
 
 from bench.figures import Figures, Measure
 from harness.cluster import Cluster
 from harness.lab import Lab, Record, until
-from harness.launchers import Launcher, Program
+from harness.launchers import Program
 from harness.site import IMAGE, POD, Site
 
 LABEL = POD["name"]
+
+
+class Running(Protocol):
+    @property
+    def pid(self) -> int: ...
 
 
 @dataclass
@@ -68,10 +74,10 @@ def since(start: float) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def cpu_seconds(*launchers: Launcher) -> float:
-    return float(sum(sum(psutil.Process(it.process.pid).cpu_times()[:2]) for it in launchers))
+def cpu_seconds(*launchers: Running) -> float:
+    return float(sum(sum(psutil.Process(it.pid).cpu_times()[:2]) for it in launchers))
 
 
-def peak_mib(launcher: Launcher) -> float:
-    status = Path(f"/proc/{launcher.process.pid}/status").read_text()
+def peak_mib(launcher: Running) -> float:
+    status = Path(f"/proc/{launcher.pid}/status").read_text()
     return int(status.split("VmHWM:")[1].split()[0]) / 1024

@@ -63,6 +63,7 @@ class Launcher:
                 stdout=sink,
                 stderr=subprocess.STDOUT,
             )
+        self.pid = self.process.pid
 
     def check_running(self) -> None:
         if (status := self.process.poll()) is not None:
