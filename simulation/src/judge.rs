@@ -104,7 +104,9 @@ pub fn transaction(state: &mut State, promised: &BTreeSet<String>, locked: &BTre
         if dir == NODES {
             let is_doomed = state.doomed.contains(id)
                 || slots::backing_of(state, after).is_some_and(|(_, it)| slots::has_failed(it));
-            state.excused.extend(after["allocated_to"].as_str().filter(|_| is_doomed).map(str::to_owned));
+            // The first write to a slot after its backing node's failure may be the one that frees it.
+            let request = after["allocated_to"].as_str().or(before["allocated_to"].as_str());
+            state.excused.extend(request.filter(|_| is_doomed).map(str::to_owned));
             if before["state"] == "in-use"
                 && after["state"] != "in-use"
                 && slots::on(state, id).any(|(slot, _)| promised.contains(slot))

@@ -40,7 +40,13 @@ pub fn to_take<'s, 'a>(
     let overdue =
         state.boot_times.get(label).map_or(OVERDUE_IF_UNKNOWN, |usual| LEAST_OVERDUE.max(2 * *usual));
     let is_sound = move |(id, entry): &(&NodeId, &Entry<Node>)| {
-        let is_first_attempt = state.observed.is_some()
+        // An observer has only the record. A slot's launch begins once it has its backing node.
+        let seems_launching = |node: &Node| {
+            !node.retrying
+                && (node.backed_slot.is_some()
+                    || snapshot.config.backing(&pool.provider, &node.label()).is_none())
+        };
+        let is_first_attempt = (state.observed.is_some() && entry.record().is_some_and(seems_launching))
             || matches!(state.work.get(*id), Some(NodeWork::Launching { earlier, .. }) if earlier.count == 0);
         let request = entry.record().and_then(|it| snapshot.mirror.requests().get(it.allocated_to.as_ref()?));
         is_first_attempt
