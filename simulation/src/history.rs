@@ -24,6 +24,8 @@ const TIMEOUT: Duration = Duration::from_secs(20 * 60);
 /// The time until the last freeze is over, and whatever its launcher did on waking has landed.
 const AFTERMATH: Duration = Duration::from_secs(40);
 
+const LONG_EVERY: u64 = 33;
+
 #[derive(Default)]
 pub struct Outcome {
     pub breach: Option<String>,
@@ -46,7 +48,10 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Outcome {
         };
         let sites =
             Vec::from_iter([stage.clone()].into_iter().chain(has_neighbour.then(|| stage.neighbour())));
-        let endings = join_all(sites.iter().map(history)).await;
+        // Long histories come by turns and not by chance, so that a short run has each of their faults.
+        let long = (seed % LONG_EVERY == LONG_EVERY - 1).then_some((seed / LONG_EVERY) as usize);
+        let endings =
+            join_all(sites.iter().zip([long, None]).map(|(stage, long)| history(stage, long))).await;
         let mut outcome = Outcome::default();
         for (stage, ending) in sites.iter().zip(endings) {
             let mut state = stage.lock();
@@ -67,15 +72,15 @@ pub fn run(seed: u64, sabotage: Option<Sabotage>) -> Outcome {
     }
 }
 
-async fn history(stage: &Stage) -> anyhow::Result<()> {
+/// A history of long faults has its number among those in `long`.
+async fn history(stage: &Stage, long: Option<usize>) -> anyhow::Result<()> {
     let mut hosts = set_up(stage)?;
     until_all_pools_are_seen(stage).await;
-    let (is_long, has_disaster) = {
-        let mut state = stage.lock();
-        (state.chance(3), state.chance(20))
+    let mut running = match long {
+        Some(number) => outages::run(stage, number).await,
+        None => storm(stage, &mut hosts).await?,
     };
-    let mut running = if is_long { outages::run(stage).await } else { storm(stage, &mut hosts).await? };
-    if has_disaster && !is_long {
+    if long.is_none() && stage.lock().chance(20) {
         disaster::strike(stage, running).await?;
         until_all_pools_are_seen(stage).await;
         running = storm(stage, &mut hosts).await?;

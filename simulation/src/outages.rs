@@ -37,13 +37,11 @@ const FAULTS: [(&str, Switch); 6] = [
     }),
 ];
 
-/// Starts jobs among long faults.
-pub async fn run(stage: &Stage) -> JoinSet<Option<()>> {
+/// Starts jobs among three long faults, from the one with this number on.
+pub async fn run(stage: &Stage, first: usize) -> JoinSet<Option<()>> {
     stage.lock().note(LONG_HISTORIES, "");
     let mut running = JoinSet::new();
-    // Three different ones, so that the few long histories of a short run cover them all.
-    let first = stage.lock().one_of(&Vec::from_iter(0..FAULTS.len()));
-    for (name, switch) in FAULTS.into_iter().cycle().skip(first).take(3) {
+    for (name, switch) in FAULTS.into_iter().cycle().skip(first % FAULTS.len()).take(3) {
         let (backlog_age, length) = {
             let mut state = stage.lock();
             let lengths = [MINUTE / 3, 2 * MINUTE, OUTAGE_TIMEOUT - Duration::from_secs(1)];
