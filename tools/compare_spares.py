@@ -17,7 +17,8 @@ Point = tuple[float, float]
 Keys = dict[str, float]
 
 BOOT = 90
-FIXED: list[Keys] = [{"min-ready": count} for count in (0, 1, 2, 5, 10, 15, 20, 30, 45, 70, 100)]
+COUNTS = (0, 1, 2, 5, 10, 15, 20, 25, 30, 45, 60, 70, 80, 100)
+FIXED: list[Keys] = [{"min-ready": count} for count in COUNTS]
 FOLLOWING = [{"max-ready": 200, "idle-budget": share} for share in (0.05, 0.1, 0.2, 0.4)]
 DEFAULT_BUDGET = [it["idle-budget"] for it in FOLLOWING].index(0.2)
 LEFT, TOP, WIDTH, HEIGHT, GAP = 60, 70, 370, 240, 70
