@@ -6,6 +6,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
@@ -24,6 +25,7 @@ REQUESTS = f"{NodesetRequest.ROOT}/{NodesetRequest.REQUESTS_PATH}"
 NODES = f"{KubernetesProviderNode.ROOT}/{KubernetesProviderNode.NODES_PATH}"
 TENANT = PIPELINE = "lab"
 PRIORITY = 200
+SUBMITTERS = 16
 # zuul-launcher gives its namespaces random names, so this label tells which site they belong to.
 SITE_TAG = "lab-site"
 
@@ -73,7 +75,12 @@ class ZuulLauncher:
             yield cls(site)
 
     def timed(self) -> tuple[float, str]:
-        start, name = time.perf_counter(), uuid.uuid4().hex
+        start, id = time.perf_counter(), self.submit()
+        self.fulfilled(id)
+        return since(start), id
+
+    def submit(self) -> str:
+        name = uuid.uuid4().hex
         tenant = SimpleNamespace(name=TENANT, layout=SimpleNamespace(slot_labels=set()))
         item = SimpleNamespace(
             event=SimpleNamespace(zuul_event_id=name),
@@ -81,16 +88,11 @@ class ZuulLauncher:
             manager=SimpleNamespace(tenant=tenant, pipeline=SimpleNamespace(name=PIPELINE)),
         )
         job = SimpleNamespace(uuid=name, name="lab-job", nodeset=one_node())
-        id = self._client.requestNodeset(item, job, PRIORITY, 0, None, None).uuid
-        self.fulfilled(id)
-        return since(start), id
+        return str(self._client.requestNodeset(item, job, PRIORITY, 0, None, None).uuid)
 
     def submit_at_once(self, count: int) -> list[str]:
-        ids = [uuid.uuid4().hex for _ in range(count)]
-        writes = [self._zookeeper.create_async(f"{REQUESTS}/{id}", new_request(id)) for id in ids]
-        for write in writes:
-            write.get()
-        return ids
+        with ThreadPoolExecutor(SUBMITTERS) as threads:
+            return list(threads.map(lambda _: self.submit(), range(count)))
 
     def fulfilled(self, id: str) -> None:
         changed = threading.Event()
@@ -119,10 +121,3 @@ def one_node() -> NodeSet:
     nodeset = NodeSet()
     nodeset.addNode(Node(["node0"], LABEL))
     return nodeset
-
-
-def new_request(id: str) -> bytes:
-    fields = json.loads(NodesetRequest().serialize(None))
-    fields |= dict.fromkeys(["uuid", "buildset_uuid", "job_uuid", "zuul_event_id", "hash_key"], id)
-    fields |= {"tenant_name": TENANT, "pipeline_name": PIPELINE, "job_name": "lab-job"}
-    return zlib.compress(json.dumps(fields | {"labels": [LABEL], "priority": PRIORITY}).encode())
