@@ -26,9 +26,9 @@ const LAUNCHES: &str = "
 /// The requests of a period.
 #[derive(Default)]
 pub struct Recorded {
-    /// Those that were served, each with its real wait in seconds.
+    /// The requests that were served, each with its real wait in seconds.
     pub jobs: Vec<(Job, f64)>,
-    /// How many were not. Nothing tells how long their jobs would have run.
+    /// How many requests were not served. Nothing tells how long their jobs would have run.
     pub unserved: usize,
 }
 

@@ -24,7 +24,7 @@ pub struct SpareUse {
     pub booting: usize,
     /// What has decided the target.
     pub bound: TargetBound,
-    /// That in words, with the figures.
+    /// The bound in words, with the demand and the credit.
     pub reason: String,
     /// The nodes that requests ask for in an hour, at the rate of the last minutes.
     pub nodes_per_hour: f64,
