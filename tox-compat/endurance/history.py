@@ -3,12 +3,11 @@
 Watches would skip states, and would not tell who wrote them.
 """
 
-import heapq
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import groupby
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from zlib import adler32
@@ -36,10 +35,16 @@ class Transaction:
 
 def committed(state: Path) -> Iterator[Transaction]:
     """The transactions that most of the servers in a lab's `zookeeper` folder have logged."""
-    logs = [_entries(data) for data in state.glob("data*/version-2")]
-    for _, copies in groupby(heapq.merge(*logs), key=lambda entry: entry[0]):
-        (_, entry), *others = copies
-        if 1 + len(others) > len(logs) / 2:
+    folders = list(state.glob("data*/version-2"))
+    entries: dict[int, bytes] = {}
+    copies: Counter[int] = Counter()
+    for folder in folders:
+        # A log is not in order: a server that rejoins may be sent what it has, and logs it again.
+        log = dict(_entries(folder))
+        entries |= log
+        copies.update(log.keys())
+    for zxid, entry in sorted(entries.items()):
+        if copies[zxid] > len(folders) / 2:
             session, _, _, milliseconds, kind = HEADER.unpack_from(entry)
             changes = list(_changes(kind, BytesIO(entry[HEADER.size :])))
             yield Transaction(session, milliseconds / 1000, changes, kind == CLOSE_SESSION)

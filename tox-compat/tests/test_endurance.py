@@ -4,12 +4,14 @@ import json
 import shutil
 import signal
 from contextlib import closing
-from itertools import cycle
+from itertools import cycle, permutations
 from pathlib import Path
 from threading import Event
+from zlib import adler32
 
 import pytest
 
+from endurance.history import CLOSE_SESSION, FILE_HEADER_BYTES, FRAME, HEADER, committed
 from endurance.load import Job, Load
 from endurance.relay import Relay
 from endurance.servers import Servers
@@ -211,3 +213,15 @@ def test_a_gauge_tells_a_leak_from_warming_up():
     assert growth(lambda at: 30 + at / 5) == ["Memory grew from 38 to 48"]
     assert growth(lambda at: min(at, 60), ceiling=60) == []
     assert growth(lambda at: at, ceiling=60) == ["Memory grew from 38 to 88"]
+
+
+def test_the_history_has_each_committed_transaction_once(tmp_path):
+    # The first server was told 2 and 3 again when it came back. Only it ever heard of 5.
+    logs = [[1, 2, 3, 2, 3, 4, 5, 5], [1, 2, 3, 4], [1, 2, 3, 4]]
+    for order, servers in enumerate(permutations(logs)):
+        for number, zxids in enumerate(servers):
+            entries = [HEADER.pack(zxid, 0, zxid, 0, CLOSE_SESSION) for zxid in zxids]
+            framed = [FRAME.pack(adler32(it), len(it)) + it + b"B" for it in entries]
+            (folder := tmp_path / f"{order}/data{number}/version-2").mkdir(parents=True)
+            (folder / "log.1").write_bytes(bytes(FILE_HEADER_BYTES) + b"".join(framed))
+        assert [it.session for it in committed(tmp_path / str(order))] == [1, 2, 3, 4]
