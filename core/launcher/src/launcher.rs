@@ -279,9 +279,7 @@ impl Launcher {
         }
         state.after_pass(checks, store.mirror(), now);
         tasks.stop_where(|key| matches!(key, TaskKey::Check(id) if !state.checks.contains_key(id)));
-        for (provider, host) in plan.reviewed {
-            state.hosts_to_review.entry(provider).or_default().remove(&host);
-        }
+        state.on_reviewed(&plan.reviewed);
         backends.drop_retired(store.mirror(), state, now);
         self.wait_log.on_standby(plan.standby);
         if let Some(waiting) = plan.waiting {

@@ -1,9 +1,10 @@
 //! Spare nodes that are still booting. A request takes one rather than start a launch of its own.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use slipway_model::Entry;
 use slipway_model::records::{Node, NodeState, PoolKey};
+use slipway_model::{Entry, Mirror};
 use slipway_types::{LabelName, NodeId};
 
 use crate::snapshot::Snapshot;
@@ -14,19 +15,25 @@ const LEAST_OVERDUE: Duration = Duration::from_secs(60);
 /// The same bound until a launch of the label has been timed.
 const OVERDUE_IF_UNKNOWN: Duration = Duration::from_secs(5 * 60);
 
-/// The nodes that any launcher is building for min-ready requests in this pool, the oldest request's first.
+/// The nodes that any launcher is building for the label's min-ready requests, the oldest request's first.
+fn of_label<'a>(
+    mirror: &'a Mirror,
+    label: &LabelName,
+) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'a> {
+    let requests = mirror.index().min_ready_requests.get(label).into_iter().flatten();
+    let nodes = requests.filter_map(|id| mirror.index().allocations.get(id)).flatten();
+    let nodes = nodes.filter_map(|id| mirror.nodes().get_key_value(id));
+    nodes.filter(|(_, entry)| entry.record().is_some_and(|it| it.state == NodeState::Building))
+}
+
+/// Any launcher's booting spare nodes of the label in this pool, the oldest request's first.
 pub fn in_pool<'p, 'a>(
     snapshot: &Snapshot<'a>,
     pool: &'p PoolKey,
     label: &LabelName,
 ) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'p, 'a> {
-    let (mirror, index) = (snapshot.mirror, snapshot.mirror.index());
-    let requests = index.min_ready_requests.get(label).into_iter().flatten();
-    let nodes = requests.filter_map(|id| index.allocations.get(id)).flatten();
-    nodes.filter_map(|id| mirror.nodes().get_key_value(id)).filter(|(_, entry)| {
-        entry.record().is_some_and(|it| {
-            it.state == NodeState::Building && it.provider == pool.provider && it.pool == pool.pool
-        })
+    of_label(snapshot.mirror, label).filter(|(_, entry)| {
+        entry.record().is_some_and(|it| it.provider == pool.provider && it.pool == pool.pool)
     })
 }
 
@@ -60,13 +67,9 @@ pub fn to_take<'s, 'a>(
 }
 
 /// All booting spare nodes of ours, the newest first. A request that needs their room may have them deleted.
-pub fn ours<'s, 'a>(
-    snapshot: &'s Snapshot<'a>,
-) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'s, 'a> {
-    let has_any = !snapshot.mirror.index().min_ready_requests.is_empty();
-    let nodes = snapshot.unsettled_nodes.iter().rev().take_while(move |_| has_any);
-    nodes.filter_map(|&(id, entry)| {
-        let node = entry.record().filter(|it| it.state == NodeState::Building && snapshot.is_ours(entry))?;
-        snapshot.mirror.request(node.allocated_to.as_ref()?)?.is_min_ready().then_some((id, node))
-    })
+pub fn ours<'a>(snapshot: &Snapshot<'a>) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'a> {
+    let labels = snapshot.mirror.index().min_ready_requests.keys();
+    let nodes = labels.flat_map(|label| of_label(snapshot.mirror, label));
+    let ours = nodes.filter(|(_, entry)| snapshot.is_ours(entry));
+    BTreeMap::from_iter(ours.filter_map(|(id, entry)| Some((id, entry.record()?)))).into_iter().rev()
 }

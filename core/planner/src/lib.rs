@@ -60,7 +60,7 @@ pub use step::{Booking, NodeSource, NodeStep, Step, Task};
 use crate::ledger::Ledger;
 use crate::queue::Reasons;
 use crate::snapshot::Snapshot;
-pub use crate::target::of as spare_target;
+pub use crate::target::{lacks_spares, of as spare_target};
 
 /// What one pass has decided.
 #[derive(Debug, Default)]

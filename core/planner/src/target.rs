@@ -4,6 +4,7 @@
 //! target is what the credit would pay for over [`HORIZON`]. It rises and falls with the recent demand, so the credit goes
 //! where it saves the most waiting.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -32,6 +33,8 @@ pub const SURPLUS_AGE: Duration = Duration::from_secs(120);
 const RECENT: f64 = 15.0 * 60.0;
 const USUAL: f64 = 12.0 * 3600.0;
 const HORIZON: f64 = 2.0 * 3600.0;
+/// The target follows demand to this power. Below 1 it keeps some nodes through a lull, for the burst that ends it.
+const DAMPING: f64 = 0.8;
 /// The boot time in seconds, until a launch has been timed.
 const ASSUMED_BOOT: f64 = 60.0;
 
@@ -70,6 +73,13 @@ pub fn ready(snapshot: &Snapshot, label: &LabelName) -> usize {
 /// The label's open min-ready requests, of all launchers.
 pub fn asked_for(input: &PlanningInput, label: &LabelName) -> usize {
     input.mirror.index().min_ready_requests.get(label).map_or(0, BTreeSet::len)
+}
+
+/// Whether some label has fewer spare nodes than its target, counting those that have been asked for.
+pub fn lacks_spares(input: PlanningInput) -> bool {
+    let snapshot = LazyCell::new(|| Snapshot::new(input));
+    let mut labels = input.config.labels.iter().filter(|(_, policy)| policy.wants_spares());
+    labels.any(|(label, _)| ready(&snapshot, label) + asked_for(&input, label) < of(&input, label) as usize)
 }
 
 /// Whether the pool's spare nodes are slots on fixed hosts.
@@ -139,7 +149,7 @@ pub fn next(
     // A credit or a debt that grew for days would hold the target at one end long after its cause has gone.
     let credit = balance.max(floor).clamp(-most * HORIZON, 2.0 * most * HORIZON);
 
-    let demand = if usual_rate > 0.0 { recent_rate / usual_rate } else { 0.0 };
+    let demand = if usual_rate > 0.0 { (recent_rate / usual_rate).powf(DAMPING) } else { 0.0 };
     // The credit has to cover each node even if it is never used.
     let covered = (credit / (boot + SURPLUS_AGE.as_secs_f64())).floor();
     let affordable = (credit / HORIZON * demand).round().min(covered);

@@ -50,7 +50,8 @@ async fn after_a_burst() -> Rig {
         rig.finish(&request, json!({"state": "in-use"})).await;
     }
     assert_eq!((target(&rig), spares(&rig)), (json!(0), 0));
-    assert_within(rig.until(|| spares(&rig) == 3).await, 30.0..=90.0);
+    // Ten jobs earn the credit for three nodes in 82 s, and the first two spend some of it meanwhile.
+    assert_within(rig.until(|| spares(&rig) == 3).await, 82.0..=110.0);
     rig
 }
 

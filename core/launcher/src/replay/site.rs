@@ -1,6 +1,6 @@
 //! A lone launcher with no ZooKeeper behind its mirror, and with backends that are always well.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use slipway_driver::{
@@ -11,7 +11,7 @@ use slipway_model::config::{Config, Provider};
 use slipway_model::records::{NodeDraft, NodeState, RequestDraft};
 use slipway_model::time::Time;
 use slipway_model::{Contender, Key, Mirror, Mode, Op, OpResult, ReadResult, paths};
-use slipway_planner::{LauncherState, OUTAGE_TIMEOUT, Plan, PlanningInput, Step, plan, spare_target};
+use slipway_planner::{LauncherState, OUTAGE_TIMEOUT, Plan, PlanningInput, Step, lacks_spares, plan};
 use uuid::Uuid;
 
 use super::demand::{Demand, Job};
@@ -54,9 +54,7 @@ impl Site {
         self.state.review_hosts(&self.config, self.mirror.take_touched_hosts());
         self.state.expire(&self.mirror, self.now);
         let plan = plan(self.input());
-        for (provider, host) in &plan.reviewed {
-            self.state.hosts_to_review.entry(provider.clone()).or_default().remove(host);
-        }
+        self.state.on_reviewed(&plan.reviewed);
         plan
     }
 
@@ -94,14 +92,8 @@ impl Site {
 
     /// Whether the launcher would act on the node's end, even with no request in the queue.
     pub fn has_use_for_room(&self, id: &NodeId) -> bool {
-        let (index, input) = (self.mirror.index(), self.input());
-        let lacks_spares = |label| {
-            let ready: i64 = index.spare_counts.get(label).into_iter().flat_map(BTreeMap::values).sum();
-            let asked_for = index.min_ready_requests.get(label).map_or(0, BTreeSet::len);
-            ready + (asked_for as i64) < spare_target(&input, label).into()
-        };
         let pool = self.mirror.node(id).and_then(|node| self.config.pool(&node.pool_key()));
-        pool.is_some_and(|pool| pool.has_slots()) || self.config.labels.keys().any(lacks_spares)
+        pool.is_some_and(|pool| pool.has_slots()) || lacks_spares(self.input())
     }
 
     /// The newest requests whose slots wait for `count` backing nodes like the one that this request is for, if it is.

@@ -44,8 +44,8 @@ impl SpareUse {
             let (nodes_per_hour, credit_hours) = (recent_rate * HOUR, credit / HOUR);
             let (hours, side) = (credit_hours.abs(), if *credit < 0.0 { "overspent" } else { "in credit" });
             let why = match bound {
-                TargetBound::MinReady => "demand and idle-budget justify no more than min-ready",
-                TargetBound::IdleBudget => "idle-budget pays for so many at this demand",
+                TargetBound::MinReady => "demand and idle-budget justify no more",
+                TargetBound::IdleBudget => "idle-budget pays for this many at this demand",
                 TargetBound::Peak => "no recent burst has needed more",
                 TargetBound::MaxReady => "max-ready allows no more",
             };
@@ -56,7 +56,7 @@ impl SpareUse {
                 booting: target::asked_for(snapshot, label),
                 bound: *bound,
                 reason: format!(
-                    "{why}; jobs lately took {nodes_per_hour:.0} nodes an hour, and {hours:.2} idle hours are {side}"
+                    "{why}; jobs took {nodes_per_hour:.0} nodes an hour in the last 15 minutes, and {hours:.2} idle hours are {side}"
                 ),
                 nodes_per_hour,
                 credit_hours,

@@ -162,6 +162,13 @@ impl LauncherState {
         self.hosts_to_review.retain(|name, _| config.providers.get(name).is_some_and(|it| it.has_hosts()));
     }
 
+    /// A pass has found the records of these hosts as they should be.
+    pub fn on_reviewed(&mut self, hosts: &[(ProviderName, HostId)]) {
+        for (provider, host) in hosts {
+            self.hosts_to_review.entry(provider.clone()).or_default().remove(host);
+        }
+    }
+
     pub(super) fn breakers_of(&mut self, provider: &ProviderName) -> impl Iterator<Item = &mut Breakers> {
         self.pools
             .iter_mut()
