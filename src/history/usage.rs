@@ -4,6 +4,7 @@ use foldhash::HashMap;
 use rusqlite::Row;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use slipway_model::statistics;
 use slipway_model::time::Time;
 
 use super::reader::{Gap, Reader};
@@ -305,8 +306,7 @@ impl Group {
     }
 }
 
-/// The least value that `share` of all do not pass, to a thousandth.
+/// A percentile to a thousandth, as the further digits of an `f32` are noise.
 fn percentile(values: &mut [f32], share: f64) -> Option<f64> {
-    let rank = ((values.len() as f64 * share).ceil() as usize).checked_sub(1)?;
-    Some((f64::from(*values.select_nth_unstable_by(rank, f32::total_cmp).1) * 1000.0).round() / 1000.0)
+    statistics::percentile(values, share).map(|value| (value * 1000.0).round() / 1000.0)
 }

@@ -15,6 +15,7 @@ pub mod paths;
 mod protocol;
 pub mod records;
 mod revision;
+pub mod statistics;
 pub mod text;
 pub mod time;
 mod txn;

@@ -6,6 +6,7 @@ use std::fmt;
 use slipway_driver::{LabelName, NodeId, ProviderName, TenantName};
 use slipway_model::Scope;
 use slipway_model::records::{Node, NodeState, PoolKey};
+use slipway_model::statistics::percentile;
 use slipway_model::time::Time;
 use slipway_planner::{WaitReason, Waiting};
 
@@ -89,11 +90,10 @@ impl Figures {
     }
 }
 
-/// The mean and the 95th percentile, by nearest rank. Both are 0 for no values.
+/// The mean and the 95th percentile. Both are 0 for no values.
 pub fn mean_and_p95(values: &mut [f64]) -> (f64, f64) {
-    let (count, sum) = (values.len() as f64, values.iter().sum::<f64>());
-    let rank = ((count * 0.95).ceil() as usize).checked_sub(1);
-    rank.map_or((0.0, 0.0), |rank| (sum / count, *values.select_nth_unstable_by(rank, f64::total_cmp).1))
+    let mean = values.iter().sum::<f64>() / values.len().max(1) as f64;
+    (mean, percentile(values, 0.95).unwrap_or_default())
 }
 
 #[derive(Default)]
