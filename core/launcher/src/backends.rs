@@ -30,7 +30,7 @@ pub struct Backends(BTreeMap<ProviderName, Running>);
 pub struct Running {
     pub config: BackendConfig,
     pub backend: Arc<dyn Backend>,
-    calls: Calls,
+    pub calls: Calls,
     /// When the next probe is to begin. `None` until one is asked for.
     next_probe: watch::Sender<Option<Instant>>,
     /// The provider has left the configuration, and only deletes the nodes that it has left.

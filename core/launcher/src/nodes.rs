@@ -63,7 +63,9 @@ fn start_launch(
         began: input.now,
     };
     let leftovers = (earlier.count > 0).then(|| Box::new(node.external_ref(id)));
+    let calls = running.calls.clone();
     let attempt = async move |reporter: Reporter| {
+        calls.until_uncrowded().await;
         let progress = Progress::default();
         let attempt = tokio::select! {
             biased;

@@ -70,6 +70,8 @@ struct Gate {
     /// Tokio's mutex is fair, so throttled calls go in the order that they came.
     line: tokio::sync::Mutex<()>,
     slots: Semaphore,
+    /// Bounds the work that waits in [`Calls::until_uncrowded`] for a slot.
+    entry: Semaphore,
     limits: CallLimits,
     paused_until: Mutex<Instant>,
     counts: Mutex<CallCounts>,
@@ -92,6 +94,7 @@ impl Calls {
             rate: quota.map(|quota| RateLimiter::direct_with_clock(quota, TokioClock)),
             line: tokio::sync::Mutex::default(),
             slots: Semaphore::new(limits.in_flight),
+            entry: Semaphore::new(limits.in_flight),
             limits,
             paused_until: Mutex::new(Instant::now()),
             counts: Mutex::default(),
@@ -109,6 +112,13 @@ impl Calls {
     /// How long one call on these terms may take.
     pub fn deadline(&self, terms: Terms<'_>) -> Duration {
         self.0.limits.deadline.or(terms.deadline).unwrap_or(USUAL_DEADLINE)
+    }
+
+    /// Holds new work back while calls queue for a slot, and lets it in by batches, in order. Hundreds of launches that
+    /// began at once would each hold their manifests, and any other call would wait behind them all.
+    pub async fn until_uncrowded(&self) {
+        let _entry = self.0.entry.acquire().await;
+        let _slot = self.0.slots.acquire().await;
     }
 
     /// Makes one call, and repeats it while the backend answers "later". Meanwhile all other calls wait too.
@@ -234,6 +244,22 @@ mod tests {
     async fn calls_in_flight_are_bounded() {
         let calls = Calls::new(CallLimits { in_flight: 2, ..CallLimits::default() });
         assert_eq!(starts(&calls, 5, SECOND).await, [0, 0, 1, 1, 2]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_work_fills_every_slot_in_order_and_lets_another_call_in() {
+        let (calls, zero) =
+            (Calls::new(CallLimits { in_flight: 2, ..CallLimits::default() }), Instant::now());
+        let work = |calls: Calls| async move {
+            calls.until_uncrowded().await;
+            starts(&calls, 1, SECOND).await;
+            zero.elapsed().as_secs()
+        };
+        let burst = Vec::from_iter((0..20).map(|_| tokio::spawn(work(calls.clone()))));
+        sleep(SECOND * 5 / 2).await;
+        assert!(starts(&calls, 1, Duration::ZERO).await[0] <= 2);
+        let ends = Vec::from_iter(join_all(burst).await.into_iter().map(Result::unwrap));
+        assert_eq!(ends, Vec::from_iter((0..20).map(|number| 1 + number / 2)));
     }
 
     #[tokio::test(start_paused = true)]
