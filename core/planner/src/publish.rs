@@ -10,6 +10,9 @@ use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
 use crate::step::Step;
 
+/// In a burst every launch is slow, and its note would cost ZooKeeper two transactions beside the launch's three.
+const NOTES_AT_ONCE: usize = 16;
+const NOTES_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FAILURES: usize = 1000;
 const FAILURE_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -27,16 +30,23 @@ fn statuses(snapshot: &Snapshot) -> Vec<Step> {
     writes.chain(unwanted.map(|(znode, _)| Step::Erase(Key::LauncherStatus(znode.clone())))).collect()
 }
 
-fn notes(snapshot: &Snapshot) -> Vec<Step> {
+fn notes(snapshot: &Snapshot) -> Decision {
     let (mirror, wanted) = (snapshot.mirror, &snapshot.state.launch_notes);
     let stored = |node| Some(&mirror.notes().get(node)?.record()?.reason);
-    let changed = wanted.iter().filter(|(node, reason)| stored(*node) != Some(*reason));
+    let mut changed = Vec::from_iter(wanted.iter().filter(|(node, reason)| stored(*node) != Some(*reason)));
+    changed.sort_by_key(|(node, _)| stored(*node).is_some());
+    let ours = wanted.keys().filter_map(|node| mirror.notes().get(node));
+    let recent =
+        Vec::from_iter(ours.map(|it| it.changed + NOTES_INTERVAL).filter(|end| !snapshot.has_passed(*end)));
+    let later = changed.split_off(changed.len().min(NOTES_AT_ONCE.saturating_sub(recent.len())));
     let unwanted = mirror.notes().keys().filter(|id| {
         let is_building = mirror.node(id).is_some_and(|node| node.state == NodeState::Building);
         !wanted.contains_key(*id) && !mirror.is_stale(&(*id).into()) && !is_building
     });
-    let writes = changed.map(|(node, reason)| Step::Note { node: node.clone(), reason: reason.clone() });
-    writes.chain(unwanted.map(|node| Step::Erase(Key::Note(node.clone())))).collect()
+    let writes =
+        changed.into_iter().map(|(node, reason)| Step::Note { node: node.clone(), reason: reason.clone() });
+    let steps = Vec::from_iter(writes.chain(unwanted.map(|node| Step::Erase(Key::Note(node.clone())))));
+    Decision::recheck(recent.into_iter().min().filter(|_| !later.is_empty())).and(steps)
 }
 
 fn old_failures(snapshot: &Snapshot, ledger: &Ledger) -> Decision {

@@ -7,7 +7,7 @@ use slipway_types::{NodeId, Resources, ZoneName};
 
 use super::options::{Candidate, Options, Queued};
 use super::reservation;
-use super::turns::{PEER_TURN_TIMEOUT, Turn, turn};
+use super::turns::{PEER_TURN_TIMEOUT, Turn, awaits_guard, turn};
 use crate::admission::Admission;
 use crate::decision::Decision;
 use crate::decline::{Answer, decline_queued, fail_if_flawed};
@@ -71,15 +71,20 @@ pub fn decide(snapshot: &Snapshot, ledger: &Ledger, queued: &Queued, mut options
             (true, once_it_reserves(snapshot, queued, reserve))
         }),
         Some(best) => {
-            let turn = (!snapshot.has_passed(turn_ends))
-                .then(|| turn(snapshot, ledger, queued, &candidates, best, &peers));
-            let Some(Turn::Peers { is_same_pool }) = turn else {
-                return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
+            let Turn { is_ours, is_same_pool } = match snapshot.has_passed(turn_ends) {
+                true => Turn { is_ours: true, is_same_pool: false },
+                false => turn(snapshot, ledger, queued, &candidates, best, &peers),
             };
             // Two launchers that take quota at once make each other's steps fail at the guard, so ours follow the peer's.
-            let is_guarded = guarded(snapshot, &candidates[best].placement.charges).next().is_some();
+            let shared = Vec::from_iter(
+                guarded(snapshot, &candidates[best].placement.charges).filter(|_| is_same_pool),
+            );
+            if is_ours && !shared.iter().any(|scope| awaits_guard(snapshot, scope)) {
+                return accept(snapshot, ledger, queued, candidates.swap_remove(best).placement);
+            }
+            let holds_up_class = !shared.is_empty();
             candidates[best].blocked_by = Some(WaitReason::PeersTurn);
-            (is_same_pool && is_guarded, Decision::recheck([turn_ends]))
+            (holds_up_class, Decision::recheck([turn_ends]))
         }
     };
     let ours = candidates

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use slipway_model::records::{PoolKey, Registration};
+use slipway_model::{Key, Scope};
 use slipway_types::PoolId;
 
 use super::options::{Candidate, Queued};
@@ -10,18 +11,17 @@ use crate::booting;
 use crate::ledger::Ledger;
 use crate::placement::Speed;
 use crate::snapshot::Snapshot;
+use crate::step::Step;
 
 /// How long an equal pool of another launcher has its turn to itself. Nodepool looks once a second.
 pub const PEER_TURN_TIMEOUT: Duration = Duration::from_millis(2500);
 /// How many requests in a row make one turn of the Slipway launchers that share a pool.
 const SHARED_TURN: usize = 16;
 
-pub enum Turn {
-    Ours,
-    Peers {
-        /// All that take turns are Slipway launchers with one pool between them.
-        is_same_pool: bool,
-    },
+pub struct Turn {
+    pub is_ours: bool,
+    /// Several take turns, and all are Slipway launchers with one pool between them.
+    pub is_same_pool: bool,
 }
 
 /// Acting in milliseconds, we would win every race against an equal pool, and a canary would get all the traffic. So
@@ -46,6 +46,7 @@ pub fn turn(
     let theirs = peers.iter().filter(|peer| !peer.paused && peer.priority == priority);
     let pool = candidates[best].placement.pool.key;
     let is_same_pool = ours.clone().count() == 1
+        && theirs.clone().next().is_some()
         && theirs.clone().all(|peer| peer.component.is_slipway() && peer.key() == *pool);
     // Peers leave a request to us for a booting spare node even if we find that unsound, so we must not wait for them.
     let ours = ours.map(|Candidate { placement, .. }| {
@@ -61,11 +62,14 @@ pub fn turn(
     let length = if is_same_pool { SHARED_TURN } else { 1 };
     let (.., is_peers) = equals[queued.id.number() / length % equals.len()];
     // We keep a request for which we have a node, unless a peer's node is nearer to ready.
-    if is_peers && (own == Speed::Launch || own > fastest) {
-        Turn::Peers { is_same_pool }
-    } else {
-        Turn::Ours
-    }
+    Turn { is_ours: !is_peers || (own != Speed::Launch && own <= fastest), is_same_pool }
+}
+
+/// Whether a peer has raised the scope's guard, and the mirror does not show that yet. A step would fail there.
+pub fn awaits_guard(snapshot: &Snapshot, scope: &Scope) -> bool {
+    // Until our own steps are answered, their events look like a peer's.
+    let raises = |step: &Step| matches!(step, Step::Accept { booking, .. } | Step::Fulfil { booking, .. } if booking.guarded.contains(scope));
+    snapshot.mirror.is_stale(&Key::Guard(scope.guard())) && !snapshot.state.in_flight.values().any(raises)
 }
 
 /// How soon a launcher's pool could serve the request, by the records that all launchers see.

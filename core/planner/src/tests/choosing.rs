@@ -129,6 +129,17 @@ fn launchers_that_share_a_pool_take_runs_of_requests_and_pass_its_guard_one_afte
 }
 
 #[test]
+fn a_turn_in_a_shared_pool_begins_when_the_peers_last_raise_of_the_guard_has_been_read() {
+    let guard = slipway_model::Key::Guard("pool:p:x".into());
+    let mut scene = Scene::pool("max-servers: 99");
+    scene.request("200-1", "a", json!({})).mirror.owe_read(guard.clone());
+    assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"], "a lone launcher never waits");
+    assert_eq!(scene.slipway_peer("p", json!({"id": "~later"})).steps(), NOTHING);
+    scene.mirror.settle_read(&guard);
+    assert_eq!(scene.steps(), ["accept 200-1 in p/x: +a"]);
+}
+
+#[test]
 fn a_ready_node_beats_the_share_on_either_side() {
     let mut scene = Scene::pool("");
     scene.peer("n", json!({})).spare("1", "a").node("2", "b", "ready", Held::No, json!({"provider": "n"}));

@@ -23,6 +23,25 @@ fn a_note_is_written_when_its_reason_changes_and_goes_with_the_launch() {
 }
 
 #[test]
+fn notes_are_written_sixteen_a_second_and_a_launch_without_one_comes_first() {
+    let mut scene = Scene::pool("");
+    for number in 10..30 {
+        let (node, request) = (number.to_string(), format!("200-{number}"));
+        let work = NodeWork::Launching { earlier: RetryState::default(), external_id: None };
+        scene.pending(&request, "a", Held::ByUs).building(&node, Some(&request), Some(work));
+        scene.state.launch_notes.insert(node.into(), "Pending".into());
+    }
+    let notes = |numbers: std::ops::Range<u32>| numbers.map(|it| format!("note {it}: Pending"));
+    assert_eq!(scene.steps(), Vec::from_iter(notes(10..26)));
+    for number in 10..26 {
+        scene.put(Key::Note(number.to_string().into()), json!({"reason": "earlier"}), Held::No, false);
+    }
+    assert_eq!(scene.steps(), NOTHING);
+    assert_eq!(scene.plan().wake_at, Some(scene.now + std::time::Duration::from_secs(1)));
+    assert_eq!(scene.after(1).steps(), Vec::from_iter(notes(26..30).chain(notes(10..22))));
+}
+
+#[test]
 fn a_pool_that_has_left_is_forgotten_although_each_scan_reads_its_sighting_again() {
     let mut scene = Scene::pool("");
     let pool = PoolKey { provider: "gone".into(), pool: "x".into() };

@@ -246,7 +246,10 @@ impl Store {
             }
             Reply::Read { keys, owed, found } => self.on_read(&keys, owed, found, current),
             Reply::Written { ticket, txn, result } => self.on_written(ticket, &txn, result, current),
-            Reply::Guard { key, found } => self.mirror.enter(&key, &found, None, now),
+            Reply::Guard { key, found } => {
+                self.mirror.settle_read(&key);
+                self.mirror.enter(&key, &found, None, now);
+            }
             // Reading a guard sets a barrier of its own, and this has to come after that one.
             Reply::Refused { ticket, guarded, fault, again: true } => {
                 self.barrier(Reply::Refused { ticket, guarded, fault, again: false });
@@ -286,6 +289,7 @@ impl Store {
                 (Key::Guard(name), ReadResult::Data { version, .. })
                     if self.mirror.guard(name) != Some(*version) =>
                 {
+                    self.mirror.owe_read(key.clone());
                     self.barrier(Reply::Guard { key: key.clone(), found: data });
                 }
                 _ => self.mirror.enter(key, &data, contenders.as_ref(), now),
