@@ -24,7 +24,8 @@ lay_out_package() { # TREE
     install -Dm644 -t "$1/usr/lib/systemd/system" config/systemd/slipway.service
     install -Dm644 config/systemd/sysusers.conf "$1/usr/lib/sysusers.d/slipway.conf"
     install -Dm644 config/systemd/tmpfiles.conf "$1/usr/lib/tmpfiles.d/slipway.conf"
-    install -Dm644 -t "$share/doc/slipway/examples" config/*.yaml
+    install -Dm644 -t "$share/doc/slipway/examples" config/*.{yaml,json}
+    install -Dm644 -t "$share/doc/slipway/examples/rbac" config/rbac/*
     install -Dm644 -t "$share/doc/slipway/examples/environment" config/environment/*
     install -Dm644 -t "$share/doc/slipway/examples/monitoring" config/monitoring/{alerts.yaml,dashboard.json}
     rm "$share/doc/slipway/examples/demo.yaml" # It works only in the lab.

@@ -31,6 +31,8 @@ def test_packaged_program_launches_a_pod(site, tmp_path, monkeypatch):
     assert "--no-webapp" in output(names / "nodepool-launcher", "--help")
     example = usr / "share/doc/slipway/examples/kubernetes.yaml"
     output(names / "nodepool", "-c", example, "config-validate")
+    for file in "rbac/environments.yaml", "aws-policy.json", "nodepool.schema.json":
+        assert (example.parent / file).read_text() == (ROOT / "config" / file).read_text()
 
     monkeypatch.setenv("SLIPWAY", str(usr / "bin/slipway"))
     site.configure(site.provider([POD]))
