@@ -27,7 +27,7 @@ use crate::observe::tables::Table;
 /// No deletion that works takes this long.
 const FAILING_AFTER: Duration = Duration::from_secs(10 * 60);
 pub(super) const STRANDED_ADVICE: &str = "run `slipway -c FILE delete --now ID` with a file that has the provider. \
-    `slipway leaks --delete ID` removes only the record";
+    Once `slipway leaks` lists the node, `slipway leaks --delete ID` removes only the record";
 
 #[derive(clap::Args)]
 pub struct Args {

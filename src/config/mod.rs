@@ -26,7 +26,7 @@ pub use reload::{Reloaded, follow};
 use slipway_driver::{Amount, Driver, Name, ProviderName, Resources, recipe};
 use slipway_launcher::Setup;
 use slipway_model::config::{Config, DiskImage, History, LabelPolicy, Provider, Webapp};
-use slipway_yaml::{Names, Section, suggestion};
+use slipway_yaml::{Field, FromYaml, Names, Section, suggestion};
 
 /// Nodepool's keys that have no use here, most of them the image builder's.
 const UNUSED_KEYS: &[&str] = &["elements-dir", "images-dir", "build-log-dir", "build-log-retention"];
@@ -83,18 +83,33 @@ fn complete_recipes(provider: &mut Provider, diskimages: &BTreeMap<Name, DiskIma
     }
 }
 
+/// A share of the time that a label's jobs run.
+struct Share(f64);
+
+impl FromYaml for Share {
+    fn expected() -> String {
+        "a share of the busy time, such as 0.2 for 20%".to_owned()
+    }
+
+    fn schema() -> serde_json::Value {
+        serde_json::json!({"type": "number", "minimum": 0})
+    }
+
+    fn from_yaml(field: &Field) -> Option<Self> {
+        f64::from_yaml(field).filter(|share| share.is_finite() && *share >= 0.0).map(Self)
+    }
+}
+
 fn label_policy(label: &Section) -> LabelPolicy {
     // Older files use -1 for "none".
     let min_ready = label.get::<i64>("min-ready").map_or(0, saturate);
-    let (max_ready, budget) = (label.get::<u32>("max-ready"), label.get::<f64>("idle-budget"));
+    let (max_ready, budget) = (label.get::<u32>("max-ready"), label.get("idle-budget").map(|Share(it)| it));
     if max_ready.is_some_and(|most| most < min_ready) {
         label.error("max-ready", format!("it is below min-ready, which is {min_ready}"));
     }
     match budget {
-        Some(share) if !(share.is_finite() && share >= 0.0) => {
-            label.error("idle-budget", "expected a share of the busy time, such as 0.2 for 20%");
-        }
         Some(_) if !label.has("max-ready") => label.warn("idle-budget", "it has no effect without max-ready"),
+        Some(0.0) => label.warn("idle-budget", "with 0, no spare nodes are kept beyond min-ready"),
         Some(share) if share > 1.0 => {
             label.warn(
                 "idle-budget",

@@ -124,6 +124,8 @@ fn max_ready_and_its_budget_are_checked() {
     for (keys, severity, message) in [
         ("min-ready: 3, max-ready: 2", "error", "it is below min-ready, which is 3"),
         ("max-ready: 2, idle-budget: -1", "error", "such as 0.2 for 20%"),
+        ("max-ready: 2, idle-budget: 20%", "error", "such as 0.2 for 20%"),
+        ("max-ready: 2, idle-budget: 0", "warning", "no spare nodes are kept beyond min-ready"),
         ("max-ready: 2, idle-budget: 20", "warning", "20% is written 0.2"),
         ("idle-budget: 0.1", "warning", "it has no effect without max-ready"),
     ] {

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use rusqlite::{Connection, ToSql, params_from_iter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -75,6 +75,10 @@ impl Reader {
 
     pub fn open_at(path: &Path, Config { zookeeper, .. }: &Config) -> anyhow::Result<Self> {
         let connection = file::open_for_reading(path)?;
+        ensure!(
+            !zookeeper.servers.is_empty(),
+            "the configuration has no zookeeper-servers, which tell whose history to read"
+        );
         let site = file::site(&connection, zookeeper, None)?.with_context(|| {
             format!(
                 "it has nothing of the chroot {} on the servers {}",

@@ -356,6 +356,14 @@ fn two_launchers_and_two_trees_share_a_file_and_count_nothing_twice() {
 }
 
 #[test]
+fn a_configuration_without_zookeeper_is_told_that_it_names_no_history() {
+    let mut site = Site::new();
+    site.start_job(1, json!({})).flush();
+    let error = Reader::open(&places(&site.dir), &Config::default()).err().unwrap().to_string();
+    assert!(error.contains("has no zookeeper-servers"), "{error}");
+}
+
+#[test]
 fn a_search_takes_its_text_as_text_and_jobs_only_with_details() {
     let mut site = Site::new();
     site.start_job(1, json!({"requestor_data": {"job_name": "50%' OR 1"}}))

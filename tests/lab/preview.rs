@@ -297,7 +297,7 @@ async fn openstack_labels_are_checked_and_made_by_hand() {
     let server = format!("/servers/{}", made["external_id"].as_str().unwrap());
     assert_eq!(project.member.get("nova", &server).await.unwrap()["server"]["status"], "ACTIVE");
     assert!(site.zuul.node(NODE).await.unwrap()["resources"]["ram"].as_i64() > Some(0));
-    json_of(&site, &["resource", "delete", NODE]).await;
+    json_of(&site, &["resource", "delete", "0"]).await;
     // Nova shows a server as deleted for a moment before it forgets it.
     let left = project.member.get("nova", &server).await;
     assert!(left.as_ref().is_none_or(|it| it["server"]["status"] == "DELETED"), "{left:?}");

@@ -170,6 +170,9 @@ fn print_row(store: &Store, id: &NodeId, holds: Option<HoldEnds>, format: Format
 }
 
 fn print_not_found(id: &NodeId, format: Format) -> anyhow::Result<()> {
+    if *id != id.padded() {
+        eprintln!("As in Nodepool, this command needs the whole id, such as {}", id.padded());
+    }
     print_excuse(&format!("Node id {id} not found"), format)
 }
 

@@ -38,7 +38,7 @@ pub enum Command {
     /// Delete a node and its resource now
     Delete {
         /// The node
-        node_id: String,
+        node_id: NodeId,
         #[command(flatten)]
         format: Format,
     },
@@ -65,9 +65,7 @@ pub async fn run(command: Command, config: &Setup, loader: &Loader) -> anyhow::R
     let mut store = open(loader, AccessMode::ReadWrite).await?;
     let result = match command {
         Command::Create(args) => create(&args, config, &mut store).await,
-        Command::Delete { node_id, format } => {
-            delete(&node_id.as_str().into(), format, config, &mut store).await
-        }
+        Command::Delete { node_id, format } => delete(&node_id.padded(), format, config, &mut store).await,
     };
     let _ = timeout(WRITE_TIMEOUT, store.close()).await;
     result.map(|()| ExitCode::SUCCESS)

@@ -148,6 +148,11 @@ impl Request {
         self.document.get("state_time").as_f64().map(Time::from_seconds)
     }
 
+    /// Since when it has been open. A min-ready request has no `created_time`, so the time of its state stands in.
+    pub fn open_since(&self) -> Option<Time> {
+        self.created.or_else(|| self.state_time())
+    }
+
     /// The request's `report`, if it has one. Nodepool drops the key when it rewrites a request.
     pub fn report(&self) -> Option<Report> {
         serde_json::from_value(self.document.edit().get("report")).ok()

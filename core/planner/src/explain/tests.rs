@@ -149,6 +149,17 @@ fn a_long_class_is_counted_whole_and_a_locked_request_apart() {
 }
 
 #[test]
+fn a_request_without_a_created_time_has_waited_since_its_state_was_written() {
+    let mut scene = Scene::pool("max-servers: 1");
+    let (now, earlier) = (scene.now, scene.now.before(std::time::Duration::from_secs(60)));
+    scene.in_use("1", "a", "t").request("200-1", "a", json!({"created_time": now}));
+    scene.request("200-2", "a", json!({"created_time": null, "state_time": earlier}));
+    let scene = posted(&mut scene);
+    let groups = Fleet::new(&scene.mirror, scene.now, true).overview().groups;
+    assert_eq!(groups[0].oldest.to_string(), "200-2");
+}
+
+#[test]
 fn another_launchers_pool_that_lacks_the_label_is_not_blamed_for_a_failure() {
     let answer = |declined_by: &[&str]| {
         let mut scene = Scene::pool("max-servers: 0");
