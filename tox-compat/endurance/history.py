@@ -4,16 +4,17 @@ Watches would skip states, and would not tell who wrote them.
 """
 
 import struct
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from zlib import adler32
 
 CREATE, DELETE, SET_DATA, MULTI, CREATE2, ERROR, CLOSE_SESSION = 1, 2, 5, 14, 15, -1, -11
 FILE_HEADER_BYTES = 16
+EPOCH = 1 << 32  # The upper half of a zxid counts the leaders.
 FRAME = struct.Struct(">qi")  # Checksum, length.
 HEADER = struct.Struct(">qiqqi")  # Session, its counter, zxid, milliseconds, kind.
 
@@ -34,20 +35,33 @@ class Transaction:
 
 
 def committed(state: Path) -> Iterator[Transaction]:
-    """The transactions that most of the servers in a lab's `zookeeper` folder have logged."""
-    folders = list(state.glob("data*/version-2"))
+    """The transactions that the servers in a lab's `zookeeper` folder have agreed on."""
     entries: dict[int, bytes] = {}
-    copies: Counter[int] = Counter()
-    for folder in folders:
+    logs: list[set[int]] = []
+    for folder in state.glob("data*/version-2"):
         # A log is not in order: a server that rejoins may be sent what it has, and logs it again.
         log = dict(_entries(folder))
         entries |= log
-        copies.update(log.keys())
+        logs.append(set(log))
+    ends = _ends_of_epochs(logs)
     for zxid, entry in sorted(entries.items()):
-        if copies[zxid] > len(folders) / 2:
+        is_agreed = sum(zxid in log for log in logs) > len(logs) / 2
+        if is_agreed and zxid <= ends.get(zxid // EPOCH, zxid):
             session, _, _, milliseconds, kind = HEADER.unpack_from(entry)
             changes = list(_changes(kind, BytesIO(entry[HEADER.size :])))
             yield Transaction(session, milliseconds / 1000, changes, kind == CLOSE_SESSION)
+
+
+def _ends_of_epochs(logs: list[set[int]]) -> dict[int, int]:
+    """The last zxid of each epoch that the next leader had. What others logged after it is void."""
+    lasts = [{zxid // EPOCH: zxid for zxid in sorted(log)} for log in logs]
+    ends: dict[int, int] = {}
+    for epoch, following in pairwise(sorted(set().union(*lasts))):
+        # A server that lacks the next epoch's first transaction got a snapshot, which leaves a gap.
+        for log, last in zip(logs, lasts, strict=True):
+            if epoch in last and following * EPOCH + 1 in log:
+                ends[epoch] = min(last[epoch], ends.get(epoch, last[epoch]))
+    return ends
 
 
 def _entries(folder: Path) -> Iterator[tuple[int, bytes]]:

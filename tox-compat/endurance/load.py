@@ -65,9 +65,11 @@ class Load:
     def _outlast(self, jobs: set[int]) -> None:
         def have_ended() -> bool:
             self._site.check_launchers()
+            # A job notes its breach before it ends, so this is asked first.
+            are_over = jobs.isdisjoint(self._running)
             if self.breaches:
                 raise AssertionError(self.breaches)
-            return jobs.isdisjoint(self._running)
+            return are_over
 
         until("the running jobs to end", have_ended)
 

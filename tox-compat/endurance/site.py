@@ -151,6 +151,7 @@ class Site:
         """The disorder that the launchers do not mend."""
         with suppress(TimeoutError):
             until("order", lambda: not self.disorder())
+            return []
         return self.disorder()
 
     def judge(self) -> Judge:

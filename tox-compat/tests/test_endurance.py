@@ -11,7 +11,7 @@ from zlib import adler32
 
 import pytest
 
-from endurance.history import CLOSE_SESSION, FILE_HEADER_BYTES, FRAME, HEADER, committed
+from endurance.history import CLOSE_SESSION, EPOCH, FILE_HEADER_BYTES, FRAME, HEADER, committed
 from endurance.load import Job, Load
 from endurance.relay import Relay
 from endurance.servers import Servers
@@ -215,13 +215,24 @@ def test_a_gauge_tells_a_leak_from_warming_up():
     assert growth(lambda at: at, ceiling=60) == ["Memory grew from 38 to 88"]
 
 
-def test_the_history_has_each_committed_transaction_once(tmp_path):
-    # The first server was told 2 and 3 again when it came back. Only it ever heard of 5.
-    logs = [[1, 2, 3, 2, 3, 4, 5, 5], [1, 2, 3, 4], [1, 2, 3, 4]]
+@pytest.mark.parametrize(
+    ("logs", "agreed"),
+    [
+        pytest.param([[1, 2, 3, 2, 3, 4], [1, 2, 3, 4], [1, 2, 3, 4]], [1, 2, 3, 4], id="repeated"),
+        pytest.param([[1, 2, 2], [1], [1]], [1], id="known to one"),
+        pytest.param([[1, 2], [1, 2, EPOCH + 1], [1, EPOCH + 1]], [1, EPOCH + 1], id="void"),
+        pytest.param(
+            [[1, EPOCH + 2], *[[1, 2, EPOCH + 1, EPOCH + 2]] * 2],
+            [1, 2, EPOCH + 1, EPOCH + 2],
+            id="snapshot",
+        ),
+    ],
+)
+def test_the_history_has_each_committed_transaction_once(tmp_path, logs, agreed):
     for order, servers in enumerate(permutations(logs)):
         for number, zxids in enumerate(servers):
             entries = [HEADER.pack(zxid, 0, zxid, 0, CLOSE_SESSION) for zxid in zxids]
             framed = [FRAME.pack(adler32(it), len(it)) + it + b"B" for it in entries]
             (folder := tmp_path / f"{order}/data{number}/version-2").mkdir(parents=True)
             (folder / "log.1").write_bytes(bytes(FILE_HEADER_BYTES) + b"".join(framed))
-        assert [it.session for it in committed(tmp_path / str(order))] == [1, 2, 3, 4]
+        assert [it.session for it in committed(tmp_path / str(order))] == agreed
