@@ -10,7 +10,8 @@ use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
 use crate::step::Step;
 
-/// In a burst every launch is slow, and its note would cost ZooKeeper two transactions beside the launch's three.
+/// How many notes are written in one interval. In a burst every launch is slow, and its note would cost ZooKeeper two
+/// transactions beside the launch's three.
 const NOTES_AT_ONCE: usize = 16;
 const NOTES_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FAILURES: usize = 1000;

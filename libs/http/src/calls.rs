@@ -17,6 +17,8 @@ use crate::throttled::{Throttled, ThrottledTime};
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 /// How often one call is repeated for an overloaded backend, before the error goes to the caller.
 const REPEATS: u32 = 10;
+/// How much new work is let in for each round of a crowded queue. With less, deletions would starve launches.
+const ENTERING_AT_ONCE: usize = 32;
 /// Where neither the provider nor its backend's own settings name one.
 const USUAL_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -94,7 +96,7 @@ impl Calls {
             rate: quota.map(|quota| RateLimiter::direct_with_clock(quota, TokioClock)),
             line: tokio::sync::Mutex::default(),
             slots: Semaphore::new(limits.in_flight),
-            entry: Semaphore::new(limits.in_flight),
+            entry: Semaphore::new(ENTERING_AT_ONCE),
             limits,
             paused_until: Mutex::new(Instant::now()),
             counts: Mutex::default(),
@@ -115,7 +117,8 @@ impl Calls {
     }
 
     /// Holds new work back while calls queue for a slot, and lets it in by batches, in order. Hundreds of launches that
-    /// began at once would each hold their manifests, and any other call would wait behind them all.
+    /// began at once would each hold their manifests, and any other call would wait behind them all. Calls that wait for
+    /// their [`Terms::pace`] hold nothing back.
     pub async fn until_uncrowded(&self) {
         let _entry = self.0.entry.acquire().await;
         let _slot = self.0.slots.acquire().await;
@@ -255,11 +258,12 @@ mod tests {
             starts(&calls, 1, SECOND).await;
             zero.elapsed().as_secs()
         };
-        let burst = Vec::from_iter((0..20).map(|_| tokio::spawn(work(calls.clone()))));
+        let burst = Vec::from_iter((0..200).map(|_| tokio::spawn(work(calls.clone()))));
         sleep(SECOND * 5 / 2).await;
-        assert!(starts(&calls, 1, Duration::ZERO).await[0] <= 2);
+        // Behind the whole burst it would wait for 97 s.
+        assert!(starts(&calls, 1, Duration::ZERO).await[0] <= ENTERING_AT_ONCE as u64 / 2);
         let ends = Vec::from_iter(join_all(burst).await.into_iter().map(Result::unwrap));
-        assert_eq!(ends, Vec::from_iter((0..20).map(|number| 1 + number / 2)));
+        assert_eq!(ends, Vec::from_iter((0..200).map(|number| 1 + number / 2)));
     }
 
     #[tokio::test(start_paused = true)]

@@ -171,7 +171,7 @@ impl Page {
             let Some(request) = entry.record().filter(|it| it.is_open() && !it.is_min_ready()) else {
                 continue;
             };
-            let seconds = now.since(request.open_since().unwrap_or(entry.seen)).as_secs_f64();
+            let seconds = now.since(request.open_since(entry.seen)).as_secs_f64();
             for label in BTreeSet::from_iter(request.labels.iter().map(name)) {
                 let (count, oldest) = waits.entry(label).or_default();
                 (*count, *oldest) = (*count + 1.0, oldest.max(seconds));

@@ -148,9 +148,10 @@ impl Request {
         self.document.get("state_time").as_f64().map(Time::from_seconds)
     }
 
-    /// Since when it has been open. A min-ready request has no `created_time`, so the time of its state stands in.
-    pub fn open_since(&self) -> Option<Time> {
-        self.created.or_else(|| self.state_time())
+    /// Since when it has been open, given when it was first `seen`. A min-ready request has no `created_time`, and
+    /// each hand-back renews the time of its state.
+    pub fn open_since(&self, seen: Time) -> Time {
+        self.created.unwrap_or_else(|| self.state_time().map_or(seen, |written| written.min(seen)))
     }
 
     /// The request's `report`, if it has one. Nodepool drops the key when it rewrites a request.

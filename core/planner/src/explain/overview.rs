@@ -180,7 +180,7 @@ impl<'a> Fleet<'a> {
     fn open_requests(&self) -> impl Iterator<Item = (Time, &'a RequestId, &'a Request)> + use<'a> {
         self.mirror.requests().iter().filter_map(|(id, entry)| {
             let request = entry.record().filter(|it| it.is_open())?;
-            Some((request.open_since().unwrap_or(entry.seen), id, request))
+            Some((request.open_since(entry.seen), id, request))
         })
     }
 
@@ -192,7 +192,7 @@ impl<'a> Fleet<'a> {
         for place in places {
             let Some(entry) = self.mirror.requests().get(&place.id) else { continue };
             let Some(request) = entry.record() else { continue };
-            let since = request.open_since().unwrap_or(entry.seen);
+            let since = request.open_since(entry.seen);
             let is_special = !entry.lock.is_free() || outlooks.iter().any(|it| it.contains_key(place));
             match runs.last_mut().filter(|_| !is_special && !was_special) {
                 Some(run) => (run.count, run.oldest) = (run.count + 1, run.oldest.min((since, &place.id))),
