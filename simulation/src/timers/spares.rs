@@ -37,8 +37,9 @@ async fn a_job_does_not_wait_out_the_boot_of_another_labels_spare() {
     assert_eq!(rig.count("p", "launch"), 2);
 }
 
-/// Ten jobs have come at once and still run, and the target has reached its ceiling of 3.
-async fn after_a_burst() -> Rig {
+/// Ten jobs have come at once and still run, and the target has reached its ceiling of 3. Also returns for how many
+/// seconds the second spare node has been idle.
+async fn after_a_burst() -> (Rig, f64) {
     let mut rig = Rig::new(&[("p", 20)]);
     let policy = rig.keep_ready("b", 0).setup.config.labels.get_mut("b").unwrap();
     (policy.max_ready, policy.idle_budget) = (Some(3), 1.0);
@@ -51,13 +52,15 @@ async fn after_a_burst() -> Rig {
     }
     assert_eq!((target(&rig), spares(&rig)), (json!(0), 0));
     // Ten jobs earn the credit for three nodes in 82 s, and the first two spend some of it meanwhile.
-    assert_within(rig.until(|| spares(&rig) == 3).await, 82.0..=110.0);
-    rig
+    let (until_second, until_third) =
+        (rig.until(|| spares(&rig) == 2).await, rig.until(|| spares(&rig) == 3).await);
+    assert_within(until_second + until_third, 82.0..=110.0);
+    (rig, until_third)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_target_outlasts_a_restart_and_falls_when_demand_has_gone() {
-    let mut rig = after_a_burst().await;
+    let (mut rig, _) = after_a_burst().await;
     rig.start().await;
     sleep(Duration::from_secs(600)).await;
     assert_eq!((target(&rig), spares(&rig), rig.count("p", "launch")), (json!(3), 3, 13));
@@ -68,8 +71,8 @@ async fn a_target_outlasts_a_restart_and_falls_when_demand_has_gone() {
 
 #[tokio::test(start_paused = true)]
 async fn spare_nodes_and_their_target_go_when_max_ready_leaves_the_file() {
-    let mut rig = after_a_burst().await;
+    let (mut rig, idle) = after_a_burst().await;
     rig.keep_ready("b", 1).reload();
-    assert_within(rig.until(|| spares(&rig) == 1).await, 100.0..=121.0);
+    assert_within(idle + rig.until(|| spares(&rig) == 1).await, 119.0..=121.0);
     assert_within(rig.until(|| target(&rig).is_null()).await, 0.0..=1.0);
 }
