@@ -8,12 +8,12 @@ use slipway_model::{Entry, Key};
 use crate::decision::Decision;
 use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;
+use crate::state::NodeWork;
 use crate::step::Step;
 
-/// How many notes are written in one interval. In a burst every launch is slow, and its note would cost ZooKeeper two
-/// transactions beside the launch's three.
-const NOTES_AT_ONCE: usize = 16;
-const NOTES_INTERVAL: Duration = Duration::from_secs(1);
+/// A note waits this long for each launch under way. In a burst every launch is slow for a moment, and its note would
+/// cost ZooKeeper two transactions beside the launch's three.
+const NOTE_DELAY_PER_LAUNCH: Duration = Duration::from_millis(50);
 const MAX_FAILURES: usize = 1000;
 const FAILURE_RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -34,20 +34,18 @@ fn statuses(snapshot: &Snapshot) -> Vec<Step> {
 fn notes(snapshot: &Snapshot) -> Decision {
     let (mirror, wanted) = (snapshot.mirror, &snapshot.state.launch_notes);
     let stored = |node| Some(&mirror.notes().get(node)?.record()?.reason);
-    let mut changed = Vec::from_iter(wanted.iter().filter(|(node, reason)| stored(*node) != Some(*reason)));
-    changed.sort_by_key(|(node, _)| stored(*node).is_some());
-    let ours = wanted.keys().filter_map(|node| mirror.notes().get(node));
-    let recent =
-        Vec::from_iter(ours.map(|it| it.changed + NOTES_INTERVAL).filter(|end| !snapshot.has_passed(*end)));
-    let later = changed.split_off(changed.len().min(NOTES_AT_ONCE.saturating_sub(recent.len())));
+    let changed = wanted.iter().filter(|(node, reason)| stored(*node) != Some(*reason));
+    let launches = snapshot.state.work.values().filter(|it| matches!(it, NodeWork::Launching { .. })).count();
+    let delay = NOTE_DELAY_PER_LAUNCH.saturating_mul(launches.try_into().unwrap_or(u32::MAX));
     let unwanted = mirror.notes().keys().filter(|id| {
         let is_building = mirror.node(id).is_some_and(|node| node.state == NodeState::Building);
         !wanted.contains_key(*id) && !mirror.is_stale(&(*id).into()) && !is_building
     });
-    let writes =
-        changed.into_iter().map(|(node, reason)| Step::Note { node: node.clone(), reason: reason.clone() });
-    let steps = Vec::from_iter(writes.chain(unwanted.map(|node| Step::Erase(Key::Note(node.clone())))));
-    Decision::recheck(recent.into_iter().min().filter(|_| !later.is_empty())).and(steps)
+    let writes = changed.filter_map(|(node, reason)| {
+        let write = Decision::from(Step::Note { node: node.clone(), reason: reason.clone() });
+        Some(write.not_before(mirror.nodes().get(node)?.seen + delay, snapshot.now))
+    });
+    writes.chain(unwanted.map(|node| Step::Erase(Key::Note(node.clone())).into())).collect()
 }
 
 fn old_failures(snapshot: &Snapshot, ledger: &Ledger) -> Decision {

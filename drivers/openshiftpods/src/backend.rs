@@ -203,15 +203,15 @@ impl Launching for SharedNamespaces {
         // A scoped token is made while the pod starts. The launcher's may change meanwhile, so it is read last.
         let (host_id, connection) = if self.is_scoped() {
             let for_token = Progress::default();
-            let token = (self.connection(pool, &pod, &for_token), &for_token);
-            let outcome = progress.join(starting.until_ready(progress), token).await;
+            let token = (Box::pin(self.connection(pool, &pod, &for_token)), &for_token);
+            let outcome = Box::pin(progress.join(starting.until_ready(progress), token)).await;
             // After this error the core drops the record without a deletion.
             if outcome.as_ref().is_err_and(|error| error.kind == ErrorKind::NameTaken) {
                 Box::pin(self.pods.remove(&pod)).await.map_err(|fault| fault.during("deleting the pod"))?;
             }
             outcome?
         } else {
-            (starting.until_ready(progress).await?, self.connection(pool, &pod, progress).await?)
+            (starting.until_ready(progress).await?, Box::pin(self.connection(pool, &pod, progress)).await?)
         };
         Ok(NodeInfo {
             host_id,

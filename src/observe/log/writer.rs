@@ -1,8 +1,9 @@
 //! Writing lines without waiting for them. A log that nobody reads, or a disk that hangs, must not stop the daemon.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::mpsc::{Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -22,16 +23,21 @@ pub(super) enum Writer {
     /// Has a thread write, and drops lines while that is too far behind.
     Background {
         /// Each line comes with the number that were dropped just before it.
-        lines: SyncSender<(u64, String)>,
+        lines: Sender<(u64, String)>,
+        /// The lines in the channel. A bounded channel would take the memory for all of them at the start.
+        queued: Arc<AtomicUsize>,
         dropped: AtomicU64,
     },
 }
 
 impl Writer {
     pub fn background(output: Output, layout: Layout) -> std::io::Result<Self> {
-        let (lines, waiting) = sync_channel::<(u64, String)>(MAX_WAITING);
+        let (lines, waiting) = channel::<(u64, String)>();
+        let queued = Arc::new(AtomicUsize::new(0));
+        let left = queued.clone();
         thread::Builder::new().name("log".to_owned()).spawn(move || {
             for (dropped, line) in waiting {
+                left.fetch_sub(1, Relaxed);
                 if dropped > 0 {
                     write_own(
                         &output,
@@ -43,16 +49,18 @@ impl Writer {
                 WAITING.fetch_sub(1, Relaxed);
             }
         })?;
-        Ok(Self::Background { lines, dropped: AtomicU64::new(0) })
+        Ok(Self::Background { lines, queued, dropped: AtomicU64::new(0) })
     }
 
     pub fn write(&self, layout: Layout, line: &str) {
         match self {
             Self::Direct(output) => write(output, layout, line),
-            Self::Background { lines, dropped } => {
+            Self::Background { lines, queued, dropped } => {
                 let before = dropped.swap(0, Relaxed);
                 WAITING.fetch_add(1, Relaxed);
-                if lines.try_send((before, line.to_owned())).is_err() {
+                let is_full = queued.fetch_add(1, Relaxed) >= MAX_WAITING;
+                if is_full || lines.send((before, line.to_owned())).is_err() {
+                    queued.fetch_sub(1, Relaxed);
                     WAITING.fetch_sub(1, Relaxed);
                     DROPPED.fetch_add(1, Relaxed);
                     dropped.fetch_add(before + 1, Relaxed);

@@ -13,7 +13,7 @@ fn a_note_is_written_when_its_reason_changes_and_goes_with_the_launch() {
     let work = NodeWork::Launching { earlier: RetryState::default(), external_id: None };
     scene.pending("200-1", "a", Held::ByUs).building("1", Some("200-1"), Some(work));
     scene.state.launch_notes.insert("1".into(), "Unschedulable".into());
-    assert_eq!(scene.steps(), ["note 1: Unschedulable"]);
+    assert_eq!(scene.after(1).steps(), ["note 1: Unschedulable"]);
     assert_eq!(
         scene.put(Key::Note("1".into()), json!({"reason": "Unschedulable"}), Held::No, false).steps(),
         NOTHING
@@ -23,22 +23,17 @@ fn a_note_is_written_when_its_reason_changes_and_goes_with_the_launch() {
 }
 
 #[test]
-fn notes_are_written_sixteen_a_second_and_a_launch_without_one_comes_first() {
+fn notes_wait_a_second_for_each_twenty_launches_under_way() {
     let mut scene = Scene::pool("");
-    for number in 10..30 {
+    for number in 10..70 {
         let (node, request) = (number.to_string(), format!("200-{number}"));
         let work = NodeWork::Launching { earlier: RetryState::default(), external_id: None };
         scene.pending(&request, "a", Held::ByUs).building(&node, Some(&request), Some(work));
         scene.state.launch_notes.insert(node.into(), "Pending".into());
     }
-    let notes = |numbers: std::ops::Range<u32>| numbers.map(|it| format!("note {it}: Pending"));
-    assert_eq!(scene.steps(), Vec::from_iter(notes(10..26)));
-    for number in 10..26 {
-        scene.put(Key::Note(number.to_string().into()), json!({"reason": "earlier"}), Held::No, false);
-    }
-    assert_eq!(scene.steps(), NOTHING);
+    assert_eq!(scene.after(2).steps(), NOTHING);
     assert_eq!(scene.plan().wake_at, Some(scene.now + std::time::Duration::from_secs(1)));
-    assert_eq!(scene.after(1).steps(), Vec::from_iter(notes(26..30).chain(notes(10..22))));
+    assert_eq!(scene.after(1).steps(), Vec::from_iter((10..70).map(|it| format!("note {it}: Pending"))));
 }
 
 #[test]
