@@ -172,6 +172,17 @@ impl Mirror {
         self.nodes.get(id)?.lease()
     }
 
+    /// The nodes that any launcher is building for the label's min-ready requests, the oldest request's first.
+    pub fn booting_spares<'a>(
+        &'a self,
+        label: &LabelName,
+    ) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'a> {
+        let requests = self.index().min_ready_requests.get(label).into_iter().flatten();
+        let nodes = requests.filter_map(|id| self.index().allocations.get(id)).flatten();
+        let nodes = nodes.filter_map(|id| self.nodes().get_key_value(id));
+        nodes.filter(|(_, entry)| entry.record().is_some_and(|it| it.state == NodeState::Building))
+    }
+
     /// The indexes over all records.
     pub fn index(&self) -> &Index {
         &self.index

@@ -1,30 +1,13 @@
 //! Spare nodes that are still booting. A request takes one rather than start a launch of its own.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use slipway_model::records::{Node, NodeState, PoolKey};
-use slipway_model::{Entry, Mirror};
+use slipway_model::Entry;
+use slipway_model::records::{Node, PoolKey};
 use slipway_types::{LabelName, NodeId};
 
 use crate::snapshot::Snapshot;
 use crate::state::NodeWork;
-
-/// A launch that has taken twice as long as usual, and at least this long, may hang. A job is better off with a new one.
-const LEAST_OVERDUE: Duration = Duration::from_secs(60);
-/// The same bound until a launch of the label has been timed.
-const OVERDUE_IF_UNKNOWN: Duration = Duration::from_secs(5 * 60);
-
-/// The nodes that any launcher is building for the label's min-ready requests, the oldest request's first.
-fn of_label<'a>(
-    mirror: &'a Mirror,
-    label: &LabelName,
-) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'a> {
-    let requests = mirror.index().min_ready_requests.get(label).into_iter().flatten();
-    let nodes = requests.filter_map(|id| mirror.index().allocations.get(id)).flatten();
-    let nodes = nodes.filter_map(|id| mirror.nodes().get_key_value(id));
-    nodes.filter(|(_, entry)| entry.record().is_some_and(|it| it.state == NodeState::Building))
-}
 
 /// Any launcher's booting spare nodes of the label in this pool, the oldest request's first.
 pub fn in_pool<'p, 'a>(
@@ -32,7 +15,7 @@ pub fn in_pool<'p, 'a>(
     pool: &'p PoolKey,
     label: &LabelName,
 ) -> impl Iterator<Item = (&'a NodeId, &'a Entry<Node>)> + Clone + use<'p, 'a> {
-    of_label(snapshot.mirror, label).filter(|(_, entry)| {
+    snapshot.mirror.booting_spares(label).filter(|(_, entry)| {
         entry.record().is_some_and(|it| it.provider == pool.provider && it.pool == pool.pool)
     })
 }
@@ -44,8 +27,6 @@ pub fn to_take<'s, 'a>(
     label: &LabelName,
 ) -> impl Iterator<Item = &'a NodeId> + Clone + use<'s, 'a> {
     let state = snapshot.state;
-    let overdue =
-        state.boot_times.get(label).map_or(OVERDUE_IF_UNKNOWN, |usual| LEAST_OVERDUE.max(2 * *usual));
     let is_sound = move |(id, entry): &(&NodeId, &Entry<Node>)| {
         // An observer has only the record. A slot's launch begins once it has its backing node.
         let seems_launching = |node: &Node| {
@@ -53,14 +34,13 @@ pub fn to_take<'s, 'a>(
                 && (node.backed_slot.is_some()
                     || snapshot.config.backing(&pool.provider, &node.label()).is_none())
         };
-        let is_first_attempt = (state.observed.is_some() && entry.record().is_some_and(seems_launching))
-            || matches!(state.work.get(*id), Some(NodeWork::Launching { earlier, .. }) if earlier.count == 0);
+        let is_launching = (state.observed.is_some() && entry.record().is_some_and(seems_launching))
+            || matches!(state.work.get(*id), Some(NodeWork::Launching { .. }));
         let request = entry.record().and_then(|it| snapshot.mirror.requests().get(it.allocated_to.as_ref()?));
-        is_first_attempt
+        is_launching
+            && !state.doubtful_spares.contains(*id)
             && snapshot.is_ours(entry)
             && request.is_some_and(|it| it.lock.is_ours() || state.observed.is_some())
-            && entry.record().is_some_and(|node| !snapshot.has_passed(node.state_time + overdue))
-            && !state.unscheduled.get(*id).is_some_and(|it| it.is_stuck)
             && !snapshot.predates_restore(id)
     };
     in_pool(snapshot, pool, label).filter(is_sound).map(|(id, _)| id)
@@ -69,7 +49,7 @@ pub fn to_take<'s, 'a>(
 /// All booting spare nodes of ours, the newest first. A request that needs their room may have them deleted.
 pub fn ours<'a>(snapshot: &Snapshot<'a>) -> impl Iterator<Item = (&'a NodeId, &'a Node)> + use<'a> {
     let labels = snapshot.mirror.index().min_ready_requests.keys();
-    let nodes = labels.flat_map(|label| of_label(snapshot.mirror, label));
+    let nodes = labels.flat_map(|label| snapshot.mirror.booting_spares(label));
     let ours = nodes.filter(|(_, entry)| snapshot.is_ours(entry));
     BTreeMap::from_iter(ours.filter_map(|(id, entry)| Some((id, entry.record()?)))).into_iter().rev()
 }

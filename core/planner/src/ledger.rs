@@ -135,7 +135,7 @@ impl<'a> Ledger<'a> {
 
     fn count_step(&mut self, step: &Step) {
         self.taken.extend(step.keys());
-        if let Step::Accept { booking, .. } | Step::Fulfil { booking, .. } = step {
+        if let Some(booking) = step.booking() {
             self.book(&booking.charges);
         }
         match step {

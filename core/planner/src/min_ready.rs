@@ -46,17 +46,15 @@ pub fn top_up(snapshot: &Snapshot, ledger: &mut Ledger, paused: &BTreeSet<PoolKe
     let open: usize = snapshot.mirror.index().min_ready_requests.values().map(BTreeSet::len).sum();
     let (mut labels, unallocated) = (Vec::new(), LazyCell::new(|| about_to_be_spare(snapshot)));
     for (label, _) in snapshot.config.labels.iter().filter(|(_, policy)| policy.wants_spares()) {
-        let target = target::of(snapshot, label) as usize;
         let coming = unallocated.iter().filter(|node| node.labels.contains(label)).count();
-        let expected = target::ready(snapshot, label) + target::asked_for(snapshot, label) + coming;
+        let missing = target::shortfall(snapshot, label).saturating_sub(coming);
         if let Some(retry) =
             snapshot.state.min_ready_failures.get(label).filter(|it| !snapshot.has_passed(it.retry_at))
         {
             ledger.apply(Decision::recheck([retry.retry_at]));
             continue;
         }
-        for _ in 0..target.saturating_sub(expected).min(MAX_OPEN_REQUESTS.saturating_sub(open + labels.len()))
-        {
+        for _ in 0..missing.min(MAX_OPEN_REQUESTS.saturating_sub(open + labels.len())) {
             let Some(room) = room_for(snapshot, ledger, label, paused) else { break };
             ledger.book(&room);
             labels.push(label.clone());

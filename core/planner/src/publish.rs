@@ -1,5 +1,6 @@
 //! Keeping up what is stored for `explain`: the launcher's status, notes on launches, and past failures.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use slipway_model::records::NodeState;
@@ -35,15 +36,17 @@ fn notes(snapshot: &Snapshot) -> Decision {
     let (mirror, wanted) = (snapshot.mirror, &snapshot.state.launch_notes);
     let stored = |node| Some(&mirror.notes().get(node)?.record()?.reason);
     let changed = wanted.iter().filter(|(node, reason)| stored(*node) != Some(*reason));
-    let launches = snapshot.state.work.values().filter(|it| matches!(it, NodeWork::Launching { .. })).count();
-    let delay = NOTE_DELAY_PER_LAUNCH.saturating_mul(launches.try_into().unwrap_or(u32::MAX));
+    let delay = LazyCell::new(|| {
+        let launches = snapshot.state.work.values().filter(|it| matches!(it, NodeWork::Launching { .. }));
+        NOTE_DELAY_PER_LAUNCH.saturating_mul(launches.count().try_into().unwrap_or(u32::MAX))
+    });
     let unwanted = mirror.notes().keys().filter(|id| {
         let is_building = mirror.node(id).is_some_and(|node| node.state == NodeState::Building);
         !wanted.contains_key(*id) && !mirror.is_stale(&(*id).into()) && !is_building
     });
     let writes = changed.filter_map(|(node, reason)| {
         let write = Decision::from(Step::Note { node: node.clone(), reason: reason.clone() });
-        Some(write.not_before(mirror.nodes().get(node)?.seen + delay, snapshot.now))
+        Some(write.not_before(mirror.nodes().get(node)?.seen + *delay, snapshot.now))
     });
     writes.chain(unwanted.map(|node| Step::Erase(Key::Note(node.clone())).into())).collect()
 }

@@ -16,7 +16,7 @@ use slipway_types::{
 use crate::input::PlanningInput;
 use crate::state::{FaultStarts, LauncherState, Observed, PoolState, ProviderHealth};
 
-/// The launcher's status, by znode name: one part for its tenants and one for each provider.
+/// The launcher's status, by znode name: a general part, and one for each provider.
 pub fn statuses(input: PlanningInput) -> BTreeMap<Name, LauncherStatus> {
     let launcher = input.mirror.contender().as_str();
     let blank = LauncherStatus {
@@ -29,9 +29,13 @@ pub fn statuses(input: PlanningInput) -> BTreeMap<Name, LauncherStatus> {
         let providers = [(name.clone(), provider_facts(input, name, provider))].into();
         (znode_name(&[launcher, name]), LauncherStatus { providers, ..blank.clone() })
     });
-    let awaited_peers = input.state.awaited_peers.clone().into_iter().collect();
-    let tenants = LauncherStatus { tenants: input.config.tenants.clone(), awaited_peers, ..blank.clone() };
-    providers.chain([(znode_name(&[launcher]), tenants)]).collect()
+    let general = LauncherStatus {
+        tenants: input.config.tenants.clone(),
+        awaited_peers: input.state.awaited_peers.clone().into_iter().collect(),
+        doubtful_spares: input.state.doubtful_spares.clone(),
+        ..blank.clone()
+    };
+    providers.chain([(znode_name(&[launcher]), general)]).collect()
 }
 
 fn provider_facts(input: PlanningInput, name: &ProviderName, provider: &Provider) -> ProviderFacts {
@@ -141,14 +145,22 @@ impl ObservedLauncher {
             BTreeSet::from_iter(mirror.pools().values().filter_map(Entry::record).map(|it| &it.id));
         let mut launchers = BTreeMap::<Name, Self>::new();
         let published = mirror.statuses().values().filter_map(|entry| entry.record()?.status().cloned());
-        for LauncherStatus { launcher, hostname, watching_since, tenants, awaited_peers, providers } in
-            published
-        {
+        for status in published {
+            let LauncherStatus {
+                launcher,
+                hostname,
+                watching_since,
+                tenants,
+                awaited_peers,
+                doubtful_spares,
+                providers,
+            } = status;
             let observed = launchers.entry(launcher.clone()).or_default();
             observed.state.hostname = hostname;
             observed.state.observed =
                 Some(Observed { contender: launcher, watching_since, ..Observed::default() });
             observed.state.awaited_peers.extend(awaited_peers);
+            observed.state.doubtful_spares.extend(doubtful_spares);
             observed.config.tenants.extend(tenants);
             for (name, mut facts) in providers {
                 facts.pools.retain(|_, pool| registered.contains(&pool.id));

@@ -288,6 +288,14 @@ impl Step {
         }
     }
 
+    /// The quota that the step takes.
+    pub fn booking(&self) -> Option<&Booking> {
+        match self {
+            Self::Accept { booking, .. } | Self::Fulfil { booking, .. } => Some(booking),
+            _ => None,
+        }
+    }
+
     /// The pool of the nodes that the step makes or changes.
     pub fn pool(&self, mirror: &Mirror) -> Option<PoolKey> {
         match self {

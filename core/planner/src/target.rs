@@ -30,7 +30,7 @@ const RETENTION: Duration = Duration::from_secs(7 * 24 * 3600);
 pub const SURPLUS_AGE: Duration = Duration::from_secs(120);
 
 // In seconds: the time constants of the two averages, and the time over which the credit is spread.
-const RECENT: f64 = 15.0 * 60.0;
+pub const RECENT: f64 = 15.0 * 60.0;
 const USUAL: f64 = 12.0 * 3600.0;
 const HORIZON: f64 = 2.0 * 3600.0;
 /// The target follows demand to this power. Below 1 it keeps some nodes through a lull, for the burst that ends it.
@@ -75,11 +75,16 @@ pub fn asked_for(input: &PlanningInput, label: &LabelName) -> usize {
     input.mirror.index().min_ready_requests.get(label).map_or(0, BTreeSet::len)
 }
 
-/// Whether some label has fewer spare nodes than its target, counting those that have been asked for.
+/// How many spare nodes the label lacks for its target, counting those that have been asked for.
+pub fn shortfall(snapshot: &Snapshot, label: &LabelName) -> usize {
+    (of(snapshot, label) as usize).saturating_sub(ready(snapshot, label) + asked_for(snapshot, label))
+}
+
+/// Whether some label has a shortfall of spare nodes.
 pub fn lacks_spares(input: PlanningInput) -> bool {
     let snapshot = LazyCell::new(|| Snapshot::new(input));
     let mut labels = input.config.labels.iter().filter(|(_, policy)| policy.wants_spares());
-    labels.any(|(label, _)| ready(&snapshot, label) + asked_for(&input, label) < of(&input, label) as usize)
+    labels.any(|(label, _)| shortfall(&snapshot, label) > 0)
 }
 
 /// Whether the pool's spare nodes are slots on fixed hosts.

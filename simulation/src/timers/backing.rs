@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use slipway_driver::{Awaited, Backing, ErrorKind};
-use slipway_model::paths::{NODES, REQUESTS};
+use slipway_model::paths::{NODES, POOLS, REQUESTS, STATUSES};
 use tokio::time::sleep;
 
 use super::rig::{Fate, Rig, assert_after, assert_within, used};
@@ -271,6 +271,36 @@ async fn a_spare_slot_keeps_its_node_only_for_min_ready_and_only_while_no_job_ne
     sleep(MINUTE / 60).await;
     rig.remove(&lock);
     assert_after(rig.until_state(&request, "fulfilled").await, 29.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spare_slot_outlasts_failing_launches_but_not_a_breaker_whose_trial_needs_its_room() {
+    let mut rig = unstarted(2, |_| {});
+    rig.keep_ready("slot", 1).start().await;
+    sleep(MINUTE).await;
+    rig.script("p").launches = Fate::Fails(ErrorKind::Outage);
+    let failing = rig.request(&["a"]);
+    sleep(5 * MINUTE).await;
+    assert_eq!(rig.read(&format!("{NODES}/0000000001"))["state"], "in-use");
+
+    let large = rig.request(&["a", "a"]);
+    rig.remove(&failing);
+    rig.script("p").launches = Fate::Works;
+    // The rest of the breaker's pause, a minute without a trial, and `grace-time`.
+    assert_within(rig.until_state(&large, "fulfilled").await, 120.0..=130.2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_peer_that_cannot_reach_the_backend_neither_calls_for_room_nor_drowns_our_call() {
+    let mut rig = unstarted(1, |_| {});
+    rig.keep_ready("slot", 1).start().await;
+    let facts = json!({"outage": {"since": 0, "reason": "no route"}, "pools": {"main": {"id": "peer"}}});
+    rig.create(format!("{STATUSES}/peer"), &json!({"launcher": "peer", "providers": {"p": facts}}));
+    let pool = json!({"id": "peer", "provider_name": "p", "name": "main", "paused": true});
+    rig.create(format!("{POOLS}/peer"), &pool);
+    sleep(10 * MINUTE).await;
+    assert_eq!((rig.nodes().len(), rig.count("p", "launch")), (2, 1));
+    assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, 60.0);
 }
 
 #[tokio::test(start_paused = true)]

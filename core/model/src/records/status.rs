@@ -1,18 +1,18 @@
 //! What a launcher knows and the records don't show, published so that anyone can work out its decisions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 use slipway_types::{
-    Backing, LabelName, Name, PoolId, PoolName, ProviderName, Recipe, Resources, TenantName,
+    Backing, LabelName, Name, NodeId, PoolId, PoolName, ProviderName, Recipe, Resources, TenantName,
 };
 
 use super::{BreakerState, PoolKey, Record};
 use crate::Document;
 use crate::time::Time;
 
-/// A part of a launcher's status: its tenants, or one of its providers. Each part ends with the session.
+/// A part of a launcher's status: the general one, or that of one provider. Each part ends with the session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LauncherStatus {
@@ -26,6 +26,9 @@ pub struct LauncherStatus {
     pub tenants: BTreeMap<TenantName, Resources>,
     /// Other launchers' pools that have yet to answer a request which was left to them, each since when.
     pub awaited_peers: Vec<(PoolKey, Time)>,
+    /// Its booting spare nodes that no request should take, as their launch is in trouble.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub doubtful_spares: BTreeSet<NodeId>,
     /// The providers that this part describes.
     pub providers: BTreeMap<ProviderName, ProviderFacts>,
 }

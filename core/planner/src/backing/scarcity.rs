@@ -3,48 +3,65 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_model::records::{
-    BreakerCause, BreakerState, NodeState, PoolFacts, PoolKey, ProviderFacts, RequestState,
-};
-use slipway_types::{LabelName, RequestId};
+use slipway_model::records::{BreakerCause, NodeState, PoolFacts, PoolKey, ProviderFacts, RequestState};
+use slipway_model::time::Time;
+use slipway_types::{LabelName, PoolId, ProviderName, RequestId};
 
 use super::node::{BackingNode, admits};
 use crate::decision::Decision;
 use crate::ledger::Ledger;
 use crate::reasons::RetireReason;
 use crate::snapshot::Snapshot;
-use crate::state::ProviderHealth;
+use crate::state::{MAX_UNTESTED, ProviderHealth};
 use crate::step::NodeStep;
 
 /// How long a tenant or a label goes without any backing node before another's makes room. Each turn costs a boot.
 const TURN: Duration = Duration::from_secs(60);
 
-/// How long a provider counts as full after its last pause. That lifts whenever Zuul revises the waiting request.
-const FULL_AFTER_PAUSE: Duration = Duration::from_secs(30);
-
 /// Whether requests wait for room that the pool's nodes take, be it in another pool with the same backend. A pause for
-/// a drain or an outage is no call for room.
+/// a drain or an outage is no call for room. Each launcher is judged alone, as the outage may be its own.
 pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
-    let is_failing = |it: &BreakerState| it.cause == BreakerCause::Outage && it.is_open;
-    let is_troubled = |it: &PoolFacts| {
-        it.breakers.iter().any(is_failing)
-            || it.labels.values().filter_map(|it| it.unusable.as_ref()).any(|it| it.may_recover)
-    };
-    let shows_outage =
-        |facts: &ProviderFacts| facts.outage.is_some() || facts.pools.values().any(is_troubled);
-    let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
-    let pause = snapshot.state.backing.unpaused_at.get(&pool.provider);
-    pause.is_some_and(|end| end.is_none_or(|end| !snapshot.has_passed(end + FULL_AFTER_PAUSE)))
-        && snapshot.pool_drain(pool).is_none()
-        && !matches!(snapshot.state.providers.get(&pool.provider), Some(ProviderHealth::Down { .. }))
-        && !statuses.filter_map(|it| it.providers.get(&pool.provider)).any(shows_outage)
+    let mut paused = snapshot.state.backing.pauses.keys().filter(|(provider, _)| *provider == pool.provider);
+    paused.any(|(provider, id)| !has_outage(snapshot, provider, id)) && snapshot.pool_drain(pool).is_none()
 }
 
-/// Plans again when a provider stops counting as full.
+/// Whether the launcher of the pool with this id cannot launch in the provider.
+fn has_outage(snapshot: &Snapshot, provider: &ProviderName, id: &PoolId) -> bool {
+    let is_troubled = |pool: &PoolFacts| {
+        trusted_until(pool).any(|end| !snapshot.has_passed(end))
+            || pool.labels.values().filter_map(|it| it.unusable.as_ref()).any(|it| it.may_recover)
+    };
+    // Our own status is published a moment after the pause.
+    let is_down_for_us = matches!(snapshot.state.providers.get(provider), Some(ProviderHealth::Down { .. }))
+        && snapshot.state.pools.values().any(|pool| pool.id == *id);
+    let mut facts = published(snapshot, provider).filter(|it| it.pools.values().any(|pool| pool.id == *id));
+    is_down_for_us || facts.any(|it| it.outage.is_some() || it.pools.values().any(is_troubled))
+}
+
+/// What each launcher has published about the provider.
+fn published<'a>(
+    snapshot: &Snapshot<'a>,
+    provider: &'a ProviderName,
+) -> impl Iterator<Item = &'a ProviderFacts> {
+    let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
+    statuses.filter_map(|status| status.providers.get(provider))
+}
+
+/// Until when each of the pool's open breakers is evidence of an outage. It stays open until a trial works, and the
+/// trial may be waiting for the very room that a backing node takes.
+fn trusted_until(pool: &PoolFacts) -> impl Iterator<Item = Time> {
+    let open = pool.breakers.iter().filter(|it| it.cause == BreakerCause::Outage && it.is_open);
+    open.map(|it| it.until + MAX_UNTESTED)
+}
+
+/// Plans again when a provider begins or ceases to count as full.
 pub fn recheck(snapshot: &Snapshot) -> Decision {
-    Decision::recheck(
-        snapshot.state.backing.unpaused_at.values().flatten().map(|end| *end + FULL_AFTER_PAUSE),
-    )
+    let pauses = &snapshot.state.backing.pauses;
+    let pools = pauses
+        .keys()
+        .flat_map(|(provider, _)| published(snapshot, provider))
+        .flat_map(|it| it.pools.values());
+    Decision::recheck(pauses.values().flatten().copied().chain(pools.flat_map(trusted_until)))
 }
 
 /// Whether a pool that offers the label is full, so that a backing node for spare slots might take a job's room.

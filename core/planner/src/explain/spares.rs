@@ -7,7 +7,7 @@ use slipway_types::LabelName;
 
 use crate::PlanningInput;
 use crate::snapshot::Snapshot;
-use crate::target::{self, ABANDONED_AFTER};
+use crate::target::{self, ABANDONED_AFTER, RECENT};
 
 const HOUR: f64 = 3600.0;
 
@@ -56,7 +56,8 @@ impl SpareUse {
                 booting: target::asked_for(snapshot, label),
                 bound: *bound,
                 reason: format!(
-                    "{why}; jobs took {nodes_per_hour:.0} nodes an hour in the last 15 minutes, and {hours:.2} idle hours are {side}"
+                    "{why}; jobs took {nodes_per_hour:.0} nodes an hour in the last {} minutes, and {hours:.2} idle hours are {side}",
+                    RECENT / 60.0
                 ),
                 nodes_per_hour,
                 credit_hours,

@@ -5,7 +5,7 @@ use slipway_types::{Error, ErrorKind, ProviderStatus, Resources};
 
 use super::*;
 use crate::tests::scene::{Held, Scene};
-use crate::{ProviderHealth, Step};
+use crate::{NodeWork, ProviderHealth, RetryState, Step};
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-servers: 1}]";
 
@@ -48,8 +48,15 @@ fn statuses_give_the_reasons_that_the_launcher_itself_has() {
     fn health(scene: &mut Scene, health: ProviderHealth) {
         scene.state.providers.insert("p".into(), health);
     }
+    fn only_launch_is_a_spares(scene: &mut Scene, failures: u32) -> &mut Scene {
+        scene.config.providers.get_mut("p").unwrap().max_concurrency = Some(1);
+        let request = json!({"state": "pending", "requestor": "NodePool:min-ready", "reuse": false});
+        let earlier = RetryState { count: failures, ..RetryState::default() };
+        scene.request_held("900-0", "a", request, Held::ByUs);
+        scene.building("1", Some("900-0"), Some(NodeWork::Launching { earlier, external_id: None }))
+    }
     type Case = (&'static str, &'static str, fn(&mut Scene));
-    let cases: [Case; 10] = [
+    let cases: [Case; 12] = [
         ("pool-limit", "max-cores: 1", |it| _ = it.in_use("1", "a", "t")),
         ("provider-starting", "", |it| health(it, ProviderHealth::Starting)),
         ("backend-unreachable", "", |it| {
@@ -75,6 +82,11 @@ fn statuses_give_the_reasons_that_the_launcher_itself_has() {
         ("max-concurrency", "", |it| {
             it.config.providers.get_mut("p").unwrap().max_concurrency = Some(1);
             it.pending("100-0", "a", Held::ByUs).building("1", Some("100-0"), None);
+        }),
+        ("max-concurrency", "", |it| _ = only_launch_is_a_spares(it, 1).catch_up()),
+        ("max-concurrency", "", |it| {
+            it.state.boot_times.insert("a".into(), std::time::Duration::from_secs(1));
+            only_launch_is_a_spares(it, 0).after(60).catch_up();
         }),
         ("pool-limit", "max-cores: 4", |it| {
             let made = json!({"created_time": it.now});

@@ -68,7 +68,7 @@ pub fn turn(
 /// Whether a peer has raised the scope's guard, and the mirror does not show that yet. A step would fail there.
 pub fn awaits_guard(snapshot: &Snapshot, scope: &Scope) -> bool {
     // Until our own steps are answered, their events look like a peer's.
-    let raises = |step: &Step| matches!(step, Step::Accept { booking, .. } | Step::Fulfil { booking, .. } if booking.guarded.contains(scope));
+    let raises = |step: &Step| step.booking().is_some_and(|it| it.guarded.contains(scope));
     snapshot.mirror.is_stale(&Key::Guard(scope.guard())) && !snapshot.state.in_flight.values().any(raises)
 }
 

@@ -1,12 +1,16 @@
 //! The times that the records of backing nodes don't hold. A restart loses them, which only keeps a node longer.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use slipway_model::paths::znode_name;
 use slipway_model::records::{NodeState, Registration};
 use slipway_model::time::Time;
 use slipway_model::{Entry, Mirror};
-use slipway_types::{NodeId, ProviderName};
+use slipway_types::{NodeId, PoolId, ProviderName};
+
+/// How long a pool's pause counts after its end. It lifts whenever Zuul revises the waiting request.
+const PAUSE_MEMORY: Duration = Duration::from_secs(30);
 
 /// Since when each thing has been as it is.
 #[derive(Debug, Default)]
@@ -17,8 +21,9 @@ pub struct BackingClocks {
     pub unowned_since: BTreeMap<ProviderName, Time>,
     /// When each backend's provider last had a backing node that was marked to go, and that no hold kept.
     pub last_retiring: BTreeMap<ProviderName, Time>,
-    /// When the last pause of any of each provider's pools ended. `None` while one is paused, but for a drain.
-    pub unpaused_at: BTreeMap<ProviderName, Option<Time>>,
+    /// The registered pools that are paused, but for a drain, or were a moment ago. Those have the time when that stops
+    /// counting.
+    pub pauses: BTreeMap<(ProviderName, PoolId), Option<Time>>,
 }
 
 impl BackingClocks {
@@ -36,11 +41,11 @@ impl BackingClocks {
         let unowned = index.backing_nodes.keys().filter(|provider| !is_owned(provider));
         self.unowned_since = continued(&self.unowned_since, unowned, now);
 
-        self.unpaused_at.values_mut().for_each(|end| _ = end.get_or_insert(now));
+        self.pauses.retain(|_, end| now < *end.get_or_insert(now + PAUSE_MEMORY));
         let is_drained = |pool: &Registration| mirror.drains().any(|it| it.target.has_pool(&pool.key()));
         let paused =
             mirror.pools().values().filter_map(Entry::record).filter(|it| it.paused && !is_drained(it));
-        self.unpaused_at.extend(paused.map(|pool| (pool.provider_name.clone(), None)));
+        self.pauses.extend(paused.map(|pool| ((pool.provider_name.clone(), pool.id.clone()), None)));
 
         let is_retiring = |id: &&NodeId| {
             let mut slots =

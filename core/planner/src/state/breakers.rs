@@ -19,7 +19,7 @@ const TURN: Duration = Duration::from_secs(5 * 60);
 /// How long a breaker that no job needs is kept after its last pause.
 const MEMORY: Duration = Duration::from_secs(5 * 60);
 /// If a trial was due for this long and none was made, the next failure may be another fault's.
-const MAX_UNTESTED: Duration = Duration::from_secs(60);
+pub const MAX_UNTESTED: Duration = Duration::from_secs(60);
 /// After so many such doubts in a row it is one fault, or a label that is seldom tried would never be declined.
 const MAX_DOUBTS: u32 = 3;
 

@@ -75,6 +75,8 @@ pub struct LauncherState {
     pub launch_notes: BTreeMap<NodeId, String>,
     /// The launches whose pod has no machine.
     pub unscheduled: BTreeMap<NodeId, Unscheduled>,
+    /// The booting spare nodes that no request should take, as their launch is in trouble.
+    pub doubtful_spares: BTreeSet<NodeId>,
     /// The launcher's status as it should be stored: JSON by znode name.
     pub statuses: BTreeMap<Name, Vec<u8>>,
     /// The steps that have been sent and not answered.

@@ -1,6 +1,7 @@
 //! What one launcher knows that is not in ZooKeeper, and how each event changes it.
 
 mod backing;
+mod booting;
 mod breakers;
 mod faults;
 mod health;
@@ -12,7 +13,7 @@ mod silence;
 mod work;
 
 pub use backing::BackingClocks;
-pub use breakers::{Breakers, Setback};
+pub use breakers::{Breakers, MAX_UNTESTED, Setback};
 pub use faults::{FaultStarts, OUTAGE_TIMEOUT};
 pub use health::ProviderHealth;
 pub use launcher::{LauncherState, Observed, PoolState};

@@ -28,7 +28,10 @@ impl LauncherState {
         self.launch_notes.retain(|node, _| self.work.get(node).is_some_and(is_launching));
         self.spent_attempts.retain(|(id, _), _| mirror.requests().contains_key(id));
         self.backing.follow(mirror, now);
-        self.note_stuck_launches(now) | self.expire_breakers(mirror, now) | self.expire_awaited_peers(mirror)
+        self.note_stuck_launches(now)
+            | self.follow_booting_spares(mirror, now)
+            | self.expire_breakers(mirror, now)
+            | self.expire_awaited_peers(mirror)
     }
 
     fn expire_breakers(&mut self, mirror: &Mirror, now: Time) -> bool {

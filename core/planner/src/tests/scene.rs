@@ -232,6 +232,12 @@ impl Scene {
         self
     }
 
+    /// Does what a launcher does before each pass.
+    pub fn catch_up(&mut self) -> &mut Self {
+        self.state.expire(&self.mirror, self.now);
+        self
+    }
+
     pub fn input(&self) -> PlanningInput<'_> {
         PlanningInput { config: &self.config, mirror: &self.mirror, state: &self.state, now: self.now }
     }

@@ -16,6 +16,7 @@ fn with_booting_spare(pool: &str, failures: u32) -> Scene {
     let earlier = RetryState { count: failures, ..RetryState::default() };
     scene.request_held("900-1", "a", request, Held::ByUs);
     scene.building("1", Some("900-1"), Some(NodeWork::Launching { earlier, external_id: None }));
+    scene.catch_up();
     scene
 }
 
@@ -57,7 +58,7 @@ fn a_booting_spare_that_is_in_trouble_or_unwanted_is_left() {
         [(1, 0, json!({})), (0, 300, json!({})), (0, 0, json!({"reuse": false}))]
     {
         let mut scene = with_booting_spare("", failures);
-        scene.after(seconds).request("200-2", "a", request);
+        scene.after(seconds).catch_up().request("200-2", "a", request);
         assert_eq!(scene.steps(), ["accept 200-2 in p/x: +a"]);
     }
 }
