@@ -13,7 +13,7 @@ use super::paths::{Key, SITE_RECORD, znode_name};
 use super::protocol::{Op, OpResult, ReadResult};
 use super::records::{
     Baseline, Drain, Failure, Heartbeat, LaunchNote, Lease, Node, NodeState, Owner, PublishedStatus,
-    Registration, RememberedKeys, Request, Site, SpareTarget,
+    Registration, RememberedKeys, Request, RequestState, Site, SpareTarget,
 };
 use crate::Revision;
 use crate::time::Time;
@@ -170,6 +170,14 @@ impl Mirror {
     /// The lease, if the node is a backing node.
     pub fn lease(&self, id: &NodeId) -> Option<&Lease> {
         self.nodes.get(id)?.lease()
+    }
+
+    /// The requests that any launcher has accepted, and has yet to answer.
+    pub fn accepted_requests(&self) -> impl Iterator<Item = &Request> {
+        let elsewhere = self.index().accepted_elsewhere.iter().map(|position| &position.id);
+        let requests =
+            self.index().unsettled_requests.iter().chain(elsewhere).filter_map(|id| self.request(id));
+        requests.filter(|request| request.state == RequestState::Pending)
     }
 
     /// The nodes that any launcher is building for the label's min-ready requests, the oldest request's first.

@@ -131,7 +131,7 @@ fn run_phases(
     if is_registered && snapshot.state.guards_are_open {
         let served = queue::serve(snapshot, ledger, reasons);
         if served.is_complete {
-            ledger.apply(registration::pauses(snapshot, &served.paused));
+            ledger.apply(registration::pauses(snapshot, &served.paused, &served.short_of_room));
             queue::move_unschedulable(snapshot, ledger);
             surplus::discard(snapshot, ledger);
             min_ready::top_up(snapshot, ledger, &served.paused);

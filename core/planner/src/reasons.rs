@@ -189,7 +189,19 @@ impl WaitReason {
             | Self::NoFreeSlot(_)
             | Self::NoBacking
             | Self::Locks => true,
-            _ => false,
+            Self::Starting
+            | Self::Unschedulable(_)
+            | Self::Checking
+            | Self::Concurrency(_)
+            | Self::Preferred(_)
+            | Self::BetterPool
+            | Self::PeersTurn
+            | Self::Peer { .. }
+            | Self::Silent
+            | Self::Undecided
+            | Self::Departed
+            | Self::Unable(_)
+            | Self::Imminent => false,
         }
     }
 }

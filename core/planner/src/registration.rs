@@ -47,6 +47,7 @@ pub fn pools(snapshot: &Snapshot) -> Vec<Step> {
             supported_labels: local.config.labels.keys().cloned().collect(),
             priority: local.priority(),
             paused: current.is_some_and(|(_, current)| current.paused),
+            needs_room: current.and_then(|(_, current)| current.needs_room),
             heartbeat: Default::default(),
         };
         steps.push(Step::Register { znode: current.map(|(znode, _)| znode.clone()), pool });
@@ -62,15 +63,22 @@ fn describes(registration: &Registration, local: &LocalPool) -> bool {
 }
 
 /// Tells pools of a worse priority to go ahead while one of ours is `paused` by a waiting request, is down or is
-/// drained.
-pub fn pauses(snapshot: &Snapshot, paused: &BTreeSet<PoolKey>) -> Vec<Step> {
+/// drained. Launchers with backing nodes also learn whether it is `short_of_room`.
+pub fn pauses(
+    snapshot: &Snapshot,
+    paused: &BTreeSet<PoolKey>,
+    short_of_room: &BTreeSet<PoolKey>,
+) -> Vec<Step> {
     let update = |local: &LocalPool| {
         let paused = paused.contains(local.key)
             || matches!(local.health, ProviderHealth::Down { .. })
             || snapshot.if_active(local.drain).is_some();
+        let needs_room = paused.then(|| short_of_room.contains(local.key));
+        let registered = snapshot.registry.registered.get(local.id);
         let &(znode, current) =
-            snapshot.registry.registered.get(local.id).filter(|(_, it)| it.paused != paused)?;
-        Some(Step::Register { znode: Some(znode.clone()), pool: Registration { paused, ..current.clone() } })
+            registered.filter(|(_, it)| (it.paused, it.needs_room) != (paused, needs_room))?;
+        let pool = Registration { paused, needs_room, ..current.clone() };
+        Some(Step::Register { znode: Some(znode.clone()), pool })
     };
     snapshot.registry.local.iter().filter_map(update).collect()
 }

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use slipway_driver::{Awaited, Backing, ErrorKind};
-use slipway_model::paths::{NODES, POOLS, REQUESTS, STATUSES};
+use slipway_model::paths::{NODES, POOLS, REQUESTS};
 use tokio::time::sleep;
 
 use super::rig::{Fate, Rig, assert_after, assert_within, used};
 
 const MINUTE: Duration = Duration::from_secs(60);
+/// It follows the record of its first slot.
+const FIRST_BACKING_NODE: &str = "/nodepool/nodes/0000000001";
 
 /// Provider `m` has two slots of label `slot` on each node of `p`, which has room for so many `servers`.
 async fn site(servers: i64, change: impl FnOnce(&mut Backing)) -> Rig {
@@ -281,7 +283,7 @@ async fn a_spare_slot_outlasts_failing_launches_but_not_a_breaker_whose_trial_ne
     rig.script("p").launches = Fate::Fails(ErrorKind::Outage);
     let failing = rig.request(&["a"]);
     sleep(5 * MINUTE).await;
-    assert_eq!(rig.read(&format!("{NODES}/0000000001"))["state"], "in-use");
+    assert_eq!(rig.read(FIRST_BACKING_NODE)["state"], "in-use");
 
     let large = rig.request(&["a", "a"]);
     rig.remove(&failing);
@@ -291,12 +293,54 @@ async fn a_spare_slot_outlasts_failing_launches_but_not_a_breaker_whose_trial_ne
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_end_of_an_outage_costs_no_spare_slot() {
+    let mut rig = unstarted(1, |_| {});
+    rig.keep_ready("slot", 1).start().await;
+    for is_down in [true, false] {
+        rig.script("p").is_down = is_down;
+        sleep(3 * MINUTE).await;
+    }
+    assert_eq!((rig.nodes().len(), rig.count("m", "launch")), (2, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spare_slot_gives_up_the_machine_that_a_job_finds_no_other_of() {
+    let mut rig = unstarted(9, |_| {});
+    rig.keep_ready("slot", 1).start().await;
+    rig.script("p").launches = Fate::FindsNoHost;
+    let request = rig.request(&["a"]);
+    assert_within(rig.until(|| rig.read(FIRST_BACKING_NODE).is_null()).await, 60.0..=65.0);
+    rig.script("p").launches = Fate::Works;
+    assert_within(rig.until_state(&request, "fulfilled").await, 0.0..=10.2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_empty_node_keeps_its_room_from_a_job_for_a_minute_at_most_or_for_min_retention_time() {
+    for (min_retention, seconds) in [(Duration::ZERO, 60.0), (5 * MINUTE, 300.0)] {
+        let rig = site(1, |it| (it.grace_time, it.min_retention) = (10 * MINUTE, min_retention)).await;
+        rig.end(&rig.job().await, used());
+        assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, seconds);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn spare_slots_of_two_labels_do_not_take_one_server_from_each_other() {
+    let mut rig = unstarted(1, |_| {});
+    let backing = Backing { label: "a".into(), slots: 2, timeout: 60 * MINUTE, ..Backing::default() };
+    rig.back("m", "other", backing).keep_ready("slot", 1).keep_ready("other", 1).start().await;
+    sleep(30 * MINUTE).await;
+    assert_eq!(rig.count("p", "launch"), 1);
+    // The first of these has the spare slot, and the other needs the server.
+    for label in ["other", "slot"] {
+        rig.finish(&rig.request(&[label]), used()).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_peer_that_cannot_reach_the_backend_neither_calls_for_room_nor_drowns_our_call() {
     let mut rig = unstarted(1, |_| {});
     rig.keep_ready("slot", 1).start().await;
-    let facts = json!({"outage": {"since": 0, "reason": "no route"}, "pools": {"main": {"id": "peer"}}});
-    rig.create(format!("{STATUSES}/peer"), &json!({"launcher": "peer", "providers": {"p": facts}}));
-    let pool = json!({"id": "peer", "provider_name": "p", "name": "main", "paused": true});
+    let pool = json!({"id": "peer", "provider_name": "p", "name": "main", "paused": true, "slipway_needs_room": false});
     rig.create(format!("{POOLS}/peer"), &pool);
     sleep(10 * MINUTE).await;
     assert_eq!((rig.nodes().len(), rig.count("p", "launch")), (2, 1));

@@ -91,6 +91,9 @@ pub struct Registration {
     /// The pool is full or down, so pools of a worse priority do not leave requests to it.
     #[serde(default, deserialize_with = "null_as_default")]
     pub paused: bool,
+    /// Whether the pause is for a job that lacks room. Nodepool does not say, as it pauses for nothing else.
+    #[serde(rename = "slipway_needs_room", default, skip_serializing_if = "Option::is_none")]
+    pub needs_room: Option<bool>,
     /// The znode of its heartbeat. Each pass needs it, so it is worked out once, when the record is read.
     #[serde(skip)]
     pub heartbeat: Name,
@@ -104,6 +107,11 @@ impl Registration {
     /// Whether the pool offers all of the labels.
     pub fn offers(&self, labels: &[LabelName]) -> bool {
         labels.iter().all(|label| self.supported_labels.contains(label))
+    }
+
+    /// Whether a job waits for room in the pool.
+    pub fn calls_for_room(&self) -> bool {
+        self.paused && self.needs_room.unwrap_or(true)
     }
 
     /// The pool's provider and name.

@@ -13,7 +13,7 @@ mod upkeep;
 
 pub use attempts::{SlotSetback, deadline, setback};
 pub use node::may_serve;
-pub use scarcity::is_scarce;
+pub use scarcity::{calls_for_room, is_scarce};
 
 use crate::ledger::Ledger;
 use crate::snapshot::Snapshot;

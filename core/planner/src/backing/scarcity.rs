@@ -3,65 +3,63 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use slipway_model::records::{BreakerCause, NodeState, PoolFacts, PoolKey, ProviderFacts, RequestState};
+use slipway_model::records::{BreakerCause, BreakerState, NodeState, PoolKey, Request, RequestState};
 use slipway_model::time::Time;
-use slipway_types::{LabelName, PoolId, ProviderName, RequestId};
+use slipway_types::{LabelName, RequestId};
 
 use super::node::{BackingNode, admits};
 use crate::decision::Decision;
 use crate::ledger::Ledger;
-use crate::reasons::RetireReason;
+use crate::reasons::{RetireReason, WaitReason};
+use crate::registry::LocalPool;
 use crate::snapshot::Snapshot;
-use crate::state::{MAX_UNTESTED, ProviderHealth};
+use crate::state::MAX_UNTESTED;
 use crate::step::NodeStep;
 
-/// How long a tenant or a label goes without any backing node before another's makes room. Each turn costs a boot.
-const TURN: Duration = Duration::from_secs(60);
+/// How long a tenant or a label goes without any backing node before another's makes room, and how long an empty one
+/// keeps room that a job waits for. Each turn costs a boot.
+pub const TURN: Duration = Duration::from_secs(60);
 
-/// Whether requests wait for room that the pool's nodes take, be it in another pool with the same backend. A pause for
-/// a drain or an outage is no call for room. Each launcher is judged alone, as the outage may be its own.
+/// Whether a job waits for room that the pool's nodes take, be it in another pool with the same backend.
 pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
-    let mut paused = snapshot.state.backing.pauses.keys().filter(|(provider, _)| *provider == pool.provider);
-    paused.any(|(provider, id)| !has_outage(snapshot, provider, id)) && snapshot.pool_drain(pool).is_none()
+    snapshot.state.backing.calls_for_room.contains_key(&pool.provider) && snapshot.pool_drain(pool).is_none()
 }
 
-/// Whether the launcher of the pool with this id cannot launch in the provider.
-fn has_outage(snapshot: &Snapshot, provider: &ProviderName, id: &PoolId) -> bool {
-    let is_troubled = |pool: &PoolFacts| {
-        trusted_until(pool).any(|end| !snapshot.has_passed(end))
-            || pool.labels.values().filter_map(|it| it.unusable.as_ref()).any(|it| it.may_recover)
+/// Whether a request that pauses our pool for this reason should get the room of an idle backing node.
+pub fn calls_for_room(snapshot: &Snapshot, pool: LocalPool, request: &Request, reason: &WaitReason) -> bool {
+    let mut outages = open_outages(pool).filter(|it| it.is_about(&request.labels));
+    let lacks_room = match reason {
+        WaitReason::Failing(_) => outages.any(|it| it.lacks_machines),
+        // Failed launches take room until they are deleted, and a backing node that works is worth more than a trial.
+        _ => {
+            !reason.is_outage()
+                && outages.all(|it| it.lacks_machines || snapshot.has_passed(trusted_until(it)))
+        }
     };
-    // Our own status is published a moment after the pause.
-    let is_down_for_us = matches!(snapshot.state.providers.get(provider), Some(ProviderHealth::Down { .. }))
-        && snapshot.state.pools.values().any(|pool| pool.id == *id);
-    let mut facts = published(snapshot, provider).filter(|it| it.pools.values().any(|pool| pool.id == *id));
-    is_down_for_us || facts.any(|it| it.outage.is_some() || it.pools.values().any(is_troubled))
+    lacks_room && request.order.as_ref().is_none_or(|order| has_waiting_job(snapshot, &order.label))
 }
 
-/// What each launcher has published about the provider.
-fn published<'a>(
-    snapshot: &Snapshot<'a>,
-    provider: &'a ProviderName,
-) -> impl Iterator<Item = &'a ProviderFacts> {
-    let statuses = snapshot.mirror.statuses().values().filter_map(|entry| entry.record()?.status());
-    statuses.filter_map(|status| status.providers.get(provider))
+fn open_outages<'a>(pool: LocalPool<'a>) -> impl Iterator<Item = &'a BreakerState> + use<'a> {
+    pool.breakers.iter().filter(|it| it.cause == BreakerCause::Outage && it.is_open)
 }
 
-/// Until when each of the pool's open breakers is evidence of an outage. It stays open until a trial works, and the
-/// trial may be waiting for the very room that a backing node takes.
-fn trusted_until(pool: &PoolFacts) -> impl Iterator<Item = Time> {
-    let open = pool.breakers.iter().filter(|it| it.cause == BreakerCause::Outage && it.is_open);
-    open.map(|it| it.until + MAX_UNTESTED)
+/// Until when an open breaker is evidence of an outage. It stays open until a trial works, and the trial may be waiting
+/// for the very room that a backing node takes.
+fn trusted_until(breaker: &BreakerState) -> Time {
+    breaker.until + MAX_UNTESTED
 }
 
-/// Plans again when a provider begins or ceases to count as full.
+/// Whether an accepted request waits for a slot with this label, and not just to keep it as a spare.
+fn has_waiting_job(snapshot: &Snapshot, label: &LabelName) -> bool {
+    snapshot.mirror.accepted_requests().any(|it| !it.is_min_ready() && it.labels.contains(label))
+}
+
+/// Plans again when a call for room may begin or end.
 pub fn recheck(snapshot: &Snapshot) -> Decision {
-    let pauses = &snapshot.state.backing.pauses;
-    let pools = pauses
-        .keys()
-        .flat_map(|(provider, _)| published(snapshot, provider))
-        .flat_map(|it| it.pools.values());
-    Decision::recheck(pauses.values().flatten().copied().chain(pools.flat_map(trusted_until)))
+    let ends = snapshot.state.backing.calls_for_room.values().flatten().copied();
+    Decision::recheck(
+        ends.chain(snapshot.registry.local.iter().copied().flat_map(open_outages).map(trusted_until)),
+    )
 }
 
 /// Whether a pool that offers the label is full, so that a backing node for spare slots might take a job's room.

@@ -8,7 +8,7 @@ use slipway_model::time::Time;
 use slipway_types::NodeId;
 
 use super::node::BackingNode;
-use super::scarcity::is_full;
+use super::scarcity::{TURN, is_full};
 use crate::decision::Decision;
 use crate::input::HEARTBEAT_TIMEOUT;
 use crate::ledger::Ledger;
@@ -97,7 +97,9 @@ fn end_of_ours(snapshot: &Snapshot, backing: BackingNode) -> Option<(Time, Retir
         (Some(why), _) => (snapshot.now, why),
         (None, config) => {
             let config = config?;
-            let due = (idle_since + config.grace_time).max(backing.lease.launched + config.min_retention);
+            let is_in_the_way = is_full(snapshot, &backing.node.pool_key());
+            let grace = if is_in_the_way { config.grace_time.min(TURN) } else { config.grace_time };
+            let due = (idle_since + grace).max(backing.lease.launched + config.min_retention);
             (due, RetireReason::Idle)
         }
     })

@@ -107,7 +107,12 @@ impl<'a> FullPools<'a> {
     }
 
     /// Looks at each of our pools that has just held up a request by a limit or an outage.
-    pub fn note(&mut self, snapshot: &Snapshot<'a>, ledger: &Ledger, reasons: &[(PoolKey, WaitReason)]) {
+    pub fn note<'r>(
+        &mut self,
+        snapshot: &Snapshot<'a>,
+        ledger: &Ledger,
+        reasons: impl Iterator<Item = &'r (PoolKey, WaitReason)>,
+    ) {
         for (key, reason) in reasons {
             let is_for_all = match reason {
                 WaitReason::Limit(scope, _) | WaitReason::Behind(scope) => !scope.is_tenant(),

@@ -15,7 +15,7 @@ mod turns;
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, btree_set};
 
-use slipway_model::records::PoolKey;
+use slipway_model::records::{PoolKey, Request};
 use slipway_model::{ClassQueue, QueuePosition, RequestClass};
 use slipway_types::{LabelName, RequestId};
 
@@ -24,6 +24,7 @@ use self::full_pools::FullPools;
 pub use self::moving::move_unschedulable;
 use self::offers::PoolsByLabel;
 use self::options::{Options, Queued};
+use crate::backing;
 use crate::decision::{Decision, Reservation};
 use crate::ledger::Ledger;
 use crate::reasons::{WaitReason, Waiting};
@@ -48,8 +49,10 @@ pub struct Served {
     /// False if the pass ran out of steps before the end of the queue.
     pub is_complete: bool,
     pub waiting: Vec<Waiting>,
-    /// The pools in which a request waits for room.
+    /// The pools in which a request waits for room or for the backend.
     pub paused: BTreeSet<PoolKey>,
+    /// The paused pools in which a job waits for room.
+    pub short_of_room: BTreeSet<PoolKey>,
     /// The pools and labels of the spare nodes whose checks a request waits for.
     pub awaited_spares: BTreeSet<(PoolKey, LabelName)>,
 }
@@ -172,10 +175,7 @@ impl Walk<'_, '_> {
                 self.steps_to_come += usize::from(!is_slow);
             }
             ledger.apply(decision);
-            self.served
-                .paused
-                .extend(reasons.iter().filter(|(_, it)| it.pauses_the_pool()).map(|(pool, _)| pool.clone()));
-            self.full.note(snapshot, ledger, &reasons);
+            self.note_pauses(ledger, queued.request, &reasons);
         }
         let followers = if holds_up_class { followers } else { 0 };
         self.served.waiting.push(Waiting {
@@ -185,5 +185,21 @@ impl Walk<'_, '_> {
             followers,
         });
         if holds_up_class { Next::OtherClass } else { Next::InClass }
+    }
+
+    /// Enters the pools that the waiting request pauses.
+    fn note_pauses(&mut self, ledger: &Ledger, request: &Request, reasons: &[(PoolKey, WaitReason)]) {
+        let (snapshot, Served { paused, short_of_room, .. }) = (self.snapshot, &mut self.served);
+        for (key, reason) in reasons.iter().filter(|(_, it)| it.pauses_the_pool()) {
+            paused.insert(key.clone());
+            let calls = |pool| backing::calls_for_room(snapshot, pool, request, reason);
+            if !short_of_room.contains(key) && snapshot.registry.find(key).is_some_and(calls) {
+                short_of_room.insert(key.clone());
+            }
+        }
+        // A later request may yet call for a full pool's room, and so must not pass that pool over.
+        let settled =
+            reasons.iter().filter(|(key, reason)| reason.is_outage() || short_of_room.contains(key));
+        self.full.note(snapshot, ledger, settled);
     }
 }

@@ -7,7 +7,7 @@ use slipway_model::paths::znode_name;
 use slipway_model::records::{NodeState, Registration};
 use slipway_model::time::Time;
 use slipway_model::{Entry, Mirror};
-use slipway_types::{NodeId, PoolId, ProviderName};
+use slipway_types::{NodeId, ProviderName};
 
 /// How long a pool's pause counts after its end. It lifts whenever Zuul revises the waiting request.
 const PAUSE_MEMORY: Duration = Duration::from_secs(30);
@@ -21,9 +21,9 @@ pub struct BackingClocks {
     pub unowned_since: BTreeMap<ProviderName, Time>,
     /// When each backend's provider last had a backing node that was marked to go, and that no hold kept.
     pub last_retiring: BTreeMap<ProviderName, Time>,
-    /// The registered pools that are paused, but for a drain, or were a moment ago. Those have the time when that stops
-    /// counting.
-    pub pauses: BTreeMap<(ProviderName, PoolId), Option<Time>>,
+    /// The providers in which a job waits for room, or has just done so. Each has the time when that stops counting,
+    /// or `None` while it lasts.
+    pub calls_for_room: BTreeMap<ProviderName, Option<Time>>,
 }
 
 impl BackingClocks {
@@ -41,11 +41,14 @@ impl BackingClocks {
         let unowned = index.backing_nodes.keys().filter(|provider| !is_owned(provider));
         self.unowned_since = continued(&self.unowned_since, unowned, now);
 
-        self.pauses.retain(|_, end| now < *end.get_or_insert(now + PAUSE_MEMORY));
+        self.calls_for_room.retain(|_, end| now < *end.get_or_insert(now + PAUSE_MEMORY));
         let is_drained = |pool: &Registration| mirror.drains().any(|it| it.target.has_pool(&pool.key()));
-        let paused =
-            mirror.pools().values().filter_map(Entry::record).filter(|it| it.paused && !is_drained(it));
-        self.pauses.extend(paused.map(|pool| ((pool.provider_name.clone(), pool.id.clone()), None)));
+        let calling = mirror
+            .pools()
+            .values()
+            .filter_map(Entry::record)
+            .filter(|it| it.calls_for_room() && !is_drained(it));
+        self.calls_for_room.extend(calling.map(|pool| (pool.provider_name.clone(), None)));
 
         let is_retiring = |id: &&NodeId| {
             let mut slots =

@@ -16,6 +16,9 @@ const RECOVERED_ALLOWANCE: u32 = 8;
 /// How long a request that found no room holds up those with other labels, so that it gets the next room. It is no
 /// longer, since the backend does not say whether the request will ever fit.
 const TURN: Duration = Duration::from_secs(5 * 60);
+/// Spare nodes give way to such a request again for one [`TURN`] in each interval this long. What its first turn lacked
+/// may have been a job's room, which a spare node has since taken.
+const EVICTION_INTERVAL: Duration = Duration::from_secs(30 * 60);
 /// How long a breaker that no job needs is kept after its last pause.
 const MEMORY: Duration = Duration::from_secs(5 * 60);
 /// If a trial was due for this long and none was made, the next failure may be another fault's.
@@ -109,16 +112,23 @@ impl Breakers {
         self.0.iter().map(|it| &it.state)
     }
 
-    /// Whether such a request has had its turn in vain, so that there is no sign that evictions would help it.
+    /// Whether the backend has found no room for such a request.
+    pub fn lacks_room_for(&self, labels: &[LabelName]) -> bool {
+        self.iter().any(|it| it.cause == BreakerCause::NoRoom && it.is_about(labels))
+    }
+
+    /// Whether such a request has had its turn in vain, so that spare nodes are not deleted for it just now.
     pub fn has_had_its_turn(&self, labels: &[LabelName], now: Time) -> bool {
-        self.iter().any(|it| it.cause == BreakerCause::NoRoom && it.is_about(labels) && it.turn_ends <= now)
+        let mut breakers = self.0.iter().filter(|it| it.state.cause == BreakerCause::NoRoom);
+        breakers.any(|it| it.state.is_about(labels) && it.state.turn_ends <= now && !it.evicts_again(now))
     }
 
     /// Whether a spare node may be launched. The few launches that a troubled backend is allowed are for jobs.
     pub fn admits_spare(&self, label: &LabelName, now: Time) -> bool {
         let mut affecting =
             self.0.iter().filter(|it| it.state.affects(std::slice::from_ref(label), None, now));
-        affecting.all(|it| it.has_recovered() || it.state.until <= now)
+        let is_evicting = |it: &Breaker| it.turn_holder == TurnHolder::Waiting && it.evicts_again(now);
+        affecting.all(|it| it.has_recovered() || it.state.until <= now) && !self.0.iter().any(is_evicting)
     }
 
     /// Follows which breakers jobs still need, and drops the old ones of the rest. If the pool has no launch under way,
@@ -274,6 +284,12 @@ impl Breaker {
         if self.turn_holder == TurnHolder::Next || self.turn != turn {
             (self.turn, state.turn_ends, self.turn_holder) = (turn, now + turn, TurnHolder::Waiting);
         }
+    }
+
+    /// Whether this is one of the later spans in which spare nodes give way to a request that finds no room.
+    fn evicts_again(&self, now: Time) -> bool {
+        let since_turn = now.since(self.state.turn_ends).as_secs() % EVICTION_INTERVAL.as_secs();
+        self.state.cause == BreakerCause::NoRoom && since_turn >= (EVICTION_INTERVAL - TURN).as_secs()
     }
 
     fn has_recovered(&self) -> bool {

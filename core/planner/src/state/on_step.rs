@@ -37,11 +37,10 @@ impl LauncherState {
     fn expire_breakers(&mut self, mirror: &Mirror, now: Time) -> bool {
         let index = mirror.index();
         let is_wanted = |breaker: &BreakerState| {
-            let elsewhere = index.accepted_elsewhere.iter().map(|position| &position.id);
-            let mut accepted =
-                index.unsettled_requests.iter().chain(elsewhere).filter_map(|id| mirror.request(id));
             index.queue.keys().any(|class| breaker.is_about(&class.labels) && !class.is_min_ready)
-                || accepted.any(|request| breaker.is_about(&request.labels) && !request.is_min_ready())
+                || mirror
+                    .accepted_requests()
+                    .any(|request| breaker.is_about(&request.labels) && !request.is_min_ready())
         };
         let is_launching = |key: &PoolKey| {
             let mut nodes = index.unsettled_nodes.iter().filter_map(|id| mirror.node(id));

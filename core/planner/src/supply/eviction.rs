@@ -30,8 +30,30 @@ pub fn to_fit_limits(snapshot: &Snapshot, ledger: &Ledger, placement: &Placement
     Some(victims)
 }
 
+/// The next spare node to delete after the backend has answered "no room". It does not say by how much it is short, so
+/// one goes at a time: the pool's own first, then those of the pools that the same answer holds up.
+pub fn after_no_room(
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    placement: &Placement,
+    labels: &[LabelName],
+) -> Option<NodeId> {
+    let own = placement.pool.key;
+    let siblings =
+        snapshot.registry.local.iter().filter(|it| {
+            it.key.provider == own.provider && it.key != own && it.breakers.lacks_room_for(labels)
+        });
+    let mut pools = [own].into_iter().chain(siblings.map(|it| it.key));
+    if pools.clone().any(|pool| ledger.has_leaving_nodes(pool)) {
+        return None;
+    }
+    pools.find_map(|pool| {
+        Some(evictable(snapshot, ledger, placement, &Scope::Pool(pool.clone())).first()?.0.clone())
+    })
+}
+
 /// The nodes that count in the scope and that no request wants. Unfinished ones come first, then the oldest.
-pub fn evictable<'a>(
+fn evictable<'a>(
     snapshot: &Snapshot<'a>,
     ledger: &Ledger,
     placement: &Placement,

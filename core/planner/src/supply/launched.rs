@@ -1,6 +1,5 @@
 //! Nodes that a backend makes on demand.
 
-use slipway_model::Scope;
 use slipway_model::records::BreakerCause;
 use slipway_types::NodeId;
 
@@ -58,19 +57,14 @@ impl Supply for Launched {
         (placement, reason): (&Placement, &WaitReason),
         demand: Demand,
     ) -> Option<Vec<NodeId>> {
-        let pool = placement.pool;
         let victims = match reason {
             WaitReason::Limit(scope, _) | WaitReason::Behind(scope) if !scope.is_tenant() => {
                 eviction::to_fit_limits(snapshot, ledger, placement)?
             }
-            // The backend does not say by how much it is short, so one node goes at a time.
             WaitReason::BackendFull { .. }
-                if !ledger.has_leaving_nodes(pool.key)
-                    && !pool.breakers.has_had_its_turn(demand.labels, snapshot.now) =>
+                if !placement.pool.breakers.has_had_its_turn(demand.labels, snapshot.now) =>
             {
-                let evictable =
-                    eviction::evictable(snapshot, ledger, placement, &Scope::Pool(pool.key.clone()));
-                vec![evictable.first()?.0.clone()]
+                vec![eviction::after_no_room(snapshot, ledger, placement, demand.labels)?]
             }
             _ => return None,
         };

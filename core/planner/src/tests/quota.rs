@@ -3,7 +3,7 @@
 use serde_json::json;
 use slipway_model::time::Time;
 use slipway_model::{Key, ReadResult};
-use slipway_types::{Error, ErrorKind};
+use slipway_types::{Error, ErrorKind, ErrorScope};
 
 use super::scene::{Held, NOTHING, Scene};
 use crate::{Breakers, NodeWork, RetryState, Step};
@@ -176,6 +176,30 @@ fn what_a_backend_keeps_refusing_holds_up_other_labels_and_evicts_for_five_minut
     refuse(scene.after(299), "b");
     assert_eq!(scene.steps(), ["delete 1 [request 200-1 needs the room]", "pause p/x"]);
     assert_eq!(scene.after(1).steps(), ["accept 200-2 in p/x: +a", "pause p/x"]);
+}
+
+#[test]
+fn spare_nodes_give_way_to_a_refused_request_again_for_five_minutes_of_each_half_hour() {
+    let (top_up, evict) = ("top up a", "delete 1 [request 200-1 needs the room]");
+    for (minutes, expected) in [(29, top_up), (30, evict), (34, evict), (35, top_up), (60, evict)] {
+        let mut scene = Scene::with("labels: [{name: a, min-ready: 2}]", &[("p", "")]);
+        refuse(scene.spare("1", "a").request("200-1", "b", json!({})), "b");
+        refuse(scene.after(minutes * 60).catch_up(), "b");
+        assert_eq!(scene.steps().iter().any(|it| it == evict), expected == evict, "{minutes}");
+        // A trial lifts the pool's pause.
+        scene.pending("200-1", "b", Held::ByThem);
+        assert_eq!(scene.steps().iter().any(|it| it == top_up), expected == top_up, "{minutes}");
+    }
+}
+
+#[test]
+fn another_pools_spare_node_gives_way_only_if_the_backend_has_no_room_for_that_pool_either() {
+    for (scope, evictions) in [(ErrorScope::Provider, 1), (ErrorScope::Pool, 0)] {
+        let mut scene = Scene::pool("}, {name: y, labels: [{name: a}]");
+        scene.node("1", "a", "ready", Held::No, json!({"pool": "y"})).request("200-1", "b", json!({}));
+        scene.fail(&scene.launch_of("b"), Error::new(ErrorKind::NoRoom, "no port").with_scope(scope));
+        assert_eq!(scene.steps().iter().filter(|it| it.starts_with("delete 1")).count(), evictions);
+    }
 }
 
 #[test]
