@@ -23,6 +23,7 @@ MAY_IMPORT = {
     "drivers/cloud": ["drivers/api", "libs/*"],
     "drivers/*": ["drivers/api", "drivers/kube", "drivers/cloud", "libs/*"],
     "simulation": ["core/*", "drivers/api"],
+    "src": ["*/*"],
 }
 # Decisions are made without a runtime, so that they can be tested and explained without one.
 WITHOUT_TOKIO = ["slipway-model", "slipway-planner"]
@@ -31,9 +32,10 @@ WITHOUT_TOKIO = ["slipway-model", "slipway-planner"]
 def broken_layers() -> Iterator[str]:
     workspace = tomllib.loads((ROOT / "Cargo.toml").read_text())["workspace"]["dependencies"]
     folders = {name: PurePath(it["path"]) for name, it in workspace.items() if "slipway" in name}
-    for folder in [*folders.values(), PurePath("simulation")]:
+    for folder in [*folders.values(), PurePath("simulation"), PurePath("src")]:
         allowed = next(rule for pattern, rule in MAY_IMPORT.items() if folder.match(pattern))
-        for name in tomllib.loads((ROOT / folder / "Cargo.toml").read_text())["dependencies"]:
+        manifest = ROOT / ("" if folder.match("src") else folder) / "Cargo.toml"
+        for name in tomllib.loads(manifest.read_text())["dependencies"]:
             if name in folders and not any(map(folders[name].match, allowed)):
                 yield f"{folder} may not import {folders[name]}"
             if name == "zookeeper-client" and not folder.match("core/zookeeper"):

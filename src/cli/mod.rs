@@ -146,7 +146,9 @@ pub fn main() -> ExitCode {
 async fn run(Cli { config, secure, logging, command }: Cli) -> anyhow::Result<ExitCode> {
     let environment = std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    secure.iter().for_each(|path| slipway_openstack::clouds::exclude_file(path));
+    if let Some(path) = &secure {
+        crate::DRIVERS.iter().for_each(|driver| driver.exclude_file(path));
+    }
     let files = Files { main: config, secure };
     let loader = Loader { files, drivers: crate::DRIVERS, environment: environment.collect() };
     if !matches!(command, Command::Launcher(_)) {

@@ -11,6 +11,7 @@ use slipway_yaml::{FromYaml, Section, suggestion};
 
 use super::{references, saturate};
 
+/// What Nodepool takes a provider without a `driver` for.
 pub(super) const DEFAULT_DRIVER: &str = "openstack";
 pub(super) const NODEPOOLS_OTHER_DRIVERS: [&str; 3] = ["fake", "ibmvpc", "test"];
 /// Calls a second. Anything slower is a mistake that would stall the provider.

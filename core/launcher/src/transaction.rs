@@ -13,7 +13,7 @@ use slipway_planner::{Booking, NodeSource, NodeStep, NodeWork, PlanningInput, St
 use uuid::Uuid;
 
 /// Keeps the transaction that gives a backing node back well within a ZooKeeper packet.
-const MOST_SLOTS_REMOVED: usize = 1000;
+const MAX_SLOTS_REMOVED: usize = 1000;
 
 /// Behind all of Zuul's priorities.
 const MIN_READY_PRIORITY: &str = "900";
@@ -290,7 +290,7 @@ impl Writer<'_> {
                 self.write_backing(id, draft);
                 self.txn.force_unlock(mirror, &id.into());
                 // Only the node of a provider that nobody runs has slots left.
-                for slot in mirror.index().backed_slots.get(id).into_iter().flatten().take(MOST_SLOTS_REMOVED)
+                for slot in mirror.index().backed_slots.get(id).into_iter().flatten().take(MAX_SLOTS_REMOVED)
                 {
                     self.txn.remove(mirror, slot);
                 }

@@ -27,7 +27,7 @@ impl<'a> Admission<'_, 'a> {
     }
 
     /// Why the pool declines the request, if a fault has outlasted `outage-timeout`.
-    pub fn refusal(&self) -> Option<DeclineReason> {
+    pub fn decline_reason(&self) -> Option<DeclineReason> {
         let overdue = |cause| self.blocker(cause).filter(|it| self.has_given_up(it));
         let no_room =
             || overdue(BreakerCause::NoRoom).filter(|it| it.is_about(self.labels) && !self.has_job(|_| true));

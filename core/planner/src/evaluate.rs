@@ -53,7 +53,7 @@ pub fn evaluate<'a>(
         Err(reason) => return Evaluation::Never(reason),
     };
     let admission = Admission { snapshot, ledger, placement: &placement, labels: demand.labels };
-    if let Some(reason) = admission.refusal().filter(|_| outage.is_none() && pool.drain.is_none()) {
+    if let Some(reason) = admission.decline_reason().filter(|_| outage.is_none() && pool.drain.is_none()) {
         return Evaluation::Never(reason);
     }
     let obstacle = outage

@@ -95,7 +95,7 @@ impl<'a> PlanningInput<'a> {
             .filter(|it| self.pool_drain(&it.pool).is_none() || !self.has_passed(it.seen + HEARTBEAT_TIMEOUT))
     }
 
-    /// Those, and the old ones that a drain keeps.
+    /// The recent heartbeats, and the old ones that a drain keeps.
     pub(crate) fn heartbeats(&self) -> impl Iterator<Item = &'a Heartbeat> {
         let all = self.mirror.heartbeats().values().filter_map(Entry::record);
         all.filter(|it| !self.stands_in_for(|| it.pool.clone()))

@@ -2,7 +2,7 @@
 //! reason for each request that gets none.
 //!
 //! A pass is a list of phases. Each phase asks a rule about one thing after another. A rule only reads, from the
-//! `Snapshot` and the `Ledger`, and returns a `Decision`. `Ledger::apply` is the only place where a pass changes.
+//! `Snapshot` and the `Ledger`, and returns a `Decision`. Only the ledger changes during a pass.
 //!
 //! The planner keeps no memory between passes. Which requests and nodes are ours is read from the locks in the
 //! mirror, so a lost reply or a restart needs no path of its own.
@@ -60,7 +60,7 @@ pub use step::{Booking, NodeSource, NodeStep, Step, Task};
 use crate::ledger::Ledger;
 use crate::queue::Reasons;
 use crate::snapshot::Snapshot;
-pub use crate::target::{lacks_spares, of as spare_target};
+pub use crate::target::{lacks_spares, spare_target};
 
 /// What one pass has decided.
 #[derive(Debug, Default)]

@@ -40,7 +40,8 @@ pub fn discard(snapshot: &Snapshot, ledger: &mut Ledger) {
 /// `None` if no launcher has any to delete.
 fn of_label(snapshot: &Snapshot, ledger: &Ledger, label: &LabelName) -> Option<Decision> {
     let index = snapshot.mirror.index();
-    let surplus = target::ready(snapshot, label).saturating_sub(target::of(snapshot, label) as usize);
+    let surplus =
+        target::ready(snapshot, label).saturating_sub(target::spare_target(snapshot, label) as usize);
     let is_nodepools = |pool: &&PoolKey| {
         snapshot
             .registry

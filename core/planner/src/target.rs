@@ -49,7 +49,7 @@ pub struct Sample {
 }
 
 /// The number of spare nodes that the label should have, within the bounds of our own file.
-pub fn of(input: &PlanningInput, label: &LabelName) -> u32 {
+pub fn spare_target(input: &PlanningInput, label: &LabelName) -> u32 {
     let Some(policy) = input.config.labels.get(label) else { return 0 };
     let followed =
         policy.max_ready.and_then(|most| Some(input.mirror.target(label)?.record()?.target.min(most)));
@@ -77,7 +77,8 @@ pub fn asked_for(input: &PlanningInput, label: &LabelName) -> usize {
 
 /// How many spare nodes the label lacks for its target, counting those that have been asked for.
 pub fn shortfall(snapshot: &Snapshot, label: &LabelName) -> usize {
-    (of(snapshot, label) as usize).saturating_sub(ready(snapshot, label) + asked_for(snapshot, label))
+    (spare_target(snapshot, label) as usize)
+        .saturating_sub(ready(snapshot, label) + asked_for(snapshot, label))
 }
 
 /// Whether some label has a shortfall of spare nodes.

@@ -77,12 +77,12 @@ impl Hosts {
     }
 
     /// The hosts that have the label.
-    pub fn offering(&self, label: &str) -> impl Iterator<Item = &HostId> + use<'_> {
+    pub fn offering(&self, label: &LabelName) -> impl Iterator<Item = &HostId> + use<'_> {
         self.by_label.get(label).into_iter().flatten().map(|(id, _)| id)
     }
 
     /// Every slot that answers to the label, as its host and its number.
-    pub fn slots(&self, label: &str) -> impl Iterator<Item = (&HostId, u32)> + use<'_> {
+    pub fn slots(&self, label: &LabelName) -> impl Iterator<Item = (&HostId, u32)> + use<'_> {
         let hosts = self.by_label.get(label).into_iter().flatten();
         hosts.flat_map(|(id, slots)| (0..*slots).map(move |slot| (id, slot)))
     }

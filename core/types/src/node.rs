@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{ExternalId, LabelName, Name, RequestId, Resources, TenantName};
+use crate::{ExternalId, LabelName, Name, RequestId, Resources, TenantName, ZoneName};
 
 /// The driver's part of a node's record, under Nodepool's keys. `None` leaves a key as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,8 @@ pub struct NodeInfo {
     #[serde(rename = "slipway_place", skip_serializing_if = "Option::is_none")]
     pub place: Option<String>,
     /// The availability zone.
-    pub az: Option<String>,
+    #[serde(rename = "az")]
+    pub zone: Option<ZoneName>,
     /// The image's name in the provider, or the path of the builder's upload.
     pub image_id: Option<String>,
     /// The backend's id of the hypervisor.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::path::Path;
 use std::sync::Arc;
 
 use slipway_http::Calls;
@@ -22,6 +23,10 @@ pub trait Driver: Sync {
     fn resource_kind(&self) -> &'static str {
         "nodes"
     }
+
+    /// Names Slipway's own secure file, before any provider is read. A driver that searches for a file of the same name
+    /// must pass this one over.
+    fn exclude_file(&self, _path: &Path) {}
 
     /// Reads a provider, offline. The core has taken the keys that all providers have. Report faults through
     /// the section and carry on, so that one run finds them all: the result is discarded if any was an error.

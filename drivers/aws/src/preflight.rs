@@ -58,7 +58,7 @@ async fn label(provider: &Provider, ec2: &Ec2, launch: &LaunchSpec) -> Result<&'
         return Ok("the region has its type and subnets; only a launch tries the rest");
     }
     let mut call =
-        ec2.order(launch).await?.run_instances(pool.network.subnets.first().map(String::as_str), None);
+        ec2.inputs(launch).await?.run_instances(pool.network.subnets.first().map(String::as_str), None);
     call["DryRun"] = true.into();
     match ec2.api.ec2("RunInstances", call).await {
         Err(fault) if fault.code() == "DryRunOperation" => Ok("EC2 accepts it in a dry run"),

@@ -24,7 +24,7 @@ pub struct Ami {
 }
 
 /// All that the calls of one launch are made from.
-pub struct Order<'a> {
+pub struct LaunchInputs<'a> {
     pub provider: &'a Provider,
     pub launch: &'a LaunchSpec,
     pub pool: &'a Pool,
@@ -37,7 +37,7 @@ fn tag_lists(kinds: &[&str], tags: &Tags) -> Value {
     kinds.iter().map(|kind| json!({"ResourceType": kind, "Tag": tags})).collect()
 }
 
-impl Order<'_> {
+impl LaunchInputs<'_> {
     pub fn tags(&self) -> Tags {
         let mut tags = self.label.tags.tags(&self.provider.name, self.launch);
         tags.insert("Name".to_owned(), format!("np{}", self.launch.node));
@@ -173,24 +173,24 @@ pub fn preview(provider: &Provider, launch: &LaunchSpec) -> Result<Vec<Part>> {
     };
     let image =
         Ami { id, root: Some(("<the image's root device>".to_owned(), Volume::default())), snapshot: None };
-    let order = Order { provider, launch, pool, label, image };
+    let inputs = LaunchInputs { provider, launch, pool, label, image };
     let subnets = Vec::from_iter(pool.network.subnets.iter().map(|id| Some(id.as_str())));
     let subnets = if subnets.is_empty() { vec![None] } else { subnets };
     let calls = match (&label.strategy, label.has_own_host) {
         (Some(_), _) => {
-            let template = order.create_launch_template().1;
+            let template = inputs.create_launch_template().1;
             vec![
                 ("CreateLaunchTemplate", template),
-                ("CreateFleet", order.create_fleet("<the template's name>", &subnets)),
+                ("CreateFleet", inputs.create_fleet("<the template's name>", &subnets)),
             ]
         }
         (None, true) => {
             vec![
-                ("AllocateHosts", order.allocate_hosts()),
-                ("RunInstances", order.run_instances(subnets[0], Some("<the host's id>"))),
+                ("AllocateHosts", inputs.allocate_hosts()),
+                ("RunInstances", inputs.run_instances(subnets[0], Some("<the host's id>"))),
             ]
         }
-        (None, false) => vec![("RunInstances", order.run_instances(subnets[0], None))],
+        (None, false) => vec![("RunInstances", inputs.run_instances(subnets[0], None))],
     };
     let part = |(action, mut call): (&str, Value)| {
         // It often sets passwords.

@@ -117,7 +117,7 @@ impl Cloud for Zone {
         NodeInfo {
             cloud: Some("Google".to_owned()),
             region: Some(region_of(&self.zone).to_owned()),
-            az: Some(self.zone.clone()),
+            zone: Some(self.zone.as_str().into()),
             ..label.image.info(None)
         }
     }

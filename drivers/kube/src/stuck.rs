@@ -37,8 +37,8 @@ pub async fn bounded(
 pub fn is_stuck(object: &Object) -> bool {
     let grace = object.metadata.deletion_grace_period_seconds.and_then(|it| it.try_into().ok());
     // A pod's timestamp is the end of its grace period.
-    let patience = STUCK_AFTER.saturating_sub(Duration::from_secs(grace.unwrap_or_default()));
-    object.metadata.deletion_timestamp.as_ref().is_some_and(|time| time.0 < Timestamp::now() - patience)
+    let timeout = STUCK_AFTER.saturating_sub(Duration::from_secs(grace.unwrap_or_default()));
+    object.metadata.deletion_timestamp.as_ref().is_some_and(|time| time.0 < Timestamp::now() - timeout)
 }
 
 /// Names the first objects, each with its machine, its finalizers and what the cluster says it is waiting for.

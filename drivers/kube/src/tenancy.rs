@@ -28,7 +28,7 @@ pub trait Tenancy: Send + Sync + 'static {
     /// Logs in. `Some` is why no label can work on this cluster.
     async fn probe(&self, cluster: &Cluster) -> Result<Option<Error>> {
         let login = cluster.check_login(&self.collection()).await;
-        login.map(|()| None).map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))
+        login.map(|()| None).map_err(|fault| Error::from_cause(ErrorKind::Outage, fault))
     }
 
     /// What [`Self::create`] sends for a Namespace's manifest.

@@ -110,7 +110,7 @@ impl Tenancy for Projects {
 
     async fn probe(&self, cluster: &Cluster) -> Result<Option<Error>> {
         let served = cluster.serves(&self.collection()).await;
-        let served = served.map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))?;
+        let served = served.map_err(|fault| Error::from_cause(ErrorKind::Outage, fault))?;
         let why = format!("the cluster does not serve {PROJECTS}; on plain Kubernetes use another driver");
         Ok((!served).then(|| Error::new(ErrorKind::Never, why)))
     }

@@ -61,6 +61,7 @@ impl Registry {
             }
             let lack = format!("account {project}/{name} has no pull secret yet");
             if !self.is_worth_waiting(spec, retries.paused()) {
+                self.give_up(retries.paused());
                 // A pod inherits pull secrets only when it is made, so this one could never pull its image.
                 return if uses_registry(spec) { Err(Error::new(ErrorKind::Outage, lack)) } else { Ok(()) };
             }
@@ -70,15 +71,18 @@ impl Registry {
     }
 
     fn is_worth_waiting(&self, spec: &Value, waited: Duration) -> bool {
+        let is_expected = self.has_issued.load(Relaxed) || uses_registry(spec);
+        waited <= LONGEST_WAIT && (is_expected || (waited <= DOUBT && !self.has_let_us_wait.load(Relaxed)))
+    }
+
+    /// Remembers a wait that was in vain, so that the next pods are spared it.
+    fn give_up(&self, waited: Duration) {
         if waited > LONGEST_WAIT {
             self.has_issued.store(false, Relaxed);
-        } else if self.has_issued.load(Relaxed) || uses_registry(spec) {
-            return true;
         }
-        if waited > DOUBT && !self.has_let_us_wait.swap(true, Relaxed) {
+        if !self.has_let_us_wait.swap(true, Relaxed) {
             tracing::info!("The cluster gives accounts no pull secret, so pods no longer wait for one");
         }
-        !self.has_let_us_wait.load(Relaxed)
     }
 }
 
@@ -109,6 +113,7 @@ mod tests {
         let registry = Registry::default();
         assert!(registry.is_worth_waiting(&outside, DOUBT / 2));
         assert!(!registry.is_worth_waiting(&outside, DOUBT * 2));
+        registry.give_up(DOUBT * 2);
         assert!(!registry.is_worth_waiting(&outside, Duration::ZERO));
         assert!(registry.is_worth_waiting(&inside, DOUBT * 2));
 
@@ -120,6 +125,7 @@ mod tests {
     fn no_pod_waits_longer_than_a_minute_and_the_next_does_not_wait_at_all() {
         let registry = Registry { has_issued: true.into(), ..Registry::default() };
         assert!(!registry.is_worth_waiting(&json!({"containers": [{"image": HOST}]}), LONGEST_WAIT * 2));
+        registry.give_up(LONGEST_WAIT * 2);
         assert!(!registry.is_worth_waiting(&json!({}), Duration::ZERO));
     }
 

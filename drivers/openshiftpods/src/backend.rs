@@ -140,7 +140,7 @@ impl Backend for SharedNamespaces {
             found => found.map(|obstacle| (pool, obstacle)),
         });
         let found = try_join_all(probes).await;
-        let found = found.map_err(|fault| Error::new(ErrorKind::Outage, fault.to_string()))?;
+        let found = found.map_err(|fault| Error::from_cause(ErrorKind::Outage, fault))?;
         let mut usable = Vec::new();
         for (pool, obstacle) in &found {
             match obstacle {

@@ -20,6 +20,7 @@ mod service;
 pub mod session;
 mod zun;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use slipway_driver::{
@@ -40,6 +41,10 @@ impl Driver for OpenStack {
 
     fn resource_kind(&self) -> &'static str {
         "instances"
+    }
+
+    fn exclude_file(&self, path: &Path) {
+        clouds::exclude_file(path);
     }
 
     fn read(&self, name: &ProviderName, provider: &Section) -> ProviderConfig {

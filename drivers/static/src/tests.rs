@@ -116,7 +116,7 @@ fn a_repeated_host_replaces_the_earlier_in_any_pool() {
 }
 
 #[test]
-fn a_label_is_perishable_if_any_of_its_hosts_is_probed() {
+fn a_label_is_checked_before_use_if_any_of_its_hosts_is_probed() {
     let (provider, _) = read(
         "
         pools:

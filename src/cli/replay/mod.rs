@@ -19,7 +19,7 @@ use super::{Format, print, program};
 use crate::config::{Files, Loader};
 
 /// Each is a record in memory from the start.
-const MOST_SPARES: u64 = 100_000;
+const MAX_SPARES: u64 = 100_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,8 +44,8 @@ pub fn run(args: Args, loader: &Loader) -> anyhow::Result<ExitCode> {
     for (path, config) in &files {
         let spares: u64 = config.labels.values().map(|it| u64::from(it.min_ready)).sum();
         ensure!(
-            spares <= MOST_SPARES,
-            "{} has {spares} nodes of min-ready, and a replay takes {MOST_SPARES}",
+            spares <= MAX_SPARES,
+            "{} has {spares} nodes of min-ready, and a replay takes {MAX_SPARES}",
             path.display()
         );
     }

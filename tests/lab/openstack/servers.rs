@@ -135,7 +135,7 @@ fn assert_has(record: &Value, expected: &Value) {
 }
 
 #[tokio::test]
-async fn an_image_that_is_replaced_under_its_name_is_booted_from_the_next_survey_on() {
+async fn an_image_that_is_replaced_under_its_name_is_booted_from_the_next_probe_on() {
     let (site, project, proxy) = site_with_proxy().await;
     let old = project.member.id_of("glance", "image", "lab-image").await;
     // This has the probe made at once, and says nothing against the old image.

@@ -7,8 +7,8 @@ use super::demand::Demand;
 use super::tally::{Figures, Limit, Outcome};
 
 /// Each change costs a whole replay, so only the limits and labels with the most to gain get any.
-const MOST_LIMITS: usize = 4;
-const MOST_LABELS: usize = 4;
+const MAX_LIMITS: usize = 4;
+const MAX_LABELS: usize = 4;
 
 /// A file with one change.
 pub struct Change {
@@ -19,7 +19,7 @@ pub struct Change {
 
 /// The changes that may shorten the waits of this outcome, or save its idle hours.
 pub fn changes(config: &Config, demand: &Demand, outcome: &Outcome) -> Vec<Change> {
-    let limits = greatest(&outcome.total.limit_waits, |wait| *wait, MOST_LIMITS);
+    let limits = greatest(&outcome.total.limit_waits, |wait| *wait, MAX_LIMITS);
     let mut changes = Vec::from_iter(limits.filter_map(|limit| raise(config, limit)));
     let may_have_spares = |(name, _): &(&LabelName, &Figures)| {
         let mut launching = config.pools().filter(|(_, pool)| pool.hosts.is_none());
@@ -27,11 +27,11 @@ pub fn changes(config: &Config, demand: &Demand, outcome: &Outcome) -> Vec<Chang
     };
     let labels = || outcome.labels.iter().filter(may_have_spares);
     let policy = |label| config.labels.get(label).copied().unwrap_or_default();
-    for label in greatest(labels(), |it| it.boot_wait() * it.requests as f64, MOST_LABELS) {
+    for label in greatest(labels(), |it| it.boot_wait() * it.requests as f64, MAX_LABELS) {
         let more = more_spares(policy(label), greatest_burst(demand, label));
         changes.extend(more.into_iter().map(|it| with_policy(config, label, it)));
     }
-    for label in greatest(labels(), |it| it.idle_hours, MOST_LABELS) {
+    for label in greatest(labels(), |it| it.idle_hours, MAX_LABELS) {
         changes.extend(fewer_spares(policy(label)).into_iter().map(|it| with_policy(config, label, it)));
     }
     changes

@@ -279,7 +279,7 @@ pub struct NewNode<'a> {
     /// The pool's id in the registry, or the name of whatever else makes the node.
     pub pool_id: &'a str,
     /// The label to launch.
-    pub label: &'a str,
+    pub label: &'a LabelName,
     /// The label's price.
     pub cost: &'a Resources,
     /// The pool's `node-attributes`.

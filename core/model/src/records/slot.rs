@@ -57,7 +57,7 @@ impl SlotRecord {
         let blank = NewNode {
             pool,
             pool_id: LAUNCHER,
-            label: "",
+            label: &LabelName::default(),
             cost: &Resources::default(),
             attributes: None,
             site: None,

@@ -92,7 +92,7 @@ pub fn assign<'a>(snapshot: &Snapshot<'a>, ledger: &mut Ledger) -> Awaited<'a> {
     awaited
 }
 
-/// By provider and label, in the order in which they were accepted.
+/// The nodes that wait for a slot, by provider and label, in the order in which they were accepted.
 fn waiters<'a>(snapshot: &Snapshot<'a>) -> BTreeMap<(ProviderName, LabelName), Vec<Waiter<'a>>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for &(id, entry) in &snapshot.unsettled_nodes {

@@ -109,7 +109,8 @@ pub fn admits(tenants: &[&TenantName], tenant: Option<&TenantName>) -> bool {
     tenant.is_none_or(|tenant| tenants.iter().all(|other| *other == tenant))
 }
 
-/// False only for a slot whose backing node has gone, gets no more jobs or is another tenant's.
+/// Whether the node may run the tenant's job. Only a slot may not: if its backing node has gone, gets no more jobs, or
+/// is another tenant's.
 pub fn may_serve(snapshot: &Snapshot, node: &Node, tenant: Option<&TenantName>) -> bool {
     node.backed_slot.as_ref().is_none_or(|slot| {
         BackingNode::get(snapshot, &slot.backing_node)

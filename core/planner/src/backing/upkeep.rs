@@ -45,7 +45,7 @@ pub fn discard_spares(snapshot: &Snapshot, ledger: &mut Ledger) {
             let spares = Vec::from_iter(
                 snapshot.spares(pool.key, label).filter_map(|id| Some((id, snapshot.mirror.node(id)?))),
             );
-            let target = crate::target::of(snapshot, label) as usize;
+            let target = crate::target::spare_target(snapshot, label) as usize;
             for (older, (id, node)) in spares.iter().enumerate() {
                 ledger.apply(match why_unfit(snapshot, node) {
                     Some(reason) => Decision::discard(id, reason),

@@ -13,7 +13,7 @@ use super::work::NodeWork;
 
 /// A launch that has taken twice as long as usual, and at least this long, may hang.
 const LEAST_OVERDUE: Duration = Duration::from_secs(60);
-/// The same bound until a launch of the label has been timed.
+/// When a launch is overdue, if none of its label has been timed.
 const OVERDUE_IF_UNKNOWN: Duration = Duration::from_secs(5 * 60);
 
 impl LauncherState {

@@ -37,7 +37,7 @@ fn notes_wait_a_second_for_each_twenty_launches_under_way() {
 }
 
 #[test]
-fn a_pool_that_has_left_is_forgotten_although_each_scan_reads_its_sighting_again() {
+fn a_pool_that_has_left_is_forgotten_although_each_scan_reads_its_heartbeat_again() {
     let mut scene = Scene::pool("");
     let pool = PoolKey { provider: "gone".into(), pool: "x".into() };
     let heartbeat = Heartbeat { pool, labels: ["c".into()].into(), seen: scene.now };

@@ -203,7 +203,7 @@ fn another_pools_spare_node_gives_way_only_if_the_backend_has_no_room_for_that_p
 }
 
 #[test]
-fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
+fn the_turn_is_not_renewed_while_the_refused_request_waits() {
     for (is_withdrawn, expected) in [(false, "accept 200-3 in p/x: +a"), (true, "pause p/x")] {
         let mut scene = Scene::pool("");
         refuse(scene.request("200-1", "b", json!({})), "b");
@@ -220,20 +220,20 @@ fn the_right_of_way_is_not_renewed_while_the_refused_request_waits() {
 }
 
 /// Whether the refusal of a request for `b` now holds up one for `a`.
-fn gets_right_of_way(scene: &mut Scene) -> bool {
+fn gets_turn(scene: &mut Scene) -> bool {
     review(scene);
     refuse(scene, "b");
     accepted(scene.request("300-9", "a", json!({}))) == 0
 }
 
 #[test]
-fn a_new_job_gets_a_right_of_way_of_its_own_and_min_ready_does_not() {
+fn a_new_job_gets_a_turn_of_its_own_and_min_ready_does_not() {
     for (fields, expected) in [(json!({}), true), (json!({"requestor": "NodePool:min-ready"}), false)] {
         let mut scene = Scene::pool("");
         refuse(&mut scene, "b");
         refuse(scene.after(290), "b");
         assert_eq!(review(scene.after(20)), 0);
-        assert_eq!(gets_right_of_way(scene.request("200-1", "b", fields)), expected);
+        assert_eq!(gets_turn(scene.request("200-1", "b", fields)), expected);
     }
 }
 
@@ -243,21 +243,21 @@ fn an_attempt_by_any_launcher_does_not_make_a_request_new() {
         let mut scene = Scene::pool("");
         refuse(scene.request("200-1", "b", json!({})), "b");
         review(scene.after(600).pending("200-1", "b", held));
-        assert!(!gets_right_of_way(scene.request("200-1", "b", json!({}))));
+        assert!(!gets_turn(scene.request("200-1", "b", json!({}))));
     }
 }
 
 #[test]
-fn a_job_that_comes_just_after_a_refusal_of_min_ready_gets_its_right_of_way() {
+fn a_job_that_comes_just_after_a_refusal_of_min_ready_gets_its_turn() {
     let mut scene = Scene::pool("");
     refuse(&mut scene, "b");
     review(scene.after(300));
     refuse(&mut scene, "b");
-    assert!(gets_right_of_way(scene.request("200-1", "b", json!({}))));
+    assert!(gets_turn(scene.request("200-1", "b", json!({}))));
 }
 
 #[test]
-fn launches_of_other_labels_end_a_right_of_way_unless_the_refused_job_waits() {
+fn launches_of_other_labels_end_a_turn_unless_the_refused_job_waits() {
     for (waits, expected) in [(true, 8), (false, 20)] {
         let mut scene = Scene::pool("");
         refuse(&mut scene, "b");
@@ -268,14 +268,14 @@ fn launches_of_other_labels_end_a_right_of_way_unless_the_refused_job_waits() {
         launch_four(&mut scene, "a");
         (10..30).for_each(|number| _ = scene.request(&format!("200-{number}"), "a", json!({})));
         assert_eq!(accepted(&scene), expected);
-        // Where no job waits, this is min-ready's refusal, which gets no second right of way.
+        // Where no job waits, this is min-ready's refusal, which gets no second turn.
         refuse(&mut scene, "b");
         assert_eq!(accepted(&scene), if waits { 0 } else { 20 });
     }
 }
 
 #[test]
-fn after_a_like_request_was_fulfilled_the_next_refusal_gives_the_right_of_way_again() {
+fn after_a_like_request_was_fulfilled_the_next_refusal_gives_the_turn_again() {
     let mut scene = Scene::pool("");
     refuse(&mut scene, "b");
     tell(scene.after(10), |breakers, now| breakers.on_fulfilled(&["b".into()], now));

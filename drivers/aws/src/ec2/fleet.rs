@@ -10,7 +10,7 @@ use super::creating;
 use super::instance::tags;
 use crate::api::{Api, Fault, items};
 use crate::config::Filter;
-use crate::requests::Order;
+use crate::requests::LaunchInputs;
 
 /// The names of the templates that are taken to exist.
 #[derive(Default)]
@@ -18,14 +18,14 @@ pub struct Templates(Mutex<BTreeSet<String>>);
 
 impl Templates {
     /// Makes the label's template unless that has been done, and returns its name.
-    pub async fn provide(&self, api: &Api, order: &Order<'_>) -> Result<String, Fault> {
-        let ((name, call), mut known) = (order.create_launch_template(), self.0.lock().await);
+    pub async fn provide(&self, api: &Api, inputs: &LaunchInputs<'_>) -> Result<String, Fault> {
+        let ((name, call), mut known) = (inputs.create_launch_template(), self.0.lock().await);
         if !known.contains(&name) {
             match api.ec2("CreateLaunchTemplate", call).await {
                 Err(fault) if fault.code().contains("AlreadyExists") => {}
                 outcome => {
                     outcome?;
-                    if let Err(fault) = delete_earlier(api, order, &name).await {
+                    if let Err(fault) = delete_earlier(api, inputs, &name).await {
                         tracing::warn!("Cannot delete the label's earlier launch templates: {fault}");
                     }
                 }
@@ -44,8 +44,8 @@ impl Templates {
 }
 
 /// Deletes this site's other templates for the label. A launcher that still needs one makes it again.
-async fn delete_earlier(api: &Api, order: &Order<'_>, current: &str) -> Result<(), Fault> {
-    let wanted = order.template_tags();
+async fn delete_earlier(api: &Api, inputs: &LaunchInputs<'_>, current: &str) -> Result<(), Fault> {
+    let wanted = inputs.template_tags();
     let filters =
         Vec::from_iter(wanted.iter().map(|(key, value)| Filter::new(&format!("tag:{key}"), [value])));
     for template in

@@ -10,7 +10,7 @@ use super::creating;
 use super::instance::{tags, text};
 use crate::api::{Api, Fault, items};
 use crate::config::Filter;
-use crate::requests::Order;
+use crate::requests::LaunchInputs;
 
 /// What metrics call them.
 pub const HOSTS: &str = "hosts";
@@ -47,14 +47,14 @@ pub async fn find(api: &Api, provider: &str, launch: &LaunchSpec) -> Result<Opti
 }
 
 /// Returns the id of the launch's host, once that takes an instance.
-pub async fn provide(api: &Api, order: &Order<'_>) -> Result<String> {
-    let (provider, launch) = (&order.provider.name, order.launch);
+pub async fn provide(api: &Api, inputs: &LaunchInputs<'_>) -> Result<String> {
+    let (provider, launch) = (&inputs.provider.name, inputs.launch);
     let find = || find(api, provider, launch);
-    let id = match if order.launch.adopted { find().await? } else { None } {
+    let id = match if inputs.launch.adopted { find().await? } else { None } {
         Some(id) => id,
         None => {
             let read = |answer: &Value| creating::id(&answer["hostIdSet"][0]);
-            let allocation = creating::create(api, "AllocateHosts", order.allocate_hosts(), read, find);
+            let allocation = creating::create(api, "AllocateHosts", inputs.allocate_hosts(), read, find);
             allocation.await.map_err(|fault| fault.during("allocating its host"))?
         }
     };

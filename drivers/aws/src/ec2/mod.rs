@@ -29,7 +29,7 @@ use self::instance::{Ec2Instance, tags, text};
 use self::quota::Quotas;
 use crate::api::{Api, Fault, Source, classify};
 use crate::config::{Filter, ImageSource, Label, Pool, Provider, Volume};
-use crate::requests::{Ami, Order};
+use crate::requests::{Ami, LaunchInputs};
 
 /// What metrics call them.
 const VOLUMES: &str = "volumes";
@@ -61,11 +61,11 @@ impl Ec2 {
         Self { lookups: Lookups::new(api.clone()), provider, api, quotas, templates, codes, young }
     }
 
-    pub(crate) async fn order<'a>(&'a self, launch: &'a LaunchSpec) -> Result<Order<'a>> {
+    pub(crate) async fn inputs<'a>(&'a self, launch: &'a LaunchSpec) -> Result<LaunchInputs<'a>> {
         let (pool, label) = self.provider.label_of(launch)?;
         let upload = launch.image.as_ref().map(|upload| ImageSource::Id(upload.external_id.clone()));
         let image = self.lookups.image(upload.as_ref().unwrap_or(&label.image.source)).await?;
-        Ok(Order { provider: &self.provider, launch, pool, label, image })
+        Ok(LaunchInputs { provider: &self.provider, launch, pool, label, image })
     }
 
     /// What a node of the label costs, if it is of one of these types.
@@ -102,7 +102,7 @@ impl Ec2 {
     /// The subnets to try, those of the request's zone first. A node with siblings has to stay in that zone.
     async fn subnets<'a>(
         &self,
-        Order { pool, label, launch, .. }: &Order<'a>,
+        LaunchInputs { pool, label, launch, .. }: &LaunchInputs<'a>,
     ) -> Result<Vec<Option<&'a str>>> {
         let mut subnets = self.lookups.subnets(&pool.network).await?;
         let has_siblings = launch.request.labels.len() > 1;
@@ -142,16 +142,16 @@ impl Ec2 {
 
     async fn run_instance(
         &self,
-        order: &Order<'_>,
+        inputs: &LaunchInputs<'_>,
         subnets: &[Option<&str>],
         host: Option<&str>,
     ) -> Result<String, Fault> {
         let read = |answer: &Value| creating::id(&answer["instancesSet"][0]["instanceId"]);
         let mut outcome = Err(Fault::Unsent("the pool has no subnet".to_owned()));
         for subnet in subnets {
-            let call = order.run_instances(*subnet, host);
+            let call = inputs.run_instances(*subnet, host);
             outcome =
-                creating::create(&self.api, "RunInstances", call, read, || self.find(order.launch)).await;
+                creating::create(&self.api, "RunInstances", call, read, || self.find(inputs.launch)).await;
             if !outcome.as_ref().is_err_and(Fault::is_local) {
                 break;
             }
@@ -162,32 +162,32 @@ impl Ec2 {
     /// Keeps trying, unless the label is at fault: a new attempt would buy another host.
     async fn run_on_host(
         &self,
-        order: &Order<'_>,
+        inputs: &LaunchInputs<'_>,
         subnets: &[Option<&str>],
         host: &str,
     ) -> Result<String, Fault> {
         let mut retries = Retries::new(ON_A_HOST);
         loop {
-            match self.run_instance(order, subnets, Some(host)).await {
+            match self.run_instance(inputs, subnets, Some(host)).await {
                 Err(fault) if Error::from(fault.clone()).kind != ErrorKind::Never => {
                     tracing::warn!("Cannot launch on host {host} yet: {fault}");
                 }
                 outcome => return outcome,
             }
             retries.pause().await;
-            if let Ok(Some(id)) = self.find(order.launch).await {
+            if let Ok(Some(id)) = self.find(inputs.launch).await {
                 return Ok(id);
             }
         }
     }
 
-    async fn run_fleet(&self, order: &Order<'_>, subnets: &[Option<&str>]) -> Result<String, Fault> {
+    async fn run_fleet(&self, inputs: &LaunchInputs<'_>, subnets: &[Option<&str>]) -> Result<String, Fault> {
         let attempt = async || {
-            let template = self.templates.provide(&self.api, order).await?;
-            let call = order.create_fleet(&template, subnets);
+            let template = self.templates.provide(&self.api, inputs).await?;
+            let call = inputs.create_fleet(&template, subnets);
             Ok((
                 creating::create(&self.api, "CreateFleet", call, fleet::instance_id, || {
-                    self.find(order.launch)
+                    self.find(inputs.launch)
                 })
                 .await,
                 template,
@@ -273,31 +273,31 @@ impl Cloud for Ec2 {
     }
 
     async fn create(&self, launch: &LaunchSpec, _: &Mark) -> Result<String, CreateError> {
-        let order = self.order(launch).await?;
-        let subnets = self.subnets(&order).await?;
-        let created = match (&order.label.strategy, order.label.has_own_host) {
-            (Some(_), _) => self.run_fleet(&order, &subnets).await,
+        let inputs = self.inputs(launch).await?;
+        let subnets = self.subnets(&inputs).await?;
+        let created = match (&inputs.label.strategy, inputs.label.has_own_host) {
+            (Some(_), _) => self.run_fleet(&inputs, &subnets).await,
             (None, true) => {
-                self.run_on_host(&order, &subnets, &hosts::provide(&self.api, &order).await?).await
+                self.run_on_host(&inputs, &subnets, &hosts::provide(&self.api, &inputs).await?).await
             }
-            (None, false) => self.run_instance(&order, &subnets, None).await,
+            (None, false) => self.run_instance(&inputs, &subnets, None).await,
         };
         match created {
             Ok(id) => {
-                lock(&self.young).insert(id.clone(), (Instant::now(), order.tags()));
+                lock(&self.young).insert(id.clone(), (Instant::now(), inputs.tags()));
                 Ok(id)
             }
             Err(fault) if fault.may_have_had_effect() => Err(CreateError::Uncertain(fault.into())),
             // A filter may match a newer image by now.
             Err(fault)
                 if fault.code().starts_with("InvalidAMIID.")
-                    && matches!(order.label.image.source, ImageSource::Filters(_)) =>
+                    && matches!(inputs.label.image.source, ImageSource::Filters(_)) =>
             {
                 self.lookups.forget_images();
                 Err(CreateError::Stale(Error::from(fault).with_kind(ErrorKind::TryAgain)))
             }
             // Every zone has been tried.
-            Err(fault) if fault.is_local() && subnets.len() >= order.pool.network.subnets.len() => {
+            Err(fault) if fault.is_local() && subnets.len() >= inputs.pool.network.subnets.len() => {
                 Err(Error::from(fault).with_scope(ErrorScope::Label).into())
             }
             Err(fault) => Err(Error::from(fault).into()),
@@ -341,7 +341,7 @@ impl Cloud for Ec2 {
             };
         }
         let image = if label.strategy.is_some() {
-            Some(self.order(launch).await.ok().map(|order| order.image))
+            Some(self.inputs(launch).await.ok().map(|inputs| inputs.image))
         } else {
             None
         };
@@ -349,7 +349,7 @@ impl Cloud for Ec2 {
             cost: image.and_then(|image| self.price(label, &[it.kind], image.as_ref()).ok()),
             external_id: Some(ExternalId(external_id)),
             interface_ip: Some(interface_ip),
-            az: it.zone,
+            zone: it.zone.map(Into::into),
             public_ipv4: it.public_ipv4,
             private_ipv4: it.private_ipv4,
             public_ipv6: it.ipv6,

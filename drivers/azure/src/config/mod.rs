@@ -177,7 +177,7 @@ impl Provider {
         NodeInfo {
             cloud: Some("Azure".to_owned()),
             region: Some(self.region()),
-            az: Some(String::new()),
+            zone: Some("".into()),
             ..info
         }
     }

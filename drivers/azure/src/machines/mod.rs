@@ -193,7 +193,7 @@ impl Cloud for Machines {
             public_ipv4: address(true, "IPv4"),
             public_ipv6: address(true, "IPv6"),
             private_ipv4: address(false, "IPv4"),
-            az: Some(machine.zone.clone().unwrap_or_default()),
+            zone: Some(machine.zone.as_deref().unwrap_or_default().into()),
             ..self.initial_info(launch)
         })
     }

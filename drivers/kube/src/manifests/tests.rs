@@ -145,7 +145,7 @@ fn a_fault_is_found_when_the_file_is_read_and_names_its_line() {
 }
 
 #[test]
-fn pods_count_towards_the_cost_and_only_the_request_makes_a_node_bespoke() {
+fn pods_count_towards_the_cost_and_only_the_request_makes_a_node_per_request() {
     let pod = "{containers: [{resources: {requests: {cpu: 500m, memory: 1Gi}, limits: {v.example/gpu: 1}}}]}";
     let object = |kind: &str, spec: &str| format!("{{{kind}, metadata: {{name: a}}, spec: {spec} }}\n---\n");
     let text = object("apiVersion: v1, kind: Pod", pod)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use kube::ResourceExt;
 use kube::api::{WatchEvent, WatchParams};
+use slipway_driver::Backoff;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -24,9 +25,9 @@ const NAMESPACE_WATCH_SECONDS: u32 = 120;
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// How long a watch may take to show one of our own writes.
-pub(super) const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
-/// The longest time between listings while a watch is in doubt. It may only have nothing to tell.
-pub(super) const MAX_DOUBT_INTERVAL: Duration = Duration::from_secs(15);
+const ECHO_TIMEOUT: Duration = Duration::from_secs(3);
+/// The time between listings while a watch is in doubt. It may only have nothing to tell.
+pub(super) const BETWEEN_DOUBTS: Backoff = Backoff::new(ECHO_TIMEOUT, Duration::from_secs(15));
 
 /// Whether a watch still delivers. One can stay connected and fall silent, as behind a proxy that buffers.
 #[derive(Default)]

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::feed::{ECHO_TIMEOUT, MAX_DOUBT_INTERVAL, Pulse};
+use self::feed::{BETWEEN_DOUBTS, Pulse};
 use crate::cluster::{Cluster, Fault, ROLES_ARRIVE_WITHIN};
 use crate::object::{Collection, Object};
 use crate::{labels, polling};
@@ -156,7 +156,7 @@ impl Watcher {
             observations,
             feed: None,
             awaits_echo: false,
-            doubt_after: ECHO_TIMEOUT,
+            doubts: 0,
             polls: polling::retries(),
         }
     }
@@ -253,7 +253,7 @@ pub struct Follower {
     feed: Option<Arc<Feed>>,
     /// We have changed the object, and no feed has shown it since.
     awaits_echo: bool,
-    doubt_after: Duration,
+    doubts: u32,
     polls: slipway_driver::Retries,
 }
 
@@ -285,9 +285,9 @@ impl Follower {
             self.feed = self.shared.feed(way, &self.key.0);
             let doubted = self.feed.as_ref().filter(|feed| self.awaits_echo || feed.pulse.is_silent());
             tokio::select! {
-                () = sleep(self.doubt_after), if doubted.is_some() => {
+                () = sleep(BETWEEN_DOUBTS.after(self.doubts + 1)), if doubted.is_some() => {
                     doubted.into_iter().for_each(|feed| feed.pulse.doubt());
-                    self.doubt_after = (self.doubt_after * 2).min(MAX_DOUBT_INTERVAL);
+                    self.doubts += 1;
                 }
                 Ok(()) = self.observations.changed(), if labelled => {
                     self.awaits_echo = false;

@@ -183,8 +183,8 @@ impl Cloud for Nova {
             self.attachments.mark_volumes(server.volumes(true), id, &mark),
         );
         addresses.extend(floating?);
-        let az = server.zone.clone().filter(|zone| !zone.is_empty());
-        let info = NodeInfo { host_id: server.host_id.clone(), az, ..self.initial_info(launch) };
+        let zone = server.zone.as_deref().filter(|zone| !zone.is_empty()).map(Into::into);
+        let info = NodeInfo { host_id: server.host_id.clone(), zone, ..self.initial_info(launch) };
         networks.routing.choose(&addresses, &preferred).record(info)
     }
 

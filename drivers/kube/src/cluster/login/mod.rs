@@ -117,8 +117,9 @@ impl Login {
     /// Sends a request that has only a path.
     pub(super) async fn send(&self, mut request: Request<Vec<u8>>) -> Result<Response<Body>, String> {
         let credential = self.credentials.current().await?;
-        *request.uri_mut() =
-            format!("{}{}", self.url(), request.uri()).parse().map_err(|_| "the server is no URL")?;
+        *request.uri_mut() = format!("{}{}", self.url(), request.uri())
+            .parse()
+            .map_err(|error| format!("the server is no URL: {error}"))?;
         request.headers_mut().extend(self.headers.clone());
         if let Some(token) = &credential.token {
             request
