@@ -141,8 +141,8 @@ impl LauncherState {
         self.unaudited.remove(provider);
     }
 
-    /// Has each spare node deleted that a late create has given a second resource. Both resources go when the node does,
-    /// which for a spare one might be never.
+    /// Rules out each spare or backing node that a late create has given a second resource. Both resources go when the
+    /// node does, which for such a node might be never.
     pub fn condemn_twins(
         &mut self,
         provider: &ProviderName,
@@ -152,8 +152,10 @@ impl LauncherState {
     ) {
         let mut seen = BTreeSet::new();
         for resource in listing.iter().filter(|it| it.kind == ExternalKind::Node) {
-            let node = mirror.node(&resource.node);
-            if node.is_some_and(|node| node.is_spare() && belongs_to(resource, provider, node))
+            let may_stay = |node: &Node| node.is_spare() || mirror.lease(&resource.node).is_some();
+            if mirror
+                .node(&resource.node)
+                .is_some_and(|node| may_stay(node) && belongs_to(resource, provider, node))
                 && !seen.insert(&resource.node)
             {
                 self.condemn(&resource.node, "a second resource carries its id", now);
@@ -161,7 +163,7 @@ impl LauncherState {
         }
     }
 
-    /// Has the planner delete a spare node, as if it had failed a check.
+    /// Has the planner delete a spare node, or retire a backing node, as if it had failed a check.
     fn condemn(&mut self, node: &NodeId, why: &str, now: Time) {
         let outcome = Some((now, Err(Error::new(ErrorKind::Gone, why))));
         self.checks.insert(node.clone(), Check { began: now, outcome });
@@ -285,7 +287,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_spare_node_goes_for_having_a_second_resource() {
+    fn a_spare_node_goes_for_having_a_second_resource_and_one_with_a_job_does_not() {
         let mut scene = Scene::pool("");
         scene.spare("1", "a").spare("2", "a").in_use("3", "a", "t");
         let resource = |node: &str| ExternalObject { node: node.into(), ..ExternalObject::default() };

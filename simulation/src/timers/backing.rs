@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use slipway_driver::{Awaited, Backing, ErrorKind};
+use slipway_driver::{Awaited, Backing, ErrorKind, ExternalObject, Stamp};
 use slipway_model::paths::{NODES, POOLS, REQUESTS};
+use slipway_model::time::Time;
 use tokio::time::sleep;
 
 use super::rig::{Fate, Rig, assert_after, assert_within, used};
@@ -203,6 +204,23 @@ async fn a_node_that_dies_unnoticed_is_marked_after_the_next_probe() {
     let job = rig.job().await;
     rig.script("p").dead.push(job.backing.clone());
     assert_within(rig.until(|| rig.lease(&job.backing)["failed"] == true).await, 1.0..=60.2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_has_a_second_resource_is_marked_at_the_next_sweep_and_goes_with_its_last_job() {
+    let rig = site(9, |_| {}).await;
+    let job = rig.job().await;
+    let record = rig.read(&job.backing);
+    let made = Time::from_seconds(record["created_time"].as_f64().unwrap()).micros();
+    let stamp =
+        Stamp { site: record["slipway_site"].as_str().unwrap().into(), record: made.to_string().into() };
+    let resource =
+        ExternalObject { node: "0000000001".into(), stamp: Some(stamp), ..ExternalObject::default() };
+    rig.script("p").listed = vec![resource; 2];
+    assert_within(rig.until(|| rig.lease(&job.backing)["failed"] == true).await, 0.0..=60.0);
+    assert_eq!((&rig.read(&job.slot)["state"], rig.count("p", "delete")), (&json!("in-use"), 0));
+    rig.end(&job, used());
+    assert_after(rig.until_gone(&job.backing).await, 0.0);
 }
 
 #[tokio::test(start_paused = true)]

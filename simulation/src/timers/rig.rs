@@ -8,9 +8,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 use slipway_driver::{
-    Alert, Awaited, Backend, Backing, CallLimits, Calls, Checking, Error, ErrorKind, ErrorScope, ExternalRef,
-    Inventory, Label, LaunchSpec, LaunchTimeout, Launching, NodeInfo, Part, Pool, Progress, ProviderStatus,
-    ReadyNode, Resources, Result, STUCK_AFTER, Settings, lock,
+    Alert, Awaited, Backend, Backing, CallLimits, Calls, Checking, Error, ErrorKind, ErrorScope,
+    ExternalObject, ExternalRef, Inventory, Label, LaunchSpec, LaunchTimeout, Launching, NodeInfo, Part,
+    Pool, Progress, ProviderStatus, ReadyNode, Resources, Result, STUCK_AFTER, Settings, lock,
 };
 use slipway_launcher::{BackendConfig, Launcher, Setup};
 use slipway_model::config::{LabelPolicy, Provider};
@@ -49,6 +49,8 @@ pub struct Script {
     pub boots_take: Duration,
     /// The paths of the nodes that fail their check.
     pub dead: Vec<String>,
+    /// What listings show.
+    pub listed: Vec<ExternalObject>,
     /// Each call so far.
     calls: Vec<(&'static str, Instant)>,
 }
@@ -147,7 +149,9 @@ impl Launching for Scripted {
     }
 
     async fn list(&self) -> Result<Inventory> {
-        self.call("list").await.map(|()| Inventory::default())
+        self.call("list")
+            .await
+            .map(|()| Inventory { objects: lock(&self.0).listed.clone(), ..Inventory::default() })
     }
 }
 
