@@ -27,6 +27,8 @@ pub struct RequestClass {
     pub may_reuse: bool,
     /// A launcher made the request, for `min-ready`.
     pub is_min_ready: bool,
+    /// The label of the slots, if the request is for a backing node.
+    pub slot_label: Option<LabelName>,
     /// The record is past the limit on size.
     pub is_too_large: bool,
 }
@@ -41,6 +43,7 @@ impl RequestClass {
             declined_by: request.declined_by.clone(),
             may_reuse: request.may_reuse(),
             is_min_ready: request.is_min_ready(),
+            slot_label: request.order.as_ref().map(|order| order.label.clone()),
             is_too_large: request.is_too_large(),
         }
     }

@@ -355,6 +355,18 @@ async fn spare_slots_of_two_labels_do_not_take_one_server_from_each_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_for_a_spare_slots_node_does_not_hide_the_jobs_behind_it() {
+    for label in ["other", "a"] {
+        let mut rig = unstarted(1, |_| {});
+        let backing = Backing { label: "a".into(), slots: 2, timeout: 60 * MINUTE, ..Backing::default() };
+        rig.back("m", "other", backing).keep_ready("slot", 3).start().await;
+        sleep(MINUTE).await;
+        assert_eq!(rig.backing_requests().len(), 1);
+        assert_within(rig.until_state(&rig.request(&[label]), "fulfilled").await, 0.0..=300.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_peer_that_cannot_reach_the_backend_neither_calls_for_room_nor_drowns_our_call() {
     let mut rig = unstarted(1, |_| {});
     rig.keep_ready("slot", 1).start().await;

@@ -91,7 +91,7 @@ pub struct Registration {
     /// The pool is full or down, so pools of a worse priority do not leave requests to it.
     #[serde(default, deserialize_with = "null_as_default")]
     pub paused: bool,
-    /// Whether the pause is for a job that lacks room. Nodepool does not say, as it pauses for nothing else.
+    /// Whether the pause is for a job that lacks room. If a launcher does not say, as Nodepool does not, it is.
     #[serde(rename = "slipway_needs_room", default, skip_serializing_if = "Option::is_none")]
     pub needs_room: Option<bool>,
     /// The znode of its heartbeat. Each pass needs it, so it is worked out once, when the record is read.

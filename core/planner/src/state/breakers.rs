@@ -127,8 +127,8 @@ impl Breakers {
     pub fn admits_spare(&self, label: &LabelName, now: Time) -> bool {
         let mut affecting =
             self.0.iter().filter(|it| it.state.affects(std::slice::from_ref(label), None, now));
-        let is_evicting = |it: &Breaker| it.turn_holder == TurnHolder::Waiting && it.evicts_again(now);
-        affecting.all(|it| it.has_recovered() || it.state.until <= now) && !self.0.iter().any(is_evicting)
+        affecting.all(|it| it.has_recovered() || it.state.until <= now)
+            && !self.0.iter().any(|it| it.is_evicting(now))
     }
 
     /// Follows which breakers jobs still need, and drops the old ones of the rest. If the pool has no launch under way,
@@ -284,6 +284,14 @@ impl Breaker {
         if self.turn_holder == TurnHolder::Next || self.turn != turn {
             (self.turn, state.turn_ends, self.turn_holder) = (turn, now + turn, TurnHolder::Waiting);
         }
+    }
+
+    /// Whether spare nodes give way just now to a request that keeps finding no room.
+    fn is_evicting(&self, now: Time) -> bool {
+        let is_refused = self.state.is_open
+            && self.turn_holder == TurnHolder::Waiting
+            && now < self.trial_due + MAX_UNTESTED;
+        is_refused && (now < self.state.turn_ends || self.evicts_again(now))
     }
 
     /// Whether this is one of the later spans in which spare nodes give way to a request that finds no room.

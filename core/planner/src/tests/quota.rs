@@ -193,6 +193,20 @@ fn spare_nodes_give_way_to_a_refused_request_again_for_five_minutes_of_each_half
 }
 
 #[test]
+fn a_refusal_that_is_not_repeated_holds_back_no_spare_node() {
+    let mut scene = Scene::with("labels: [{name: a, min-ready: 1}]", &[("p", "")]);
+    refuse(scene.pending("200-1", "b", Held::ByThem), "b");
+    assert_eq!(scene.after(30 * 60).catch_up().steps(), ["top up a"]);
+}
+
+#[test]
+fn no_spare_node_is_launched_between_the_tries_of_a_request_that_has_its_turn() {
+    let mut scene = Scene::with("labels: [{name: a, min-ready: 1}]", &[("p", "")]);
+    refuse(scene.pending("200-1", "b", Held::ByThem), "b");
+    assert_eq!(scene.after(2).catch_up().steps(), NOTHING);
+}
+
+#[test]
 fn another_pools_spare_node_gives_way_only_if_the_backend_has_no_room_for_that_pool_either() {
     for (scope, evictions) in [(ErrorScope::Provider, 1), (ErrorScope::Pool, 0)] {
         let mut scene = Scene::pool("}, {name: y, labels: [{name: a}]");

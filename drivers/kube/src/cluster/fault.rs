@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::Value;
-use slipway_driver::{Awaited, Error, ErrorKind, quantity};
+use slipway_driver::{Awaited, Error, ErrorKind, ErrorScope, quantity};
 use slipway_http::Overload;
 use slipway_http::reply::{one_line, retry_after, root_cause};
 
@@ -153,9 +153,7 @@ impl Fault {
             Self::Unreachable(_) | Self::ErrorPage { .. } => ErrorKind::Outage,
             Self::Unsendable(_) => ErrorKind::Never,
             Self::Refused { code, message, .. } => match code.as_u16() {
-                403 if self.is_full_quota() => ErrorKind::NoRoom,
-                // OpenShift's limit on each user's projects.
-                403 if self.says("cannot create more than") => ErrorKind::NoRoom,
+                403 if self.is_full_quota() || self.is_project_limit() => ErrorKind::NoRoom,
                 403 if self.is_unsettled_namespace() => ErrorKind::Outage,
                 403 if self.is_terminating_namespace() => ErrorKind::TryAgain,
                 404 if self.says("not found") => ErrorKind::TryAgain,
@@ -175,7 +173,13 @@ impl Fault {
 
     /// Names the step that failed, such as "creating Pod lint".
     pub fn during(self, step: impl fmt::Display) -> Error {
-        Error::from_cause(self.kind(), self).during(step)
+        let scope = if self.is_project_limit() { ErrorScope::Provider } else { ErrorScope::Pool };
+        Error::from_cause(self.kind(), self).with_scope(scope).during(step)
+    }
+
+    /// Whether the user has as many projects as OpenShift allows each.
+    fn is_project_limit(&self) -> bool {
+        self.says("cannot create more than")
     }
 }
 
@@ -314,5 +318,20 @@ mod tests {
         let text = refusal(502, None, &"<p>down</p>\n".repeat(1000)).to_string();
         assert!(text.starts_with("502 Bad Gateway <p>down</p> <p>"), "{text}");
         assert_eq!(text.len(), MAX_MESSAGE_LENGTH);
+    }
+
+    #[test]
+    fn only_the_limit_on_projects_is_known_to_hold_for_all_pools() {
+        let scope = |message: &str| {
+            let (code, reason) = (StatusCode::FORBIDDEN, String::new());
+            Fault::Refused { code, reason, message: message.to_owned(), retry_after: None }
+                .during("creating")
+                .scope
+        };
+        assert_eq!(scope("user launcher cannot create more than 2 project(s)."), ErrorScope::Provider);
+        assert_eq!(
+            scope("exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1"),
+            ErrorScope::Pool
+        );
     }
 }

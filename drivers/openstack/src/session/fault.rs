@@ -50,7 +50,8 @@ pub fn classify(error: Error) -> Error {
         }
         // A gateway's limit on calls can be worded as a quota too.
         ErrorKind::Outage => error,
-        _ if is_quota(&error.message) => error.with_kind(ErrorKind::NoRoom),
+        // A quota is the project's, and so all pools'.
+        _ if is_quota(&error.message) => error.with_kind(ErrorKind::NoRoom).with_scope(ErrorScope::Provider),
         _ => error,
     }
 }
@@ -269,6 +270,7 @@ mod tests {
         ] {
             let error = classify(Error::new(ErrorKind::TryAgain, message));
             assert_eq!(error.kind == ErrorKind::NoRoom, expected, "{message}");
+            assert_eq!(error.scope == ErrorScope::Provider, expected, "{message}");
         }
         let throttled = Error::new(ErrorKind::Outage, "API quota exceeded");
         assert_eq!(classify(throttled.clone()), throttled);
