@@ -60,7 +60,8 @@ impl<'a> Admission<'_, 'a> {
         let affecting =
             pool.breakers.iter().filter(|it| it.cause == cause && it.affects(self.labels, zone, now));
         let exhausted = affecting.filter(|it| self.ledger.admitted(pool.key) >= it.allowance_at(now));
-        exhausted.max_by_key(|it| self.has_given_up(it))
+        let yielded_to = || pool.breakers.yields_to(self.labels, now).filter(|it| it.cause == cause);
+        exhausted.max_by_key(|it| self.has_given_up(it)).or_else(yielded_to)
     }
 
     /// Only a fresh failure declines requests. While a trial is due or under way, the fault may be over.

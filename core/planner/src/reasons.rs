@@ -224,7 +224,9 @@ impl fmt::Display for WaitReason {
             Self::Limit(scope, shortfall) => write!(f, "{scope} is full: {shortfall}"),
             Self::Behind(scope) => write!(f, "the room in {scope} is reserved for earlier requests"),
             Self::Full(scope, Some(shortfall)) => write!(f, "{scope} is full: {}", shortfall.usage()),
-            Self::Full(scope, None) => write!(f, "{scope} has no room for another node"),
+            Self::Full(scope, None) => {
+                write!(f, "{scope} is full, or its room is reserved for earlier requests")
+            }
             Self::BackendFull { why, until } => quote(
                 f,
                 format_args!("the pool is backing off until {until}, as the backend has no room"),

@@ -84,6 +84,21 @@ async fn no_room_back_off_and_turn() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_that_can_never_fit_keeps_its_nodes_for_its_turn_and_then_gives_way() {
+    for delay in [0, 40] {
+        let rig = Rig::with(&[("p", 9)]).await;
+        rig.script("p").room = Some(4);
+        rig.request(&["a"; 5]);
+        sleep(Duration::from_secs(delay)).await;
+        let small = rig.request(&["b"]);
+        assert_within(delay as f64 + rig.until_state(&small, "fulfilled").await, 299.0..=335.0);
+        let ready = rig.nodes().iter().filter(|it| it["state"] == "ready").count();
+        // Five at first, and then the two requests' tries, after pauses of up to 30 s.
+        assert!(ready == 4 && rig.count("p", "launch") <= 45, "{ready}, {}", rig.count("p", "launch"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lack_of_room_that_costs_a_server_each_time_is_tried_seldom_and_ends() {
     let rig = Rig::with(&[("p", 9)]).await;
     rig.script("p").launches = Fate::FailsAfterBoot(ErrorKind::NoRoom);

@@ -311,14 +311,16 @@ async fn a_spare_slot_outlasts_failing_launches_but_not_a_breaker_whose_trial_ne
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_end_of_an_outage_costs_no_spare_slot() {
-    let mut rig = unstarted(1, |_| {});
+async fn an_outage_costs_no_spare_slot_although_a_failed_launch_fills_the_pool() {
+    let mut rig = unstarted(2, |_| {});
     rig.keep_ready("slot", 1).start().await;
-    for is_down in [true, false] {
-        rig.script("p").is_down = is_down;
-        sleep(3 * MINUTE).await;
-    }
-    assert_eq!((rig.nodes().len(), rig.count("m", "launch")), (2, 1));
+    rig.script("p").is_down = true;
+    let request = rig.request(&["b"]);
+    sleep(3 * MINUTE).await;
+    rig.script("p").is_down = false;
+    rig.until_state(&request, "fulfilled").await;
+    sleep(3 * MINUTE).await;
+    assert_eq!((rig.nodes().len(), rig.count("m", "launch")), (3, 1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 //! One launcher, whose backends do as they are told. Nothing but its own timers and the tree wakes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 use slipway_driver::{
     Alert, Awaited, Backend, Backing, CallLimits, Calls, Checking, Error, ErrorKind, ErrorScope,
-    ExternalObject, ExternalRef, Inventory, Label, LaunchSpec, LaunchTimeout, Launching, NodeInfo, Part,
-    Pool, Progress, ProviderStatus, ReadyNode, Resources, Result, STUCK_AFTER, Settings, lock,
+    ExternalObject, ExternalRef, Inventory, Label, LaunchSpec, LaunchTimeout, Launching, NodeId, NodeInfo,
+    Part, Pool, Progress, ProviderStatus, ReadyNode, Resources, Result, STUCK_AFTER, Settings, lock,
 };
 use slipway_launcher::{BackendConfig, Launcher, Setup};
 use slipway_model::config::{LabelPolicy, Provider};
@@ -49,10 +49,27 @@ pub struct Script {
     pub boots_take: Duration,
     /// The paths of the nodes that fail their check.
     pub dead: Vec<String>,
+    /// A quota of nodes that probes do not show.
+    pub room: Option<usize>,
+    /// How many launches have found room.
+    pub boots: usize,
+    /// The nodes that count in `room`.
+    made: BTreeSet<NodeId>,
     /// What listings show.
     pub listed: Vec<ExternalObject>,
     /// Each call so far.
     calls: Vec<(&'static str, Instant)>,
+}
+
+impl Script {
+    fn take_room(&mut self, node: &NodeId) -> Result<()> {
+        if self.room.is_some_and(|room| self.made.len() >= room) {
+            return Err(Error::new(ErrorKind::NoRoom, "quota"));
+        }
+        self.made.insert(node.clone());
+        self.boots += 1;
+        Ok(())
+    }
 }
 
 #[derive(Clone, Default)]
@@ -116,6 +133,7 @@ impl Launching for Scripted {
 
     async fn launch(&self, launch: &LaunchSpec, progress: &Progress) -> Result<NodeInfo> {
         self.call("launch").await?;
+        lock(&self.0).take_room(&launch.node)?;
         let fate = if &*launch.label == "b" { Fate::Works } else { lock(&self.0).launches };
         match fate {
             Fate::Works => {
@@ -139,8 +157,9 @@ impl Launching for Scripted {
         }
     }
 
-    async fn delete(&self, _: &ExternalRef) -> Result<()> {
+    async fn delete(&self, resource: &ExternalRef) -> Result<()> {
         self.call("delete").await?;
+        lock(&self.0).made.remove(&resource.node);
         let Some(kind) = lock(&self.0).deletions_fail else { return Ok(()) };
         if kind == ErrorKind::Stuck {
             sleep(STUCK_AFTER).await;

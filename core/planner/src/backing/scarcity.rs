@@ -27,7 +27,7 @@ pub fn is_full(snapshot: &Snapshot, pool: &PoolKey) -> bool {
 
 /// Whether a request that pauses our pool for this reason should get the room of an idle backing node.
 pub fn calls_for_room(snapshot: &Snapshot, pool: LocalPool, request: &Request, reason: &WaitReason) -> bool {
-    let mut outages = open_outages(pool).filter(|it| it.is_about(&request.labels));
+    let mut outages = outages_in(pool).filter(|it| it.is_about(&request.labels));
     let lacks_room = match reason {
         WaitReason::Failing(_) => outages.any(|it| it.lacks_machines),
         // Failed launches take room until they are deleted, and a backing node that works is worth more than a trial.
@@ -39,12 +39,13 @@ pub fn calls_for_room(snapshot: &Snapshot, pool: LocalPool, request: &Request, r
     lacks_room && request.order.as_ref().is_none_or(|order| has_waiting_job(snapshot, &order.label))
 }
 
-fn open_outages<'a>(pool: LocalPool<'a>) -> impl Iterator<Item = &'a BreakerState> + use<'a> {
-    pool.breakers.iter().filter(|it| it.cause == BreakerCause::Outage && it.is_open)
+/// The pool's breakers for launches that have failed, if none has worked since.
+fn outages_in<'a>(pool: LocalPool<'a>) -> impl Iterator<Item = &'a BreakerState> + use<'a> {
+    pool.breakers.iter().filter(|it| it.cause == BreakerCause::Outage && it.since.is_some())
 }
 
-/// Until when an open breaker is evidence of an outage. It stays open until a trial works, and the trial may be waiting
-/// for the very room that a backing node takes.
+/// Until when a breaker is evidence of an outage. Only a trial clears it, and the trial may be waiting for the very room
+/// that a backing node takes.
 fn trusted_until(breaker: &BreakerState) -> Time {
     breaker.until + MAX_UNTESTED
 }
@@ -58,7 +59,7 @@ fn has_waiting_job(snapshot: &Snapshot, label: &LabelName) -> bool {
 pub fn recheck(snapshot: &Snapshot) -> Decision {
     let ends = snapshot.state.backing.calls_for_room.values().flatten().copied();
     Decision::recheck(
-        ends.chain(snapshot.registry.local.iter().copied().flat_map(open_outages).map(trusted_until)),
+        ends.chain(snapshot.registry.local.iter().copied().flat_map(outages_in).map(trusted_until)),
     )
 }
 

@@ -94,7 +94,10 @@ impl<'a> Fleet<'a> {
         reasons.retain(|it| {
             it.launcher.is_some() || (!explained.contains(&it.pool) && seen.insert(it.pool.clone()))
         });
-        reasons.sort_by_key(|it| it.wait.rank());
+        // If one launcher can reach a pool's backend, another's outage is not what the request waits for.
+        let working = reasons.iter().filter(|it| !it.wait.is_outage()).map(|it| it.pool.clone());
+        let working = BTreeSet::from_iter(working);
+        reasons.sort_by_key(|it| (it.wait.rank(), it.wait.is_outage() && working.contains(&it.pool)));
         reasons
     }
 

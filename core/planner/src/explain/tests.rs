@@ -105,6 +105,20 @@ fn statuses_give_the_reasons_that_the_launcher_itself_has() {
 }
 
 #[test]
+fn a_launcher_that_cannot_reach_the_backend_does_not_speak_for_one_that_can() {
+    let mut scene = Scene::pool("max-servers: 1");
+    let pool = json!({"id": "far", "labels": {"a": {}}});
+    let facts = json!({"outage": {"since": scene.now, "reason": "no route"}, "pools": {"x": pool}});
+    let status = json!({"launcher": "0", "hostname": "far", "providers": {"p": facts}});
+    scene.put(Key::LauncherStatus("far".into()), status, Held::No, false);
+    scene.slipway_peer("p", json!({"id": "far", "paused": true}));
+    scene.in_use("1", "a", "t").request("200-1", "a", json!({}));
+    let scene = posted(&mut scene);
+    let lines = Fleet::new(&scene.mirror, scene.now, true).explain(&"200-1".into()).unwrap().pools;
+    assert_eq!(Vec::from_iter(lines.iter().map(|it| &*it.kind)), ["pool-limit", "backend-unreachable"]);
+}
+
+#[test]
 fn without_a_launcher_of_ours_the_records_still_tell_something() {
     let mut scene = Scene::with("", &[]);
     scene.request("200-1", "a", json!({})).pending("200-2", "a", Held::No);

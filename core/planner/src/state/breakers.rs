@@ -38,7 +38,7 @@ struct Policy {
 }
 
 const NO_ROOM: Policy = Policy { opens_after: 1, pauses: Backoff::seconds(1, 30), trial: None, reward: 2 };
-/// For a lack of room that shows only once a server has booted, and has to be paid for.
+/// For a lack of room that costs a boot each time, which has to be paid for.
 const NO_ROOM_AFTER_BOOT: Policy = Policy { pauses: Backoff::seconds(5, 300), ..NO_ROOM };
 const OUTAGE: Policy = Policy {
     opens_after: 3,
@@ -83,6 +83,8 @@ struct Breaker {
     doubts: u32,
     /// The last failure came after a resource was made.
     was_created: bool,
+    /// A try has found room for some of the request's nodes, and those were deleted before they were ready.
+    wastes_boots: bool,
     /// The length of each turn. It is zero if the fault is no concern of other labels.
     turn: Duration,
     turn_holder: TurnHolder,
@@ -117,10 +119,19 @@ impl Breakers {
         self.iter().any(|it| it.cause == BreakerCause::NoRoom && it.is_about(labels))
     }
 
-    /// Whether such a request has had its turn in vain, so that spare nodes are not deleted for it just now.
-    pub fn has_had_its_turn(&self, labels: &[LabelName], now: Time) -> bool {
+    /// When the turn or eviction round began in which spare nodes give way to such a request, if it has one now.
+    pub fn evicts_since(&self, labels: &[LabelName], now: Time) -> Option<Time> {
         let mut breakers = self.0.iter().filter(|it| it.state.cause == BreakerCause::NoRoom);
-        breakers.any(|it| it.state.is_about(labels) && it.state.turn_ends <= now && !it.evicts_again(now))
+        breakers.find(|it| it.state.is_about(labels))?.evicts_since(now)
+    }
+
+    /// The breaker of a smaller request to which one that is past its turn leaves the room. Otherwise it would take back
+    /// each node that is evicted, fail for want of the rest, and have the next evicted.
+    pub fn yields_to(&self, labels: &[LabelName], now: Time) -> Option<&BreakerState> {
+        self.iter()
+            .find(|it| it.cause == BreakerCause::NoRoom && it.is_about(labels) && it.turn_ends <= now)?;
+        let smaller = self.0.iter().find(|it| it.state.labels.len() < labels.len() && it.is_evicting(now));
+        smaller.map(|it| &it.state)
     }
 
     /// Whether a spare node may be launched. The few launches that a troubled backend is allowed are for jobs.
@@ -168,8 +179,17 @@ impl Breakers {
             ..Default::default()
         };
         let mut breaker = known.map_or_else(new, |index| self.0.remove(index));
-        let was_open = breaker.state.is_open;
+        let (was_open, turn_ended) = (breaker.state.is_open, breaker.state.turn_ends);
         breaker.count_failure(setback, timeout, now);
+        if breaker.state.turn_ends > turn_ended.max(now) {
+            // A larger request's nodes are spare between its tries, so its turn ends before this one begins.
+            let larger = self
+                .0
+                .iter()
+                .filter(|it| it.state.labels.len() > breaker.state.labels.len() && it.is_refused(now));
+            let start = larger.map(|it| it.state.turn_ends).fold(now, Time::max);
+            breaker.state.turn_ends = start + breaker.turn;
+        }
         let has_opened = breaker.state.is_open && !was_open;
         self.0.insert(known.unwrap_or(self.0.len()), breaker);
         has_opened
@@ -220,6 +240,13 @@ impl Breakers {
         });
     }
 
+    /// A launch has been stopped, as its request went back to the queue or away.
+    pub fn on_abandoned(&mut self, label: &LabelName) {
+        for Breaker { state, wastes_boots, .. } in self.with_cause(BreakerCause::NoRoom) {
+            *wastes_boots |= state.labels.len() > 1 && state.labels.contains(label);
+        }
+    }
+
     /// A node has given its room back.
     pub fn on_node_deleted(&mut self) {
         self.with_cause(BreakerCause::NoRoom).for_each(|breaker| breaker.grant(1));
@@ -227,8 +254,9 @@ impl Breakers {
 
     /// The backend answers probes again, which was most likely all that launches lacked. Their faults keep their
     /// start, so that a backend which comes and goes is one long outage.
-    pub fn on_backend_up(&mut self) {
+    pub fn on_backend_up(&mut self, now: Time) {
         for Breaker { state, .. } in self.with_cause(BreakerCause::Outage) {
+            state.until = now;
             (state.allowance, state.failures, state.is_open, state.is_overdue) = (u32::MAX, 0, false, false);
         }
     }
@@ -248,7 +276,7 @@ impl FromIterator<BreakerState> for Breakers {
 impl Breaker {
     fn policy(&self) -> &'static Policy {
         match self.state.cause {
-            BreakerCause::NoRoom if self.was_created => &NO_ROOM_AFTER_BOOT,
+            BreakerCause::NoRoom if self.was_created || self.wastes_boots => &NO_ROOM_AFTER_BOOT,
             BreakerCause::NoRoom => &NO_ROOM,
             BreakerCause::Outage => &OUTAGE,
             BreakerCause::Unschedulable => &UNSCHEDULABLE,
@@ -286,18 +314,26 @@ impl Breaker {
         }
     }
 
-    /// Whether spare nodes give way just now to a request that keeps finding no room.
-    fn is_evicting(&self, now: Time) -> bool {
-        let is_refused = self.state.is_open
-            && self.turn_holder == TurnHolder::Waiting
-            && now < self.trial_due + MAX_UNTESTED;
-        is_refused && (now < self.state.turn_ends || self.evicts_again(now))
+    /// Whether a job keeps finding no room.
+    fn is_refused(&self, now: Time) -> bool {
+        let BreakerState { cause, is_open, until, .. } = self.state;
+        cause == BreakerCause::NoRoom
+            && is_open
+            && self.turn_holder != TurnHolder::Nobody
+            && now < until + MAX_UNTESTED
     }
 
-    /// Whether this is one of the later spans in which spare nodes give way to a request that finds no room.
-    fn evicts_again(&self, now: Time) -> bool {
-        let since_turn = now.since(self.state.turn_ends).as_secs() % EVICTION_INTERVAL.as_secs();
-        self.state.cause == BreakerCause::NoRoom && since_turn >= (EVICTION_INTERVAL - TURN).as_secs()
+    /// Whether spare nodes give way to that job just now.
+    fn is_evicting(&self, now: Time) -> bool {
+        self.is_refused(now) && (now < self.state.turn_ends || self.evicts_since(now).is_some())
+    }
+
+    /// The start of the turn or of the later eviction round, if one is running.
+    fn evicts_since(&self, now: Time) -> Option<Time> {
+        let first = self.state.turn_ends.before(TURN);
+        let rounds = now.since(first).as_secs() / EVICTION_INTERVAL.as_secs();
+        let start = first + Duration::from_secs(rounds * EVICTION_INTERVAL.as_secs());
+        (start..start + TURN).contains(&now).then_some(start)
     }
 
     fn has_recovered(&self) -> bool {

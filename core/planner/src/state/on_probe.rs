@@ -44,7 +44,7 @@ impl LauncherState {
             Some(ProviderHealth::Up(known)) => known,
             _ => {
                 tracing::info!("Provider {provider} is up");
-                self.breakers_of(provider).for_each(Breakers::on_backend_up);
+                self.breakers_of(provider).for_each(|it| it.on_backend_up(now));
                 ProviderStatus::default()
             }
         };

@@ -9,6 +9,7 @@ use slipway_types::{Backoff, NodeId};
 
 use super::launcher::LauncherState;
 use super::work::{Check, NodeWork};
+use crate::reasons::DeleteReason;
 use crate::step::{NodeSource, NodeStep, Step};
 
 /// A conflict is normal, and the next pass settles it. The pause only matters if it keeps coming back.
@@ -78,10 +79,21 @@ impl LauncherState {
             }
             (Step::Fulfil { .. }, Some((pool, labels))) => pool.breakers.on_fulfilled(labels, now),
             (Step::Node(node, NodeStep::Start), _) => _ = self.unlaunched.insert(node.clone()),
+            (Step::Node(node, NodeStep::Delete(DeleteReason::Unwanted)), _) => {
+                self.note_abandoned(node, mirror)
+            }
             _ => {}
         }
         self.in_flight.insert(ticket, step);
         has_breakers
+    }
+
+    fn note_abandoned(&mut self, id: &NodeId, mirror: &Mirror) {
+        if let (Some(NodeWork::Launching { .. }), Some(node)) = (self.work.get(id), mirror.node(id))
+            && let Some(pool) = self.pools.get_mut(&node.pool_key())
+        {
+            pool.breakers.on_abandoned(&node.label());
+        }
     }
 
     /// ZooKeeper has carried out a step.

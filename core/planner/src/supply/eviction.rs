@@ -32,13 +32,16 @@ pub fn to_fit_limits(snapshot: &Snapshot, ledger: &Ledger, placement: &Placement
 
 /// The next spare node to delete after the backend has answered "no room". It does not say by how much it is short, so
 /// one goes at a time: the pool's own first, then those of the pools that the same answer holds up.
+///
+/// A node that was made during the request's turn stays. It comes from another refused request's try, and the two would
+/// replace each other's nodes without end.
 pub fn after_no_room(
     snapshot: &Snapshot,
     ledger: &Ledger,
     placement: &Placement,
     labels: &[LabelName],
 ) -> Option<NodeId> {
-    let own = placement.pool.key;
+    let (own, since) = (placement.pool.key, placement.pool.breakers.evicts_since(labels, snapshot.now)?);
     let siblings =
         snapshot.registry.local.iter().filter(|it| {
             it.key.provider == own.provider && it.key != own && it.breakers.lacks_room_for(labels)
@@ -48,7 +51,8 @@ pub fn after_no_room(
         return None;
     }
     pools.find_map(|pool| {
-        Some(evictable(snapshot, ledger, placement, &Scope::Pool(pool.clone())).first()?.0.clone())
+        let spares = evictable(snapshot, ledger, placement, &Scope::Pool(pool.clone()));
+        spares.into_iter().find(|(_, node)| node.created <= Some(since)).map(|(id, _)| id.clone())
     })
 }
 

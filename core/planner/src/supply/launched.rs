@@ -61,9 +61,7 @@ impl Supply for Launched {
             WaitReason::Limit(scope, _) | WaitReason::Behind(scope) if !scope.is_tenant() => {
                 eviction::to_fit_limits(snapshot, ledger, placement)?
             }
-            WaitReason::BackendFull { .. }
-                if !placement.pool.breakers.has_had_its_turn(demand.labels, snapshot.now) =>
-            {
+            WaitReason::BackendFull { .. } => {
                 vec![eviction::after_no_room(snapshot, ledger, placement, demand.labels)?]
             }
             _ => return None,
