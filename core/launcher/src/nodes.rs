@@ -92,9 +92,8 @@ fn start_deletion(
     } else {
         RetryState::default()
     };
-    // An unfinished launch may be part of a refused request's try, which its own room must not set off again.
-    let frees_room = !matches!(before, Some(NodeWork::LaunchFailed { .. } | NodeWork::Launching { .. }));
-    let provider = node.provider.clone();
+    let (provider, frees_room) =
+        (node.provider.clone(), !matches!(before, Some(NodeWork::LaunchFailed { .. })));
     let (backend, resource) = (running.backend.clone(), node.external_ref(id));
     let deletion = async move {
         let result = delete(&*backend, &resource).await;

@@ -60,7 +60,11 @@ impl<'a> Admission<'_, 'a> {
         let affecting =
             pool.breakers.iter().filter(|it| it.cause == cause && it.affects(self.labels, zone, now));
         let exhausted = affecting.filter(|it| self.ledger.admitted(pool.key) >= it.allowance_at(now));
-        let yielded_to = || pool.breakers.yields_to(self.labels, now).filter(|it| it.cause == cause);
+        let yielded_to = || {
+            pool.breakers
+                .yields_to(self.labels, now)
+                .filter(|it| it.cause == cause && self.placement.reused().next().is_some())
+        };
         exhausted.max_by_key(|it| self.has_given_up(it)).or_else(yielded_to)
     }
 

@@ -99,6 +99,42 @@ async fn a_request_that_can_never_fit_keeps_its_nodes_for_its_turn_and_then_give
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_request_past_its_turn_still_has_the_first_try_at_room_that_jobs_free() {
+    let rig = Rig::with(&[("p", 9)]).await;
+    rig.script("p").room = Some(2);
+    let running = rig.request(&["b", "b"]);
+    rig.until_state(&running, "fulfilled").await;
+    let large = rig.request(&["a", "a"]);
+    sleep(Duration::from_secs(400)).await;
+    rig.request(&["b"]);
+    sleep(Duration::from_secs(10)).await;
+    for node in rig.read(&running)["nodes"].as_array().unwrap() {
+        rig.patch(&format!("/nodepool/nodes/{}", node.as_str().unwrap()), used());
+    }
+    assert_after(rig.until_state(&large, "fulfilled").await, 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_smaller_requests_turn_begins_once_the_larger_has_gone_and_it_may_evict_that_ones_nodes() {
+    let rig = Rig::with(&[("p", 9)]).await;
+    rig.script("p").room = Some(2);
+    let (large, small) = (rig.request(&["a"; 3]), rig.request(&["b"]));
+    sleep(Duration::from_secs(30)).await;
+    rig.remove(&large);
+    assert_after(rig.until_state(&small, "fulfilled").await, 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_booting_spare_is_enough_for_a_refused_job() {
+    let mut rig = Rig::new(&[("p", 9)]);
+    rig.script("p").room = Some(3);
+    rig.script("p").boots_take = Duration::from_secs(90);
+    rig.keep_ready("a", 3).start().await;
+    assert_after(rig.until_state(&rig.request(&["b"]), "fulfilled").await, 90.0);
+    assert_eq!(rig.script("p").boots, 4);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lack_of_room_that_costs_a_server_each_time_is_tried_seldom_and_ends() {
     let rig = Rig::with(&[("p", 9)]).await;
     rig.script("p").launches = Fate::FailsAfterBoot(ErrorKind::NoRoom);

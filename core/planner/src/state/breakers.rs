@@ -19,6 +19,8 @@ const TURN: Duration = Duration::from_secs(5 * 60);
 /// Spare nodes give way to such a request again for one [`TURN`] in each interval this long. What its first turn lacked
 /// may have been a job's room, which a spare node has since taken.
 const EVICTION_INTERVAL: Duration = Duration::from_secs(30 * 60);
+/// A launch that is abandoned this soon after a refusal is taken to be the refused request's.
+const ABANDONED_WITHIN: Duration = Duration::from_secs(10);
 /// How long a breaker that no job needs is kept after its last pause.
 const MEMORY: Duration = Duration::from_secs(5 * 60);
 /// If a trial was due for this long and none was made, the next failure may be another fault's.
@@ -85,6 +87,9 @@ struct Breaker {
     was_created: bool,
     /// A try has found room for some of the request's nodes, and those were deleted before they were ready.
     wastes_boots: bool,
+    /// The deletions of abandoned launches that are under way. They grant no try, or a request that found room for some
+    /// of its nodes would set off its own next one.
+    abandoned: u32,
     /// The length of each turn. It is zero if the fault is no concern of other labels.
     turn: Duration,
     turn_holder: TurnHolder,
@@ -125,13 +130,20 @@ impl Breakers {
         breakers.find(|it| it.state.is_about(labels))?.evicts_since(now)
     }
 
-    /// The breaker of a smaller request to which one that is past its turn leaves the room. Otherwise it would take back
-    /// each node that is evicted, fail for want of the rest, and have the next evicted.
+    /// Whether a refused request of several nodes, other than such a one, still waits for this label.
+    pub fn has_rival_for(&self, label: &LabelName, labels: &[LabelName]) -> bool {
+        let mut rivals = self.0.iter().filter(|it| it.is_for_several() && !it.state.is_about(labels));
+        rivals.any(|it| it.turn_holder != TurnHolder::Nobody && it.state.labels.contains(label))
+    }
+
+    /// The breaker of a smaller request to which such a one leaves the room, outside its own turn and rounds. Otherwise it
+    /// would take back each of its nodes that is evicted, and fail for want of the rest.
     pub fn yields_to(&self, labels: &[LabelName], now: Time) -> Option<&BreakerState> {
-        self.iter()
-            .find(|it| it.cause == BreakerCause::NoRoom && it.is_about(labels) && it.turn_ends <= now)?;
+        let own =
+            self.0.iter().find(|it| it.state.cause == BreakerCause::NoRoom && it.state.is_about(labels))?;
+        let is_idle = own.state.turn_ends <= now && own.evicts_since(now).is_none();
         let smaller = self.0.iter().find(|it| it.state.labels.len() < labels.len() && it.is_evicting(now));
-        smaller.map(|it| &it.state)
+        smaller.filter(|_| is_idle).map(|it| &it.state)
     }
 
     /// Whether a spare node may be launched. The few launches that a troubled backend is allowed are for jobs.
@@ -143,7 +155,8 @@ impl Breakers {
     }
 
     /// Follows which breakers jobs still need, and drops the old ones of the rest. If the pool has no launch under way,
-    /// a trial has ended without a result, and is due again. Returns whether anything has changed.
+    /// a trial has ended without a result, and is due again. A turn that was put off moves forward once the larger
+    /// request has gone. Returns whether anything has changed.
     pub fn expire(
         &mut self,
         is_wanted: impl Fn(&BreakerState) -> bool,
@@ -160,6 +173,12 @@ impl Breakers {
             if state.is_on_trial && !is_launching {
                 (state.is_on_trial, state.until, has_changed) = (false, now, true);
             }
+        }
+        for index in 0..self.0.len() {
+            let latest = self.start_of_turn(&self.0[index].state, now) + TURN;
+            let turn_ends = &mut self.0[index].state.turn_ends;
+            has_changed |= latest < *turn_ends;
+            *turn_ends = latest.min(*turn_ends);
         }
         let is_old =
             |it: &mut Breaker| it.turn_holder == TurnHolder::Nobody && it.state.until + MEMORY <= now;
@@ -182,17 +201,18 @@ impl Breakers {
         let (was_open, turn_ended) = (breaker.state.is_open, breaker.state.turn_ends);
         breaker.count_failure(setback, timeout, now);
         if breaker.state.turn_ends > turn_ended.max(now) {
-            // A larger request's nodes are spare between its tries, so its turn ends before this one begins.
-            let larger = self
-                .0
-                .iter()
-                .filter(|it| it.state.labels.len() > breaker.state.labels.len() && it.is_refused(now));
-            let start = larger.map(|it| it.state.turn_ends).fold(now, Time::max);
-            breaker.state.turn_ends = start + breaker.turn;
+            breaker.state.turn_ends = self.start_of_turn(&breaker.state, now) + breaker.turn;
         }
         let has_opened = breaker.state.is_open && !was_open;
         self.0.insert(known.unwrap_or(self.0.len()), breaker);
         has_opened
+    }
+
+    /// When a turn could begin. A larger request's nodes are spare between its tries, so its turn comes first.
+    fn start_of_turn(&self, breaker: &BreakerState, now: Time) -> Time {
+        let waiting = self.0.iter().filter(|it| it.is_for_several() && it.turn_holder == TurnHolder::Waiting);
+        let larger = waiting.filter(|it| it.state.labels.len() > breaker.labels.len());
+        larger.map(|it| it.state.turn_ends).fold(now, Time::max)
     }
 
     /// A request has been let through.
@@ -236,20 +256,28 @@ impl Breakers {
                 return true;
             }
             (breaker.turn_holder, breaker.state.turn_ends) = (TurnHolder::Next, now + breaker.turn);
+            breaker.wastes_boots = false;
             !breaker.has_recovered()
         });
     }
 
-    /// A launch has been stopped, as its request went back to the queue or away.
-    pub fn on_abandoned(&mut self, label: &LabelName) {
-        for Breaker { state, wastes_boots, .. } in self.with_cause(BreakerCause::NoRoom) {
-            *wastes_boots |= state.labels.len() > 1 && state.labels.contains(label);
+    /// A launch is being stopped, as its request went back to the queue or away.
+    pub fn on_abandoned(&mut self, label: &LabelName, now: Time) {
+        for breaker in self.0.iter_mut().filter(|it| it.is_for_several()) {
+            breaker.abandoned += 1;
+            breaker.wastes_boots |=
+                breaker.state.labels.contains(label) && now < breaker.failed_at + ABANDONED_WITHIN;
         }
     }
 
     /// A node has given its room back.
     pub fn on_node_deleted(&mut self) {
-        self.with_cause(BreakerCause::NoRoom).for_each(|breaker| breaker.grant(1));
+        for breaker in self.with_cause(BreakerCause::NoRoom) {
+            match breaker.abandoned {
+                0 => breaker.grant(1),
+                _ => breaker.abandoned -= 1,
+            }
+        }
     }
 
     /// The backend answers probes again, which was most likely all that launches lacked. Their faults keep their
@@ -312,6 +340,11 @@ impl Breaker {
         if self.turn_holder == TurnHolder::Next || self.turn != turn {
             (self.turn, state.turn_ends, self.turn_holder) = (turn, now + turn, TurnHolder::Waiting);
         }
+    }
+
+    /// Whether it is about a request of several nodes that has found no room.
+    fn is_for_several(&self) -> bool {
+        self.state.cause == BreakerCause::NoRoom && self.state.labels.len() > 1
     }
 
     /// Whether a job keeps finding no room.

@@ -114,7 +114,7 @@ impl LauncherState {
         self.work.insert(node.clone(), NodeWork::LaunchFailed { error, failures, spent: attempt.spent });
     }
 
-    /// A deletion has ended. `frees_room` if the node was launched to the end.
+    /// A deletion has ended. `frees_room` unless the node never got its room in the backend.
     pub fn on_deletion(
         &mut self,
         node: &NodeId,

@@ -80,7 +80,7 @@ impl LauncherState {
             (Step::Fulfil { .. }, Some((pool, labels))) => pool.breakers.on_fulfilled(labels, now),
             (Step::Node(node, NodeStep::Start), _) => _ = self.unlaunched.insert(node.clone()),
             (Step::Node(node, NodeStep::Delete(DeleteReason::Unwanted)), _) => {
-                self.note_abandoned(node, mirror)
+                self.note_abandoned(node, mirror, now)
             }
             _ => {}
         }
@@ -88,11 +88,9 @@ impl LauncherState {
         has_breakers
     }
 
-    fn note_abandoned(&mut self, id: &NodeId, mirror: &Mirror) {
-        if let (Some(NodeWork::Launching { .. }), Some(node)) = (self.work.get(id), mirror.node(id))
-            && let Some(pool) = self.pools.get_mut(&node.pool_key())
-        {
-            pool.breakers.on_abandoned(&node.label());
+    fn note_abandoned(&mut self, id: &NodeId, mirror: &Mirror, now: Time) {
+        if let (Some(NodeWork::Launching { .. }), Some(node)) = (self.work.get(id), mirror.node(id)) {
+            self.breakers_of(&node.provider).for_each(|it| it.on_abandoned(&node.label(), now));
         }
     }
 

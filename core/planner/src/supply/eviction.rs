@@ -33,8 +33,8 @@ pub fn to_fit_limits(snapshot: &Snapshot, ledger: &Ledger, placement: &Placement
 /// The next spare node to delete after the backend has answered "no room". It does not say by how much it is short, so
 /// one goes at a time: the pool's own first, then those of the pools that the same answer holds up.
 ///
-/// A node that was made during the request's turn stays. It comes from another refused request's try, and the two would
-/// replace each other's nodes without end.
+/// A node that was made during the request's turn stays while another refused request wants it. The two would replace
+/// each other's nodes without end.
 pub fn after_no_room(
     snapshot: &Snapshot,
     ledger: &Ledger,
@@ -50,9 +50,12 @@ pub fn after_no_room(
     if pools.clone().any(|pool| ledger.has_leaving_nodes(pool)) {
         return None;
     }
+    let is_kept = |node: &Node| {
+        node.created > Some(since) && placement.pool.breakers.has_rival_for(&node.label(), labels)
+    };
     pools.find_map(|pool| {
         let spares = evictable(snapshot, ledger, placement, &Scope::Pool(pool.clone()));
-        spares.into_iter().find(|(_, node)| node.created <= Some(since)).map(|(id, _)| id.clone())
+        spares.into_iter().find(|(_, node)| !is_kept(node)).map(|(id, _)| id.clone())
     })
 }
 

@@ -6,7 +6,7 @@ use slipway_model::{Key, ReadResult};
 use slipway_types::{Error, ErrorKind, ErrorScope};
 
 use super::scene::{Held, NOTHING, Scene};
-use crate::{Breakers, NodeWork, RetryState, Step};
+use crate::{Breakers, LaunchedFor, NodeWork, RetryState, Step};
 
 const ACME: &str = "tenant-resource-limits: [{tenant-name: acme, max-cores: 5}]";
 
@@ -204,6 +204,21 @@ fn no_spare_node_is_launched_between_the_tries_of_a_request_that_has_its_turn() 
     let mut scene = Scene::with("labels: [{name: a, min-ready: 1}]", &[("p", "")]);
     refuse(scene.pending("200-1", "b", Held::ByThem), "b");
     assert_eq!(scene.after(2).catch_up().steps(), NOTHING);
+}
+
+#[test]
+fn a_spare_node_from_within_the_turn_stays_only_while_a_larger_refused_request_wants_it() {
+    for (is_wanted, evictions) in [(false, 1), (true, 0)] {
+        let mut scene = Scene::pool("");
+        refuse(scene.request("200-1", "b", json!({})), "b");
+        if is_wanted {
+            let launch = LaunchedFor { request_labels: vec!["a".into(); 2], ..scene.launch_of("a") };
+            scene.pending("200-2", "aa", Held::ByThem).fail(&launch, Error::new(ErrorKind::NoRoom, "quota"));
+        }
+        let made = json!({"created_time": scene.after(20).now});
+        refuse(scene.node("1", "a", "ready", Held::No, made).catch_up(), "b");
+        assert_eq!(scene.steps().iter().filter(|it| it.starts_with("delete 1")).count(), evictions);
+    }
 }
 
 #[test]

@@ -38,6 +38,9 @@ fn says(message: &str, phrases: &[&str]) -> bool {
     phrases.iter().any(|words| message.contains(words))
 }
 
+/// What another pool's servers may do without.
+const OPTIONAL: [&str; 3] = ["volume", "gigabyte", "floating"];
+
 fn is_quota(message: &str) -> bool {
     (says(message, &["quota"]) && says(message, &["exceed"])) || says(message, &FULL)
 }
@@ -50,6 +53,9 @@ pub fn classify(error: Error) -> Error {
         }
         // A gateway's limit on calls can be worded as a quota too.
         ErrorKind::Outage => error,
+        _ if is_quota(&error.message) && says(&error.message, &OPTIONAL) => {
+            error.with_kind(ErrorKind::NoRoom)
+        }
         // A quota is the project's, and so all pools'.
         _ if is_quota(&error.message) => error.with_kind(ErrorKind::NoRoom).with_scope(ErrorScope::Provider),
         _ => error,
@@ -270,7 +276,11 @@ mod tests {
         ] {
             let error = classify(Error::new(ErrorKind::TryAgain, message));
             assert_eq!(error.kind == ErrorKind::NoRoom, expected, "{message}");
-            assert_eq!(error.scope == ErrorScope::Provider, expected, "{message}");
+            assert_eq!(
+                error.scope == ErrorScope::Provider,
+                expected && !says(message, &["volume", "floatingip"]),
+                "{message}"
+            );
         }
         let throttled = Error::new(ErrorKind::Outage, "API quota exceeded");
         assert_eq!(classify(throttled.clone()), throttled);
