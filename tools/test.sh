@@ -38,10 +38,17 @@ test_unit() {
     timed_tests --workspace --lib -- "$@"
 }
 
+# The servers use more processor time than the tests do. For so short a life, memory is cheaper than collecting Go's
+# garbage, and Java's second compiler does not pay. The benchmark and the soak keep the defaults.
+use_test_lab() {
+    export GOGC=400 JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1
+    use_lab required
+}
+
 test_lab() {
     local tests=(--workspace --test lab) options=(--test-threads=6)
     cargo test "${tests[@]}" --no-run
-    use_lab required
+    use_test_lab
     use_clouds_of "$(cargo test "${tests[@]}" -q -- --list "$@")"
     step "Tests against the lab"
     ((SLIPWAY_LAB_KUBELET)) || options+=(--skip kubelet)
@@ -55,7 +62,7 @@ test_lab() {
 test_compat() {
     # With the lab tests' features, or most dependencies would be compiled a second time.
     build debug --workspace --bin slipway --test lab
-    use_lab required
+    use_test_lab
     use_clouds_of "$(tox compat --collect-only -qq "$@")"
     step "Tests with Zuul and Nodepool"
     tox compat --numprocesses=4 "$@"
@@ -69,6 +76,8 @@ install_servers() {
 }
 
 test_all() {
+    # A first build has nothing to reuse, and is quicker if it keeps nothing for the next.
+    [[ -d ${CARGO_TARGET_DIR:-target}/debug ]] || export CARGO_INCREMENTAL=0
     install_tools
     UV_CACHE_DIR=$cache/uv install_servers &
     local installer=$!
