@@ -1,4 +1,4 @@
-//! The `metastatic` driver, on static hosts and on pods. Its timers are in `simulation/src/timers/backing.rs`.
+//! The `metastatic` driver, on static hosts and on pods. Its timers are in `simulation/src/timers/backing/`.
 
 use serde_json::{Value, json};
 use zookeeper_client::CreateMode;

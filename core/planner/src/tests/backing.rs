@@ -1,4 +1,4 @@
-//! Slots on backing nodes. Their life cycle is in the simulation's `timers/backing.rs`.
+//! Slots on backing nodes. Their life cycle is in the simulation's `timers/backing/`.
 
 use std::time::Duration;
 

@@ -7,6 +7,7 @@ mod choosing;
 mod cleaning;
 mod clouds;
 mod launching;
+mod no_room;
 mod properties;
 mod publishing;
 mod quota;

@@ -6,7 +6,7 @@ use serde_json::json;
 use slipway_model::{Key, ReadResult};
 use slipway_types::{ProviderStatus, Resources};
 
-use super::quota::{accepted, refuse};
+use super::no_room::{accepted, refuse};
 use super::scene::{Held, NOTHING, Scene};
 use crate::{ProviderHealth, RetryState};
 
