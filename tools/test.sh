@@ -38,17 +38,10 @@ test_unit() {
     timed_tests --workspace --lib -- "$@"
 }
 
-# The servers use more processor time than the tests do. For so short a life, memory is cheaper than collecting Go's
-# garbage, and Java's second compiler does not pay. The benchmark and the soak keep the defaults.
-use_test_lab() {
-    export GOGC=400 JDK_JAVA_OPTIONS=-XX:TieredStopAtLevel=1
-    use_lab required
-}
-
 test_lab() {
     local tests=(--workspace --test lab) options=(--test-threads=6)
     cargo test "${tests[@]}" --no-run
-    use_test_lab
+    use_lab required
     use_clouds_of "$(cargo test "${tests[@]}" -q -- --list "$@")"
     step "Tests against the lab"
     ((SLIPWAY_LAB_KUBELET)) || options+=(--skip kubelet)
@@ -62,7 +55,7 @@ test_lab() {
 test_compat() {
     # With the lab tests' features, or most dependencies would be compiled a second time.
     build debug --workspace --bin slipway --test lab
-    use_test_lab
+    use_lab required
     use_clouds_of "$(tox compat --collect-only -qq "$@")"
     step "Tests with Zuul and Nodepool"
     tox compat --numprocesses=4 "$@"
